@@ -1,0 +1,96 @@
+import { execFile } from 'node:child_process';
+import { chmod, copyFile, mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { promisify } from 'node:util';
+import { gzipSync } from 'node:zlib';
+import { type BuildOptions, build, type Plugin } from 'esbuild';
+import { pack } from 'tar-stream';
+import manifest from '../package.json' with { type: 'json' };
+
+const DRAFT = `.setup/dist-${process.pid}`;
+const COPIED = ['src/server/drivers/local/enter.pl', 'src/server/sessions/sandpen-skill.md'];
+
+/** The CLI loads these only to start a server, and the client's tarball leaves them out. */
+const serverApart: Plugin = {
+  name: 'server-apart',
+  setup(builder) {
+    builder.onResolve({ filter: /\/server\/(main|host)\.js$/ }, ({ path }) => ({
+      path: path.endsWith('host.js') ? './host.js' : './server.js',
+      external: true,
+    }));
+  },
+};
+
+const esm: BuildOptions = {
+  format: 'esm',
+  banner: {
+    js: "import { createRequire as requireFrom } from 'node:module'; const require = requireFrom(import.meta.url);",
+  },
+};
+
+// CommonJS starts sooner, which matters for the two programs that start often.
+const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
+  'cli.cjs': [
+    'src/cli/main.ts',
+    {
+      format: 'cjs',
+      plugins: [serverApart],
+      define: { 'import.meta.url': 'ownUrl' },
+      banner: {
+        js: "#!/usr/bin/env node\n'use strict'; const ownUrl = require('node:url').pathToFileURL(__filename);",
+      },
+    },
+  ],
+  'guest.cjs': ['src/guest/main.ts', { format: 'cjs', minify: true }],
+  'sdk.js': ['src/sdk/index.ts', esm],
+  'host.js': ['src/server/host.ts', esm],
+  'server.js': ['src/server/main.ts', { ...esm, external: Object.keys(manifest.dependencies) }],
+};
+
+function bundle([name, [entry, options]]: [string, [string, BuildOptions]]): Promise<unknown> {
+  return build({
+    entryPoints: [entry],
+    outfile: join(DRAFT, name),
+    bundle: true,
+    platform: 'node',
+    target: 'node20',
+    ...options,
+  });
+}
+
+function declareTypes(): Promise<unknown> {
+  return promisify(execFile)('node_modules/.bin/tsc', ['--project', 'tsconfig.sdk.json', '--outDir', DRAFT]).then(() =>
+    rename(join(DRAFT, 'src'), join(DRAFT, 'types')),
+  );
+}
+
+/** What the server hands to agents. With no dependencies, it installs where no registry can be reached. */
+async function packClient(): Promise<void> {
+  const { name, version, description, license, type, engines, bin, exports } = manifest;
+  const archive = pack();
+  const add = (path: string, content: string | Buffer) =>
+    archive.entry({ name: `package/${path}`, mtime: new Date(0) }, content);
+  add('package.json', JSON.stringify({ name, version, description, license, type, engines, bin, exports }));
+  add('LICENSE', await readFile('LICENSE'));
+  const types = (await readdir(DRAFT, { recursive: true })).filter((path) => path.endsWith('.d.ts'));
+  for (const path of ['cli.cjs', 'sdk.js', ...types]) add(`dist/${path}`, await readFile(join(DRAFT, path)));
+  archive.finalize();
+  await writeFile(join(DRAFT, 'client.tgz'), gzipSync(await buffer(archive as AsyncIterable<Buffer>)));
+}
+
+await mkdir(DRAFT, { recursive: true });
+try {
+  const copies = COPIED.map((path) => copyFile(path, join(DRAFT, basename(path))));
+  await Promise.all([...Object.entries(BUNDLES).map(bundle), ...copies, declareTypes()]);
+  await chmod(join(DRAFT, 'cli.cjs'), 0o755);
+  await packClient();
+
+  // File by file, so that a server which is running never finds one missing.
+  await mkdir('dist', { recursive: true });
+  await rm('dist/types', { recursive: true, force: true });
+  for (const name of await readdir(DRAFT))
+    if (name !== 'package.json') await rename(join(DRAFT, name), join('dist', name));
+} finally {
+  await rm(DRAFT, { recursive: true });
+}

@@ -1,0 +1,162 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import type { AuditEntry, Key, Org } from '../../contract/access.js';
+import { SCOPES, type Scope } from '../../contract/scopes.js';
+import type { Register } from '../context.js';
+import { count, duration } from '../flags.js';
+import { ago, fields, gather, note, table } from '../print.js';
+
+interface GrantFlags {
+  org?: string;
+  name?: string;
+  scope?: Scope[];
+  ttl?: number;
+}
+
+const ORG = ['--org <org>', "another org's id or name, for an operator"] as const;
+
+function scopes(text: string, earlier: Scope[] = []): Scope[] {
+  const found = SCOPES.find((scope) => scope === text);
+  if (!found) throw new InvalidArgumentError(`The scopes are ${SCOPES.join(', ')}.`);
+  return [...earlier, found];
+}
+
+function addGrantFlags(command: Command): Command {
+  return command
+    .option(...ORG)
+    .option('--scope <scope>', 'what the key may do (default: write to sessions, boxes, skills and storage)', scopes)
+    .option('--name <name>', 'a label for the key');
+}
+
+const grantOf = ({ org, name, scope, ttl }: GrantFlags) => ({ org, name, scopes: scope, ttl });
+
+export const token: Register = (parent, context) => {
+  const group = parent.command('token').description('one-time bootstrap tokens');
+  addGrantFlags(group.command('create').description('print a token, which an agent trades for a key'))
+    .option('--ttl <duration>', 'how long it can be used (default: 15m)', duration)
+    .action(async (flags: GrantFlags) => {
+      const made = await context.client.tokens.create(grantOf(flags));
+      context.print(made, () => made.token);
+      if (context.json || !process.stderr.isTTY) return;
+      const { url } = await context.client.server.status();
+      note(`It works once, until ${made.expires_at}. Give it to an agent with its guide: ${url}/sandpen-skill.md`);
+    });
+};
+
+function stateOf({ revoked_at, expires_at }: Key): string {
+  if (revoked_at) return 'revoked';
+  return expires_at && Date.parse(expires_at) <= Date.now() ? 'expired' : 'active';
+}
+
+const keyTable = table<Key>(
+  {
+    ID: ({ id }) => id,
+    NAME: ({ name }) => name,
+    STATE: stateOf,
+    CREATED: (key) => ago(key.created_at),
+    SCOPES: (key) => key.scopes.join(' '),
+  },
+  'There are no keys. Make one: sandpen key create',
+);
+
+export const key: Register = (parent, context) => {
+  const group = parent.command('key').description('API keys');
+  addGrantFlags(group.command('create').description('print a new key, which is shown this once'))
+    .option('--ttl <duration>', 'how long it works (default: until it is revoked)', duration)
+    .action(async (flags: GrantFlags) =>
+      context.print(await context.client.keys.create(grantOf(flags)), (made) => made.key),
+    );
+
+  group
+    .command('list')
+    .description('list keys')
+    .option(...ORG)
+    .action(async ({ org }: GrantFlags) =>
+      context.print(await gather((page) => context.client.keys.list({ ...page, org })), keyTable),
+    );
+
+  group
+    .command('revoke')
+    .description('end a key at once, with its open streams and unspent tokens')
+    .argument('<id>', "the key's id")
+    .action(async (id: string) => {
+      await context.client.keys.revoke(id);
+      context.print({ revoked: [id] }, () => void note(`Revoked ${id}.`));
+    });
+};
+
+const orgTable = table<Org>(
+  { ID: ({ id }) => id, NAME: ({ name }) => name, 'MAX BOXES': ({ max_boxes }) => max_boxes },
+  '',
+);
+
+export const org: Register = (parent, context) => {
+  const group = parent.command('org').description('tenants');
+  // Commander would turn a null into an empty string.
+  const quota = [
+    '--max-boxes <n>',
+    'its quota of boxes, or none',
+    (text: string) => (text === 'none' ? Infinity : count(text)),
+  ] as const;
+  const maxBoxesOf = ({ maxBoxes = Infinity }: { maxBoxes?: number }) => (maxBoxes === Infinity ? null : maxBoxes);
+
+  group
+    .command('create')
+    .description('make an org, and print its id')
+    .argument('<name>', 'its name')
+    .option(...quota)
+    .action(async (name: string, flags) =>
+      context.print(await context.client.orgs.create({ name, max_boxes: maxBoxesOf(flags) }), ({ id }) => id),
+    );
+
+  group
+    .command('set')
+    .description("change an org's quota")
+    .argument('<org>', 'its id or name')
+    .requiredOption(...quota)
+    .action(async (ref: string, flags) =>
+      context.print(await context.client.orgs.set(ref, { max_boxes: maxBoxesOf(flags) }), fields),
+    );
+
+  group
+    .command('list')
+    .description('list orgs')
+    .action(async () => context.print(await gather(context.client.orgs.list), orgTable));
+};
+
+export const auth: Register = (parent, context) => {
+  parent
+    .command('auth')
+    .description('the key in use')
+    .command('introspect')
+    .description('show whose key it is, and what it may do')
+    .action(async () =>
+      context.print(await context.client.auth.introspect(), ({ org, key_id, scopes, expires_at }) =>
+        fields({ org: `${org.name} (${org.id})`, key_id, scopes: scopes.join(' '), expires_at: expires_at ?? 'never' }),
+      ),
+    );
+};
+
+const auditTable = table<AuditEntry>(
+  {
+    TIME: ({ time }) => time,
+    KEY: ({ key_id }) => key_id ?? 'the server',
+    ACTION: ({ action }) => action,
+    SUBJECT: ({ subject }) => subject,
+    DETAILS: ({ details }) => JSON.stringify(details).replace(/^\{\}$/, ''),
+  },
+  'Nothing matches.',
+);
+
+export const audit: Register = (parent, context) => {
+  parent
+    .command('audit')
+    .description('list who did what, newest first')
+    .option(...ORG)
+    .option('--subject <id>', 'only what was done to this')
+    .option('--key <id>', 'only what this key did')
+    .option('--limit <n>', 'at most this many', count, 100)
+    .action(async (flags: { org?: string; subject?: string; key?: string; limit: number }) => {
+      const filter = { org: flags.org, subject: flags.subject, key_id: flags.key };
+      context.print(await gather((page) => context.client.audit.list({ ...page, ...filter }), flags.limit), auditTable);
+    });
+};

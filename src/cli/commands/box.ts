@@ -1,0 +1,105 @@
+import { Option } from 'commander';
+import type { Box } from '../../contract/boxes.js';
+import { BOX_STATES, type BoxState } from '../../contract/states.js';
+import { formatDuration, formatSize } from '../../contract/units.js';
+import type { Register } from '../context.js';
+import { addBoxFlags, type BoxFlags, boxSettingsOf, count, uploadInto } from '../flags.js';
+import { ago, fields, gather, note, table } from '../print.js';
+import { addCopyVerb } from './copy.js';
+import { addHolderVerbs } from './holder.js';
+
+const NAMED = ['<box>', 'its id or name'] as const;
+const CHANGES = {
+  pause: "freeze a box's processes",
+  stop: "end a box's processes, and keep its files",
+  wake: 'run a paused, stopped or failed box again',
+} as const;
+
+const boxTable = table<Box>(
+  {
+    ID: ({ id }) => id,
+    NAME: ({ name }) => name,
+    STATE: ({ state }) => state,
+    IMAGE: ({ image }) => image,
+    CREATED: ({ created_at }) => ago(created_at),
+    ACTIVE: ({ active_at }) => ago(active_at),
+  },
+  'There are no boxes. Make one: sandpen box create',
+);
+
+function describe({ id, name, state, error, image, memory, cpus, idle_timeout, env_names, created_at }: Box): string {
+  return fields({
+    id,
+    name,
+    state,
+    error,
+    image,
+    memory: memory ? formatSize(memory) : 'not limited',
+    cpus: cpus ?? 'not limited',
+    idle_timeout: idle_timeout ? formatDuration(idle_timeout) : 'never',
+    variables: env_names.join(' '),
+    created_at,
+  });
+}
+
+export const box: Register = (parent, context) => {
+  const group = parent.command('box').description('lasting sandboxes');
+
+  const create = group
+    .command('create')
+    .description('make a box, and print its id')
+    .option('--name <name>', 'to use in place of the id');
+  addBoxFlags(create).action(async (flags: BoxFlags & { name?: string }) => {
+    const made = await context.client.boxes.create({ ...boxSettingsOf(flags), name: flags.name });
+    try {
+      await uploadInto(made, flags);
+    } catch (error) {
+      await made.delete().catch(() => {});
+      throw error;
+    }
+    context.print(made.info, ({ id }) => id);
+  });
+
+  group
+    .command('list')
+    .description('list boxes, newest first')
+    .addOption(new Option('--state <state>', 'only those in this state').choices(BOX_STATES))
+    .option('--limit <n>', 'at most this many', count)
+    .action(async ({ state, limit }: { state?: BoxState; limit?: number }) =>
+      context.print(await gather((page) => context.client.boxes.list({ ...page, state }), limit), boxTable),
+    );
+
+  group
+    .command('get')
+    .description('describe a box')
+    .argument(...NAMED)
+    .action(async (ref: string) => context.print((await context.client.boxes.get(ref)).info, describe));
+
+  addHolderVerbs(group, context, {
+    declare: (command) => command.argument(...NAMED),
+    find: async ({ processedArgs: [ref, ...args] }) => ({ holder: context.client.boxes.at(ref), args }),
+  });
+  addCopyVerb(group, 'BOX:/path', async (ref) => context.client.boxes.at(ref));
+
+  for (const verb of ['pause', 'stop', 'wake'] as const) {
+    group
+      .command(verb)
+      .description(CHANGES[verb])
+      .argument(...NAMED)
+      .action(async (ref: string) => {
+        const changed = await (await context.client.boxes.get(ref))[verb]();
+        context.print(changed.info, ({ state }) => void note(`${ref} is ${state}.`));
+      });
+  }
+
+  group
+    .command('rm')
+    .description('delete boxes and their files')
+    .argument('<box...>', 'their ids or names')
+    .action(async (refs: string[]) => {
+      // All are found first, so that a slip of the hand deletes nothing.
+      const found = await Promise.all(refs.map((ref) => context.client.boxes.get(ref)));
+      for (const doomed of found) await doomed[Symbol.asyncDispose]();
+      context.print({ deleted: found.map(({ id }) => id) }, () => void note(`Deleted ${refs.join(', ')}.`));
+    });
+};

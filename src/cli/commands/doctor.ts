@@ -1,0 +1,86 @@
+import type { ServerStatus } from '../../contract/server.js';
+import { VERSION } from '../../contract/version.js';
+import { LOCAL_PROFILE } from '../../sdk/profiles.js';
+import type { Context, Register } from '../context.js';
+import { asSandpenError, note, plain } from '../print.js';
+import { faultsOf, fixOf, requireSetUp } from '../setup.js';
+import { enforcedLimits } from './server/control.js';
+
+interface Check {
+  name: string;
+  status: 'ok' | 'warning' | 'fault';
+  detail: string;
+  fix?: string;
+}
+
+const TOOLS = 'bash git curl python3 node npm';
+const CGROUP_FIX =
+  'Run the server as root, or in a systemd login session on cgroup v2. For cpus there, root adds Delegate=cpu memory pids to user@.service.';
+
+function checkLimits(status: ServerStatus): Check {
+  const { memory, cpus, processes } = status.enforced;
+  const detail = `enforced: ${enforcedLimits(status, true) || 'none'}; not enforced: ${enforcedLimits(status, false) || 'none'}`;
+  return memory && cpus && processes
+    ? { name: 'limits', status: 'ok', detail }
+    : { name: 'limits', status: 'warning', detail, fix: CGROUP_FIX };
+}
+
+/** Each check needs those before it, so the first fault is the last. */
+async function* examine(context: Context): AsyncGenerator<Check> {
+  if (context.connection.profile === LOCAL_PROFILE) {
+    const faults = await faultsOf(context.home);
+    yield* faults.map((fault): Check => ({ name: 'host', status: 'fault', detail: fault.problem, fix: fixOf(fault) }));
+    if (faults.length > 0) return;
+    yield { name: 'host', status: 'ok', detail: 'has what boxes need' };
+  }
+
+  const status = await context.client.server.status();
+  const server = { name: 'server', detail: `${status.version} at ${status.url}, with the ${status.driver} driver` };
+  const upgrade = `This client is ${VERSION}. Restart the server, or install its client from ${status.url}/sandpen.tgz`;
+  yield status.version === VERSION ? { ...server, status: 'ok' } : { ...server, status: 'warning', fix: upgrade };
+  yield checkLimits(status);
+
+  await using box = await context.client.boxes.create({ throwaway: true });
+  yield { name: 'box', status: 'ok', detail: 'starts' };
+  const script = `for tool in ${TOOLS}; do command -v $tool >/dev/null || echo $tool; done; sudo -n true || echo sudo`;
+  const missing = (await box.exec(script, { timeout: 30 })).stdout.trim().replaceAll('\n', ', ');
+  const fix = "Install them on the server's host, under /usr, and restart the server.";
+  yield missing
+    ? { name: 'tools', status: 'fault', detail: `these do not work in a box: ${missing}`, fix }
+    : { name: 'tools', status: 'ok', detail: `${TOOLS} sudo` };
+}
+
+function show({ name, status, detail, fix }: Check): string {
+  return `${status.padEnd(8)}${name.padEnd(8)}${plain(detail)}${fix ? `\n${'fix'.padStart(11)}     ${fix}` : ''}`;
+}
+
+export const doctor: Register = (parent, context) => {
+  parent
+    .command('doctor')
+    .description('start a real box, and name the fix for each fault')
+    .action(async () => {
+      const checks: Check[] = [];
+      try {
+        for await (const check of examine(context)) checks.push(check);
+      } catch (error) {
+        const { message, hint } = asSandpenError(error);
+        const name = checks.some((check) => check.name === 'server') ? 'box' : 'server';
+        const fix = hint.includes('sandpen doctor')
+          ? `Mend what that names. The server's log has more: ${context.home.logFile}`
+          : hint;
+        checks.push({ name, status: 'fault', detail: message, fix });
+      }
+      const ok = checks.every(({ status }) => status !== 'fault');
+      context.print({ ok, checks }, () => checks.map(show).join('\n'));
+      if (!ok) process.exitCode = 1;
+    });
+
+  parent
+    .command('setup')
+    .description('install what this machine lacks for running boxes')
+    .option('-y, --yes', 'use sudo without asking')
+    .action(async (flags: { yes?: boolean }) => {
+      await requireSetUp(context.home, flags);
+      note('This machine has what boxes need.');
+    });
+};

@@ -1,0 +1,104 @@
+import { type Command, Option } from 'commander';
+import { SandpenError } from '../../contract/errors.js';
+import type { Exec } from '../../contract/execs.js';
+import type { FileEntry } from '../../contract/files.js';
+import { SIGNALS, type Signal } from '../../contract/states.js';
+import { formatSize } from '../../contract/units.js';
+import type { Holder } from '../../sdk/holder.js';
+import type { Context } from '../context.js';
+import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';
+import { printResult, relay } from '../exec/sinks.js';
+import { addEnvFlag, count, duration } from '../flags.js';
+import { ago, gather, note, shellQuote, table } from '../print.js';
+
+/** How `box` and `session` differ in the verbs that they share. */
+export interface Naming {
+  /** Declares what names the holder: an argument, or a flag. */
+  declare(command: Command): Command;
+  /** Returns the holder, and the arguments that are left. */
+  find(command: Command): Promise<{ holder: Holder; args: unknown[] }>;
+}
+
+export function commandLine({ command }: Pick<Exec, 'command'>): string {
+  const line = typeof command === 'string' ? command : command.map(shellQuote).join(' ');
+  return line.length > 80 ? `${line.slice(0, 79)}…` : line;
+}
+
+const execTable = table<Exec>(
+  {
+    ID: ({ id }) => id,
+    STATE: ({ state, reason }) => (reason ? `${state} (${reason})` : state),
+    CODE: ({ exit_code }) => exit_code,
+    STARTED: ({ started_at }) => ago(started_at),
+    COMMAND: commandLine,
+  },
+  'No command has run here.',
+);
+
+const fileTable = table<FileEntry>(
+  {
+    MODE: ({ mode }) => mode.toString(8).padStart(3, '0'),
+    SIZE: ({ type, size }) => (type === 'file' ? formatSize(size) : undefined),
+    MODIFIED: ({ modified_at }) => ago(modified_at),
+    NAME: ({ name, type, target }) => `${name}${{ file: '', directory: '/', symlink: ` -> ${target}` }[type]}`,
+  },
+  'The folder is empty.',
+);
+
+export function addHolderVerbs(group: Command, context: Context, naming: Naming): void {
+  const verb = (name: string, description: string) => naming.declare(group.command(name).description(description));
+  function act<Args extends unknown[], Flags>(
+    command: Command,
+    action: (holder: Holder, args: Args, flags: Flags) => Promise<void>,
+  ): void {
+    command.action(async () => {
+      const { holder, args } = await naming.find(command);
+      await action(holder, args as Args, command.opts() as Flags);
+    });
+  }
+
+  act<[string[]], ExecFlags>(
+    addEnvFlag(addExecFlags(verb('exec', 'run a command'))).option(
+      '-d, --detach',
+      'print its id, and leave it running',
+    ),
+    (holder, [argv], flags) => execute(context, holder, argv, flags),
+  );
+
+  act<[], { limit?: number }>(
+    verb('ps', 'list commands, newest first').option('--limit <n>', 'at most this many', count),
+    async (holder, _, { limit }) => context.print(await gather((page) => holder.commands(page), limit), execTable),
+  );
+
+  act<[string | undefined], { follow?: boolean; offset?: number }>(
+    verb('logs', "print a command's output")
+      .argument('[exec]', 'its id (default: the newest)')
+      .option('-f, --follow', 'go on until it ends')
+      .option('--offset <bytes>', 'start here', count),
+    async (holder, [named], { follow = false, offset }) => {
+      const id = named ?? (await holder.commands({ limit: 1 })).items[0]?.id;
+      if (!id) throw new SandpenError('not_found', 'No command has run here.', `Run one: sandpen ${group.name()} exec`);
+      const exec = await (context.json ? printResult : relay)(holder.command(id).output({ follow, offset }));
+      if (exec.state === 'failed')
+        throw new SandpenError('box_failed', exec.message ?? '', 'Its output may be incomplete.');
+      if (exec.exit_code) note(`sandpen: ${exec.message ?? `The command exited with ${exec.exit_code}.`}`);
+    },
+  );
+
+  act<[string], { grace?: number; signal?: Signal }>(
+    verb('kill', 'end a command and all that it started')
+      .argument('<exec>', 'its id')
+      .option('--grace <duration>', 'send SIGTERM this long before SIGKILL', duration)
+      .addOption(new Option('--signal <name>', 'only send this signal').choices(SIGNALS).conflicts('grace')),
+    async (holder, [id], { grace, signal }) => {
+      const command = holder.command(id);
+      if (signal) await command.signal(signal);
+      context.print(await (signal ? command.get() : command.kill({ grace })), () => undefined);
+    },
+  );
+
+  act<[string | undefined], unknown>(
+    verb('ls', 'list a folder').argument('[path]', 'by default the working directory'),
+    async (holder, [path]) => context.print(await gather((page) => holder.files.list(path, page)), fileTable),
+  );
+}

@@ -1,0 +1,20 @@
+import { hasCode, ignore } from '../../contract/errors.js';
+import type { Register } from '../context.js';
+import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';
+import { addBoxFlags, type BoxFlags, boxSettingsOf, uploadInto } from '../flags.js';
+
+export const run: Register = (parent, context) => {
+  const command = parent.command('run').description('run a command in a throwaway box');
+  addExecFlags(addBoxFlags(command)).action(async (argv: string[], flags: BoxFlags & ExecFlags) => {
+    const box = await context.client.boxes.create({ ...boxSettingsOf(flags), throwaway: true });
+    try {
+      await uploadInto(box, flags);
+      await execute(context, box, argv, { ...flags, env: [] }, ['SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGHUP']);
+    } catch (error) {
+      // A server that is out of reach deletes the box by itself once it is back.
+      if (!hasCode(error, 'unreachable')) await box.delete().catch(() => {});
+      throw error;
+    }
+    await box.delete().catch(ignore('not_found'));
+  });
+};

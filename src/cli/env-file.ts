@@ -1,0 +1,59 @@
+import { SandpenError } from '../contract/errors.js';
+
+const SKIPPED = /[^\S\n]*(?:#.*)?(?:\n|$)/y;
+const NAME = /[^\S\n]*(?:export[^\S\n]+)?([A-Za-z_][\w.-]*)[^\S\n]*=/y;
+const QUOTED = /[^\S\n]*(?:'([^']*)'|"((?:[^"\\]|\\[\s\S])*)")/y;
+const OPEN_QUOTE = /[^\S\n]*['"]/y;
+const BARE = /[^\n]*/y;
+const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$', '`': '`', '\n': '' };
+
+/** Editors and PowerShell add byte-order marks, UTF-16 and other line ends. */
+function decode(bytes: Uint8Array, file: string): string {
+  const [first, second] = bytes;
+  const little = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
+  const big = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
+  try {
+    const text = new TextDecoder(little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8', { fatal: true }).decode(bytes);
+    return text.replace(/\r+\n|\r/g, '\n').replaceAll('\x1a', '');
+  } catch {
+    throw new SandpenError('invalid_request', `${file} is not UTF-8 or UTF-16 text.`, 'Save it as UTF-8.');
+  }
+}
+
+/** Reads `NAME=value` lines. Nothing is expanded. Errors quote no value, since it may be a secret. */
+export function parseEnvFile(bytes: Uint8Array, file: string): Record<string, string> {
+  const text = decode(bytes, file);
+  const variables = new Map<string, string>();
+  let at = 0;
+
+  function take(pattern: RegExp): RegExpExecArray | null {
+    pattern.lastIndex = at;
+    const match = pattern.exec(text);
+    if (match) at = pattern.lastIndex;
+    return match;
+  }
+
+  function refuse(problem: string, hint: string): never {
+    throw new SandpenError(
+      'invalid_request',
+      `${file}, line ${text.slice(0, at).split('\n').length}: ${problem}.`,
+      hint,
+    );
+  }
+
+  function takeValue(name: string): string {
+    const [quoted, single, double = ''] = take(QUOTED) ?? [];
+    if (!quoted && take(OPEN_QUOTE)) refuse(`the quote in ${name} is never closed`, 'Close it.');
+    if (!quoted) return (take(BARE)?.[0] ?? '').replace(/\s#.*/, '').trim();
+    if (!take(SKIPPED))
+      refuse(`there is more after the closing quote of ${name}`, 'Put the whole value in one pair of quotes.');
+    return single ?? double.replace(/\\([\s\S])/g, (whole, letter) => ESCAPES[letter] ?? whole);
+  }
+
+  while (at < text.length) {
+    if (take(SKIPPED)) continue;
+    const name = take(NAME)?.[1] ?? refuse('this is not NAME=value', 'Correct the line, or start it with #.');
+    variables.set(name, takeValue(name));
+  }
+  return Object.fromEntries(variables);
+}

@@ -1,0 +1,67 @@
+import { Writable } from 'node:stream';
+import { hasCode, messageOf } from '../../contract/errors.js';
+import type { TerminalSize } from '../../contract/execs.js';
+import { MiB } from '../../contract/limits.js';
+import type { Signal } from '../../contract/states.js';
+import type { Command } from '../../sdk/command.js';
+import { note } from '../print.js';
+
+/** Presses of Ctrl+C after which a command that ignores them is killed. */
+const INSISTENCE = 3;
+
+export function terminalSize(): TerminalSize {
+  return { cols: process.stdout.columns || 80, rows: process.stdout.rows || 24 };
+}
+
+function complain(error: unknown): void {
+  if (!hasCode(error, 'not_found', 'wrong_state')) note(`sandpen: ${messageOf(error)}`);
+}
+
+/** Passes our signals on, those that come before the command has started too. */
+export function forwardSignals(starting: Promise<Command>, names: Signal[]): Disposable {
+  let interrupts = 0;
+  const forward = (name: Signal) => {
+    const insisting = name === 'SIGINT' && ++interrupts >= INSISTENCE;
+    // One press more, and the server must be out of reach.
+    if (interrupts > INSISTENCE) process.exit(130);
+    starting.then(
+      (command) => command.signal(insisting ? 'SIGKILL' : name).catch(complain),
+      () => {},
+    );
+  };
+  for (const name of names) process.on(name, forward);
+  return {
+    [Symbol.dispose]() {
+      for (const name of names) process.off(name, forward);
+    },
+  };
+}
+
+/** What arrives while one request is on its way goes out together in the next. */
+function inputOf(command: Command): Writable {
+  return new Writable({
+    highWaterMark: 4 * MiB,
+    writev(chunks, done) {
+      // Once the command takes no more, neither do we.
+      command.write(Buffer.concat(chunks.map(({ chunk }) => chunk))).then((open) => open && done(), done);
+    },
+    final: (done) => command.closeStdin().then(() => done(), done),
+  });
+}
+
+/** Connects our stdin and, for a terminal, our keys and size. */
+export function attachInput(command: Command, { stdin, tty }: { stdin: boolean; tty: boolean }): Disposable {
+  const raw = tty && stdin && process.stdin.isTTY;
+  const resize = () => command.resize(terminalSize()).catch(complain);
+  if (raw) process.stdin.setRawMode(true);
+  if (tty) process.stdout.on('resize', resize);
+
+  if (stdin) process.stdin.on('error', complain).pipe(inputOf(command)).on('error', complain);
+
+  return {
+    [Symbol.dispose]() {
+      if (raw) process.stdin.setRawMode(false);
+      process.stdout.off('resize', resize);
+    },
+  };
+}

@@ -1,0 +1,78 @@
+import type { Command as Cli } from 'commander';
+import { hasCode } from '../../contract/errors.js';
+import type { Signal } from '../../contract/states.js';
+import type { Holder, SpawnOptions } from '../../sdk/holder.js';
+import type { Context } from '../context.js';
+import { duration, variablesOf } from '../flags.js';
+import { note } from '../print.js';
+import { attachInput, forwardSignals, terminalSize } from './attach.js';
+import { exitCodeOf, printResult, relay, SANDPEN_FAILED } from './sinks.js';
+
+export interface ExecFlags {
+  timeout?: number;
+  cwd?: string;
+  env?: string[];
+  user?: string;
+  interactive?: boolean;
+  tty?: boolean;
+  detach?: boolean;
+}
+
+/** These return their command's exit code, so Sandpen's own failures have one of their own. */
+const executing = new WeakSet<Cli>();
+
+export function runsCommands(command: Cli): boolean {
+  return executing.has(command);
+}
+
+export function addExecFlags(command: Cli): Cli {
+  executing.add(command);
+  return command
+    .argument('<command...>', 'the program and its arguments, after --')
+    .option('--timeout <duration>', 'then kill it and all that it started, and exit 124', duration)
+    .option('--cwd <dir>', 'the working directory')
+    .option('-u, --user <user>', 'run as this user (default: user)')
+    .option('-i, --interactive', 'pass stdin')
+    .option('-t, --tty', 'give it a terminal')
+    .showHelpAfterError(`Put -- before the command to run. \`${command.name()} --help\` lists the flags.`);
+}
+
+/** Runs a command as if it were our child, and sets our exit code. Other signals end only this client. */
+export async function execute(
+  context: Context,
+  holder: Holder,
+  argv: string[],
+  flags: ExecFlags,
+  signals: Signal[] = ['SIGINT', 'SIGQUIT'],
+): Promise<void> {
+  const { timeout, cwd, user, detach, tty = false } = flags;
+  // A terminal that nobody can type into is never what a person at one wants.
+  const stdin = flags.interactive ?? (tty && process.stdin.isTTY === true);
+  const options: SpawnOptions = {
+    timeout,
+    cwd,
+    user,
+    detach,
+    stdin,
+    env: variablesOf(flags),
+    tty: tty ? terminalSize() : undefined,
+  };
+  const starting = holder.spawn(argv, options);
+  if (detach) return context.print(await (await starting).get(), ({ id }) => id);
+
+  using _signals = forwardSignals(starting, signals);
+  const command = await starting;
+  try {
+    const exec = await (async () => {
+      using _input = attachInput(command, { stdin, tty });
+      return await (context.json ? printResult : relay)(command.output());
+    })();
+    if (exec.message) note(`sandpen: ${exec.message}`);
+    process.exitCode = exec.exit_code ?? SANDPEN_FAILED;
+  } catch (error) {
+    if (!hasCode(error, 'EPIPE')) throw error;
+    // Our reader has left, as `head` does.
+    await command.kill();
+    process.exitCode = exitCodeOf('SIGPIPE');
+  }
+}

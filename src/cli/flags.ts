@@ -1,0 +1,95 @@
+import { readFileSync, statSync } from 'node:fs';
+import { type Command, InvalidArgumentError } from 'commander';
+import { SandpenError } from '../contract/errors.js';
+import { LIMITS } from '../contract/limits.js';
+import type { Input } from '../contract/routes.js';
+import { formatSize, parseCount, parseDuration, parseSize } from '../contract/units.js';
+import type { Holder } from '../sdk/holder.js';
+import { parseEnvFile } from './env-file.js';
+import { withProgress } from './progress.js';
+
+/** Commander then names the flag in the error. */
+function flag<Value>(parse: (text: string) => Value): (text: string) => Value {
+  return (text) => {
+    try {
+      return parse(text);
+    } catch (error) {
+      throw error instanceof SandpenError ? new InvalidArgumentError(`${error.message} ${error.hint}`) : error;
+    }
+  };
+}
+
+export const duration = flag(parseDuration);
+export const count = flag((text) => parseCount(text));
+const size = flag(parseSize);
+
+function cores(text: string): number {
+  if (/^(\d+\.?\d*|\.\d+)$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a number of cores, such as 2 or 0.5.');
+}
+
+function repeated(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}
+
+export interface BoxFlags {
+  image?: string;
+  env?: string[];
+  envFile?: string[];
+  memory?: number;
+  cpus?: number;
+  disk?: number;
+  idleTimeout?: number;
+  upload?: string;
+}
+
+export function addEnvFlag(command: Command): Command {
+  return command.option('-e, --env <K=V>', 'set a variable; a bare name takes its value from here', repeated);
+}
+
+export function addBoxFlags(command: Command): Command {
+  return addEnvFlag(command.option('--image <image>', 'the root filesystem (default: host)'))
+    .option('--env-file <file>', 'read variables from a file', repeated)
+    .option('--memory <size>', 'the memory limit, such as 512M', size)
+    .option('--cpus <n>', 'the CPU limit, in cores', cores)
+    .option('--disk <size>', 'the disk limit', size)
+    .option('--idle-timeout <duration>', 'pause after this long without use; 0 for never', duration)
+    .option('--upload <dir>', "copy a folder's contents into the working directory");
+}
+
+export function variablesOf({ env = [], envFile = [] }: Pick<BoxFlags, 'env' | 'envFile'>): Record<string, string> {
+  const fromFlags = env.map((text): [string, string] => {
+    const [name = '', ...rest] = text.split('=');
+    const value = rest.length > 0 ? rest.join('=') : process.env[name];
+    if (value !== undefined) return [name, value];
+    throw new SandpenError(
+      'invalid_request',
+      `-e ${name} has no value, and is not set here.`,
+      `Write -e ${name}=VALUE`,
+    );
+  });
+  return Object.fromEntries([...envFile.flatMap((file) => Object.entries(readEnvFile(file))), ...fromFlags]);
+}
+
+function readEnvFile(file: string): Record<string, string> {
+  const stats = statSync(file);
+  if (stats.size > LIMITS.bodyBytes || stats.isDirectory() || stats.isCharacterDevice()) {
+    const message = `${file} is not a file of at most ${formatSize(LIMITS.bodyBytes)}.`;
+    if (file !== '/dev/null')
+      throw new SandpenError('invalid_request', message, 'Give --env-file a file of NAME=value lines.');
+  }
+  return parseEnvFile(readFileSync(file), file);
+}
+
+/** Checks what it can here, before there is a box to clean up. */
+export function boxSettingsOf(flags: BoxFlags): Omit<Input<'POST /v1/boxes', 'body'>, 'name' | 'throwaway'> {
+  const { image, memory, cpus, disk, idleTimeout, upload } = flags;
+  if (upload !== undefined) statSync(upload);
+  return { image, env: variablesOf(flags), memory, cpus, disk, idle_timeout: idleTimeout };
+}
+
+export async function uploadInto(holder: Holder, { upload }: BoxFlags): Promise<void> {
+  if (upload === undefined) return;
+  const source = statSync(upload).isDirectory() ? `${upload}/.` : upload;
+  await withProgress((options) => holder.files.upload(source, '.', options));
+}

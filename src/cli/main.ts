@@ -1,0 +1,44 @@
+import { type Command, CommanderError } from 'commander';
+import { ERRORS, hasCode } from '../contract/errors.js';
+import { runsCommands } from './exec/execute.js';
+import { exitCodeOf, SANDPEN_FAILED, writeTo } from './exec/sinks.js';
+import { asSandpenError, report } from './print.js';
+import { createProgram } from './program.js';
+import { finishFirstUse } from './setup.js';
+
+async function main(): Promise<void> {
+  const { program, context } = createProgram();
+  let chosen: Command = program;
+  for (const group of [program, ...program.commands]) {
+    group.hook('preSubcommand', (_, subcommand) => {
+      chosen = subcommand;
+    });
+  }
+
+  try {
+    await finishFirstUse(context.home);
+    await program.parseAsync();
+  } catch (thrown) {
+    const ownCode = (code: number) => (runsCommands(chosen) ? SANDPEN_FAILED : code);
+    if (thrown instanceof CommanderError) process.exitCode = thrown.exitCode && ownCode(ERRORS.invalid_request.exit);
+    else if (hasCode(thrown, 'EPIPE')) process.exitCode = exitCodeOf('SIGPIPE');
+    else {
+      const error = asSandpenError(thrown);
+      report(error, context.json);
+      process.exitCode = ownCode(ERRORS[error.code].exit);
+    }
+  }
+}
+
+/** Stdin, or a request that nobody waits for, would keep the process alive. Output that is queued still goes out. */
+async function exit(): Promise<never> {
+  const queued = [process.stdout, process.stderr].filter((stream) => stream.writableLength > 0);
+  await Promise.allSettled(queued.map((stream) => writeTo(stream, '')));
+  process.exit();
+}
+
+// Each write that matters learns of its own failure.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+// Only a wait that can never end comes to this, and that must not pass for success.
+process.on('beforeExit', () => process.exit(SANDPEN_FAILED));
+main().then(exit);

@@ -1,0 +1,91 @@
+import { messageOf, SandpenError } from '../contract/errors.js';
+import type { Page } from '../contract/fields.js';
+import { LIMITS } from '../contract/limits.js';
+import { formatDuration } from '../contract/units.js';
+import { explainFileError } from '../wire/file-errors.js';
+
+type Cell = string | number | boolean | null | undefined;
+
+/** Names and messages may come from a box, which must not be able to steer a person's terminal. */
+export function plain(text: string): string {
+  return text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, (found) =>
+    `\\u${found.charCodeAt(0).toString(16).padStart(4, '0')}`.replace('\\u000a', '\\n'),
+  );
+}
+
+/** All that is not data goes to stderr. */
+export function note(text: string): void {
+  process.stderr.write(`${text.split('\n').map(plain).join('\n')}\n`);
+}
+
+export function asSandpenError(thrown: unknown): SandpenError {
+  const error = explainFileError(thrown, 'on this machine');
+  if (error instanceof SandpenError) return error;
+  return new SandpenError('internal', messageOf(error), 'This is a fault in Sandpen. SANDPEN_DEBUG=1 shows where.', {
+    cause: error,
+  });
+}
+
+export function report({ code, message, hint, request_id, cause }: SandpenError, json: boolean): void {
+  const where = code === 'internal' && request_id ? ` (request ${request_id})` : '';
+  note(json ? JSON.stringify({ error: { code, message, hint, request_id } }) : `sandpen: ${message}${where}\n${hint}`);
+  if (process.env.SANDPEN_DEBUG && cause instanceof Error) note(cause.stack ?? '');
+}
+
+function align(rows: Cell[][]): string {
+  const texts = rows.map((row) => row.map((cell) => plain(`${cell ?? '-'}`)));
+  const widths = texts.reduce<number[]>(
+    (widest, row) => row.map((text, at) => Math.max(text.length, widest[at] ?? 0)),
+    [],
+  );
+  return texts
+    .map((row) =>
+      row
+        .map((text, at) => text.padEnd(widths[at] ?? 0))
+        .join('  ')
+        .trimEnd(),
+    )
+    .join('\n');
+}
+
+/** With no items, it prints `empty` as a note instead. */
+export function table<Item>(
+  columns: Record<string, (item: Item) => Cell>,
+  empty: string,
+): (page: Page<Item>) => string | undefined {
+  return ({ items }) => {
+    if (items.length === 0) return void note(empty);
+    return align([Object.keys(columns), ...items.map((item) => Object.values(columns).map((cell) => cell(item)))]);
+  };
+}
+
+/** One line for each field that has a value. */
+export function fields(record: Record<string, Cell>): string {
+  return align(Object.entries(record).filter(([, value]) => value !== null && value !== undefined && value !== ''));
+}
+
+export function ago(time: string): string {
+  const seconds = Math.max(1, (Date.now() - Date.parse(time)) / 1000);
+  return `${formatDuration(seconds).replace(/\.\d+/, '')} ago`;
+}
+
+export function shellQuote(word: string): string {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
+}
+
+/** Follows the cursor, until there are `limit` items or no more. */
+export async function gather<Item>(
+  list: (page: { limit: number; cursor?: string }) => Promise<Page<Item>>,
+  limit = Infinity,
+): Promise<Page<Item>> {
+  const all: Page<Item> = { items: [], next_cursor: null };
+  do {
+    const page = await list({
+      limit: Math.min(limit - all.items.length, LIMITS.pageSize),
+      cursor: all.next_cursor ?? undefined,
+    });
+    all.items.push(...page.items);
+    all.next_cursor = page.next_cursor;
+  } while (all.next_cursor && all.items.length < limit);
+  return all;
+}

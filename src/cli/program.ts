@@ -1,0 +1,27 @@
+import { Command } from 'commander';
+import { VERSION } from '../contract/version.js';
+import { audit, auth, key, org, token } from './commands/access.js';
+import { box } from './commands/box.js';
+import { doctor } from './commands/doctor.js';
+import { init } from './commands/init.js';
+import { profile } from './commands/profile.js';
+import { run } from './commands/run.js';
+import { server } from './commands/server/index.js';
+import { session } from './commands/session/index.js';
+import { Context } from './context.js';
+
+export function createProgram(): { program: Command; context: Context } {
+  const program = new Command('sandpen')
+    .description('Isolated Linux boxes for AI agents.')
+    .version(VERSION, '--version', 'print the version')
+    .option('--profile <name>', 'which server and key to use')
+    .option('--json', "print the API's object")
+    .configureHelp({ showGlobalOptions: true })
+    .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'sandpen:')) })
+    .showHelpAfterError('Add --help to see how it is used.')
+    .exitOverride();
+  const context = new Context(program);
+  for (const register of [run, box, session, init, profile, auth, token, key, org, audit, server, doctor])
+    register(program, context);
+  return { program, context };
+}

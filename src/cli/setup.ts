@@ -1,0 +1,71 @@
+import { writeFileSync } from 'node:fs';
+import { SandpenError } from '../contract/errors.js';
+import type { Home } from '../contract/home.js';
+import { requireServerHost } from '../sdk/embedded.js';
+import type { Fault } from '../server/host.js';
+import { note, shellQuote } from './print.js';
+import { readSettings } from './settings.js';
+
+const isRoot = (): boolean => process.getuid?.() === 0;
+
+export async function faultsOf(home: Home, runtime: string = readSettings(home).runtime): Promise<Fault[]> {
+  requireServerHost();
+  return (await import('../server/host.js')).findFaults(runtime);
+}
+
+/** The exact line that mends a fault, or else what a person must do. */
+export function fixOf({ commands, advice }: Fault): string {
+  return (
+    advice ?? commands.map((words) => [...(isRoot() ? [] : ['sudo']), ...words.map(shellQuote)].join(' ')).join(' && ')
+  );
+}
+
+async function mayUseSudo(fault: Fault): Promise<boolean> {
+  if (!process.stdin.isTTY || !process.stderr.isTTY) return false;
+  const { confirm } = await import('@clack/prompts');
+  return (
+    (await confirm({ message: `${fault.problem}\nRun this now?  ${fixOf(fault)}`, output: process.stderr })) === true
+  );
+}
+
+async function mend(fault: Fault): Promise<void> {
+  const { spawnSync } = await import('node:child_process');
+  note(`${fault.problem} Running: ${fixOf(fault)}`);
+  for (const words of fault.commands) {
+    const [program = '', ...args] = [...(isRoot() ? [] : ['sudo']), 'env', 'DEBIAN_FRONTEND=noninteractive', ...words];
+    const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin:/sbin` };
+    // A failure shows in the check that follows. One stale apt source need not stop the install.
+    spawnSync(program, args, { stdio: ['ignore', process.stderr, process.stderr], env });
+  }
+}
+
+let asked = false;
+
+/** Installs what this host lacks for running boxes. It asks before it uses sudo, and asks only once. */
+export async function requireSetUp(
+  home: Home,
+  { yes = false, runtime }: { yes?: boolean; runtime?: string } = {},
+): Promise<void> {
+  for (const fault of asked && !yes ? [] : await faultsOf(home, runtime)) {
+    if (fault.commands.length > 0 && (isRoot() || yes || (await mayUseSudo(fault)))) await mend(fault);
+  }
+  asked = true;
+  const faults = await faultsOf(home, runtime);
+  if (faults.length === 0) return;
+  const hint = faults.map((fault) => `${fault.advice ? '' : 'Run: '}${fixOf(fault)}`).join('\n');
+  throw new SandpenError('setup_failed', faults.map(({ problem }) => problem).join(' '), hint);
+}
+
+/** A checkout's launcher names a stamp until the first command has come this far. The CLI is a client either way. */
+export async function finishFirstUse(home: Home): Promise<void> {
+  const stamp = process.env.SANDPEN_SETUP_STAMP;
+  if (!stamp) return;
+  delete process.env.SANDPEN_SETUP_STAMP;
+  try {
+    if (process.platform === 'linux') await requireSetUp(home);
+  } catch (error) {
+    if (!(error instanceof SandpenError)) throw error;
+    note(`This machine cannot run boxes yet. ${error.message}\n${error.hint}`);
+  }
+  writeFileSync(stamp, '');
+}

@@ -1,0 +1,77 @@
+import { z } from 'zod';
+import { Duration, Empty, Name, PageQuery, pageOf, Size, Time, text, Variables } from './fields.js';
+import { LIMITS } from './limits.js';
+import type { Route } from './route.js';
+import { BOX_STATES } from './states.js';
+import { formatSize } from './units.js';
+
+export const Enforced = z
+  .object({ memory: z.boolean(), cpus: z.boolean(), processes: z.boolean(), disk: z.boolean() })
+  .meta({ id: 'Enforced', description: 'Which limits the host can enforce.' });
+export type Enforced = z.output<typeof Enforced>;
+
+export const BoxSettings = z.strictObject({
+  image: text(512).optional(),
+  env: Variables.optional().describe('Managed variables, which every command gets.'),
+  memory: Size.refine(
+    (bytes) => bytes >= LIMITS.minMemoryBytes,
+    `must be at least ${formatSize(LIMITS.minMemoryBytes)}; a bare number means bytes`,
+  ).optional(),
+  cpus: z.number().min(0.01).optional(),
+  disk: Size.optional(),
+  idle_timeout: Duration.optional().describe('Pause after this long with no command or request; 0 for never.'),
+});
+
+const CreateBox = BoxSettings.extend({
+  name: Name.optional(),
+  throwaway: z.boolean().optional().describe('Delete the box once no client holds its tether.'),
+});
+export type CreateBox = z.output<typeof CreateBox>;
+
+const Box = z
+  .object({
+    id: z.string(),
+    name: z.string().nullable(),
+    state: z.enum(BOX_STATES),
+    error: z.string().nullable().describe('Why the box failed.'),
+    image: z.string(),
+    memory: z.number().nullable().describe('Bytes; null where the host cannot enforce it.'),
+    cpus: z.number().nullable(),
+    idle_timeout: z.number(),
+    env_names: z.array(z.string()).describe('The names of its managed variables.'),
+    throwaway: z.boolean(),
+    enforced: Enforced,
+    created_at: Time,
+    active_at: Time,
+  })
+  .meta({ id: 'Box' });
+export type Box = z.output<typeof Box>;
+
+const change = { access: 'boxes:write', body: Empty, reply: Box } as const;
+
+export const boxRoutes = {
+  'POST /v1/boxes': {
+    summary: 'Create a box, and reply once it runs',
+    access: 'boxes:write',
+    body: CreateBox,
+    reply: Box,
+    status: 201,
+    idempotent: true,
+  },
+  'GET /v1/boxes': {
+    summary: 'List boxes, newest first',
+    access: 'boxes:read',
+    query: PageQuery.extend({ state: z.enum(BOX_STATES).optional() }),
+    reply: pageOf(Box),
+  },
+  'GET /v1/boxes/{id}': { summary: 'Get a box by id or name', access: 'boxes:read', reply: Box },
+  'POST /v1/boxes/{id}/pause': { summary: "Freeze a box's processes", ...change },
+  'POST /v1/boxes/{id}/stop': { summary: "End a box's processes, and keep its disk", ...change },
+  'POST /v1/boxes/{id}/wake': { summary: 'Run a paused, stopped or failed box again', ...change },
+  'DELETE /v1/boxes/{id}': { summary: 'Delete a box and its files, from any state', access: 'boxes:write' },
+  'GET /v1/boxes/{id}/tether': {
+    summary: 'Keep a throwaway box for as long as this request stays open',
+    access: 'boxes:write',
+    download: 'text/plain',
+  },
+} as const satisfies Record<string, Route>;

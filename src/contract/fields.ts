@@ -1,0 +1,80 @@
+import { z } from 'zod';
+import { SandpenError } from './errors.js';
+import { LIMITS } from './limits.js';
+import { formatSize, parseDuration, parseSize } from './units.js';
+
+const byteLength = (value: string): number => new TextEncoder().encode(value).length;
+
+/** Text that can be handed to the kernel, and to either database. */
+export function text(maxBytes: number): z.ZodString {
+  return z
+    .string()
+    .refine((value) => !value.includes('\0'), 'must not hold a NUL character')
+    .refine((value) => value.length * 3 <= maxBytes || byteLength(value) <= maxBytes, `is over ${maxBytes} bytes`);
+}
+
+function numberOrText(parse: (text: string) => number) {
+  return z.union([z.number(), z.string()], 'must be a number or a string').transform((value, context) => {
+    try {
+      return typeof value === 'number' ? value : parse(value);
+    } catch (error) {
+      if (!(error instanceof SandpenError)) throw error;
+      context.addIssue(`${error.message} ${error.hint}`);
+      return z.NEVER;
+    }
+  });
+}
+
+export const Duration = numberOrText(parseDuration)
+  .pipe(z.number().min(0).max(LIMITS.durationSeconds))
+  .describe('Seconds, or a string such as "30s", "5m" or "2h".');
+
+export const PositiveDuration = Duration.refine((seconds) => seconds > 0, 'must be above zero');
+
+export const Size = numberOrText(parseSize).pipe(z.int().min(0)).describe('Bytes, or a string such as "512M" or "2G".');
+
+export const Time = z.iso.datetime();
+
+const ID_PATTERN = /^[a-z]0[a-z0-9]{18}$/;
+
+export const Name = z
+  .string()
+  .max(LIMITS.nameLength)
+  .regex(/^[a-zA-Z0-9][a-zA-Z0-9._-]*$/, 'takes letters, digits, ".", "_" and "-", and starts with a letter or digit')
+  .refine((name) => !ID_PATTERN.test(name), 'must not look like an id');
+
+export const Path = text(LIMITS.pathBytes).min(1);
+
+export const Variables = z.record(z.string(), text(LIMITS.argumentBytes)).superRefine((variables, context) => {
+  const entries = Object.entries(variables);
+  const sizes = entries.map(([name, value]) => byteLength(`${name}=${value}`));
+  if (entries.length > LIMITS.variables) context.addIssue(`holds more than ${LIMITS.variables} variables`);
+  if (sizes.reduce((sum, size) => sum + size, 0) > LIMITS.environmentBytes) {
+    context.addIssue(`is over ${formatSize(LIMITS.environmentBytes)} in all`);
+  }
+  for (const [index, [name]] of entries.entries()) {
+    const shown = JSON.stringify(name.slice(0, 64));
+    if (!/^[a-zA-Z_][\w.-]*$/.test(name)) context.addIssue(`${shown} is not a valid variable name`);
+    if ((sizes[index] ?? 0) > LIMITS.argumentBytes) context.addIssue(`${shown} is too long for Linux`);
+  }
+});
+
+export const QueryFlag = z.stringbool().or(z.boolean());
+export const QueryCount = z.coerce.number<number>().int().min(0);
+
+export const PageQuery = z.strictObject({
+  limit: QueryCount.min(1).max(LIMITS.pageSize).default(100),
+  cursor: text(1024).optional().describe('The `next_cursor` of the page before.'),
+});
+export type PageQuery = z.output<typeof PageQuery>;
+
+export interface Page<Item> {
+  items: Item[];
+  next_cursor: string | null;
+}
+
+export function pageOf<Item extends z.ZodType>(item: Item) {
+  return z.object({ items: z.array(item), next_cursor: z.string().nullable() });
+}
+
+export const Empty = z.strictObject({});

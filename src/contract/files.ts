@@ -1,0 +1,68 @@
+import { z } from 'zod';
+import { PageQuery, Path, pageOf, QueryCount, QueryFlag, Time } from './fields.js';
+import type { Route } from './route.js';
+
+export const FileEntry = z
+  .object({
+    name: z.string(),
+    type: z.enum(['file', 'directory', 'symlink']).describe('Sockets, pipes and devices count as files.'),
+    size: z.number(),
+    mode: z.int(),
+    modified_at: Time,
+    target: z.string().optional().describe('Where a symlink points.'),
+  })
+  .meta({ id: 'FileEntry' });
+export type FileEntry = z.output<typeof FileEntry>;
+
+const At = z.strictObject({ path: Path.describe("Absolute, or relative to /workspace or the session's `cwd`.") });
+
+export const fileRoutes = {
+  'GET /v1/{holder}/{id}/files': {
+    summary: 'List a folder, by name',
+    access: 'read',
+    query: At.extend(PageQuery.shape),
+    reply: pageOf(FileEntry),
+  },
+  'GET /v1/{holder}/{id}/files/stat': {
+    summary: 'Describe a path, following links',
+    access: 'read',
+    query: At,
+    reply: FileEntry,
+  },
+  'GET /v1/{holder}/{id}/files/content': {
+    summary: 'Read a file',
+    access: 'read',
+    query: At,
+    download: 'application/octet-stream',
+  },
+  'PUT /v1/{holder}/{id}/files/content': {
+    summary: 'Write a file whole or not at all, making its folders',
+    access: 'write',
+    query: At.extend({ mode: QueryCount.max(0o777).optional().describe('In decimal.'), modified_at: Time.optional() }),
+    upload: 'application/octet-stream',
+    reply: FileEntry,
+  },
+  'GET /v1/{holder}/{id}/files/archive': {
+    summary: "Read a folder's contents as a tar",
+    access: 'read',
+    query: At,
+    download: 'application/x-tar',
+  },
+  'PUT /v1/{holder}/{id}/files/archive': {
+    summary: 'Unpack a tar into a folder',
+    access: 'write',
+    query: At,
+    upload: 'application/x-tar',
+  },
+  'POST /v1/{holder}/{id}/files/mkdir': { summary: 'Make a folder and its parents', access: 'write', body: At },
+  'POST /v1/{holder}/{id}/files/move': {
+    summary: 'Rename a file or folder',
+    access: 'write',
+    body: At.extend({ to: Path }),
+  },
+  'DELETE /v1/{holder}/{id}/files': {
+    summary: 'Remove a file or folder',
+    access: 'write',
+    query: At.extend({ recursive: QueryFlag.default(false) }),
+  },
+} as const satisfies Record<string, Route>;

@@ -1,0 +1,19 @@
+/** Where things are inside a box. All of /run is outside the disk layers. */
+export const BUNDLE_DIR = '/run/sandpen/bundle';
+export const IDENTITY_FILE = '/run/sandpen/identity.json';
+/** Closed to all but the box's root. */
+export const PRIVATE_DIR = '/run/sandpen/private';
+/** Holds the output spools, and the guest's socket until the driver takes it away. */
+export const SCRATCH_DIR = `${PRIVATE_DIR}/scratch`;
+export const SOCKET_NAME = 'guest.sock';
+export const BOOT_SECRET_VARIABLE = 'SANDPEN_BOOT_SECRET';
+
+export const WORKSPACE = '/workspace';
+export const DEFAULT_USER = { name: 'user', uid: 1000, gid: 1000, home: '/home/user' } as const;
+
+/** The command that runs one of the bundle's programs with the bundle's own libraries, and so in any image. */
+export function bundled(program: string): string[] {
+  return [`${BUNDLE_DIR}/lib/ld.so`, '--library-path', `${BUNDLE_DIR}/lib`, `${BUNDLE_DIR}/bin/${program}`];
+}
+
+export const TINI = `${BUNDLE_DIR}/bin/tini`;

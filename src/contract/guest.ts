@@ -1,0 +1,75 @@
+import { z } from 'zod';
+import type { TerminalSize } from './execs.js';
+import { pageOf } from './fields.js';
+import { FileEntry } from './files.js';
+import type { Signal } from './states.js';
+
+// One connection carries one request: `{op, secret, ...fields}`, then its data if it has any. The guest answers with
+// the messages below, or with `{error}`. A run of data frames always ends with a message, so a cut is never an end.
+
+/** All that makes a box one particular box. */
+export interface Claim {
+  identity: { box_id: string; org_id: string; name: string | null };
+  host_secret: string;
+  env: Record<string, string>;
+}
+
+export interface ExecSpec {
+  command: string[] | string;
+  cwd: string;
+  env: Record<string, string>;
+  user: string;
+  timeout: number | undefined;
+  stdin: boolean;
+  tty: TerminalSize | undefined;
+  /** Hold the command back, as for a reader that is on its way. */
+  hold: boolean;
+}
+
+export interface GuestRequests {
+  claim: Claim;
+  freeze: object;
+  thaw: object;
+  /** Starts the command unless this id has been started. Answers `done`, and at the end `exit`, the tail and `done`. */
+  'exec.watch': { id: string; spec: ExecSpec };
+  /** Answers with data, a `skip` wherever bytes were dropped, and `done`. */
+  'exec.read': { id: string; offset: number; follow: boolean };
+  'exec.stdin': { id: string; offset: number | undefined; close: boolean };
+  'exec.signal': { id: string; signal: Signal };
+  'exec.resize': { id: string; size: TerminalSize };
+  'exec.kill': { id: string; grace: number };
+  'file.list': { path: string; limit: number; cursor?: string };
+  'file.stat': { path: string };
+  'file.read': { path: string };
+  'file.write': { path: string; mode?: number; modified_at?: string };
+  'file.mkdir': { path: string };
+  'file.move': { path: string; to: string };
+  'file.remove': { path: string; recursive: boolean };
+  'archive.read': { path: string };
+  'archive.write': { path: string };
+}
+export type GuestOp = keyof GuestRequests;
+
+const Offset = z.int().min(0);
+
+/** The guest is untrusted: the server takes nothing from it that has not passed one of these. */
+export const guestReplies = {
+  error: z.object({
+    error: z.object({
+      code: z.enum(['invalid_request', 'not_found', 'wrong_state', 'file_error', 'host_full', 'process_limit']),
+      message: z.string().max(10_000),
+      hint: z.string().max(1000),
+    }),
+  }),
+  done: z.strictObject({}),
+  exit: z.object({
+    exit_code: z.int().min(0).max(255),
+    reason: z.enum(['timed_out', 'killed', 'out_of_memory', 'process_limit']).nullable(),
+    output_bytes: Offset,
+  }),
+  skipOrDone: z.strictObject({ skip: Offset.optional() }),
+  stdin: z.object({ offset: Offset, open: z.boolean() }),
+  entry: FileEntry,
+  entries: pageOf(FileEntry),
+};
+export type GuestExit = z.output<typeof guestReplies.exit>;

@@ -1,0 +1,33 @@
+export const KiB = 1024;
+export const MiB = 1024 * KiB;
+export const GiB = 1024 * MiB;
+
+/** docs/operations.md lists these for users. */
+export const LIMITS = {
+  bodyBytes: 4 * MiB,
+  jsonDepth: 16,
+  nameLength: 63,
+  clientIdLength: 200,
+  pathBytes: 4095,
+  /** Linux refuses a longer argument or variable. */
+  argumentBytes: 128 * KiB - 1,
+  arguments: 50_000,
+  variables: 1000,
+  /** For all the variables of a box, or of a command. Linux gives arguments and variables 2 MiB together. */
+  environmentBytes: 512 * KiB,
+  pageSize: 1000,
+  /** The end of the output that a buffered command returns. */
+  bufferedOutputBytes: 8 * MiB,
+  /** The end of each command's output that its box keeps for replay. */
+  spoolBytes: 32 * MiB,
+  /** The end of each command's output that the server keeps once it has exited. */
+  tailBytes: 256 * KiB,
+  runningExecs: 256,
+  processes: 1024,
+  minMemoryBytes: 32 * MiB,
+  /** One year. */
+  durationSeconds: 365 * 24 * 3600,
+} as const;
+
+/** How long a client keeps trying to resume a broken stream, and so how long output is held back for it. */
+export const RECONNECT_MS = 60_000;

@@ -1,0 +1,26 @@
+import type { z } from 'zod';
+import type { Scope } from './scopes.js';
+
+/** One HTTP route. Its key in the route table is `METHOD /path/{parameter}`. */
+export interface Route {
+  summary: string;
+  /** `key` is any valid key. `read` and `write` take their area from the `{holder}` in the path. */
+  access: Scope | 'public' | 'key' | 'read' | 'write';
+  query?: z.ZodObject;
+  body?: z.ZodType;
+  /** The media type of a body that is streamed, not parsed. */
+  upload?: string;
+  /** A route with neither `reply` nor `download` answers 204. */
+  reply?: z.ZodType;
+  /** The media type of a streamed reply. */
+  download?: string;
+  /** The schema of each line, where `download` is newline-delimited JSON. */
+  line?: z.ZodType;
+  status?: 201;
+  /** Honours `Idempotency-Key`. */
+  idempotent?: true;
+}
+
+/** Commands and files are reached through a box or through a session, by the same routes. */
+export const HOLDERS = ['boxes', 'sessions'] as const;
+export type Holder = (typeof HOLDERS)[number];

@@ -1,0 +1,48 @@
+import type { z } from 'zod';
+import { accessRoutes } from './access.js';
+import { boxRoutes } from './boxes.js';
+import { execRoutes } from './execs.js';
+import { fileRoutes } from './files.js';
+import { HOLDERS, type Holder, type Route } from './route.js';
+import type { Scope } from './scopes.js';
+import { serverRoutes } from './server.js';
+import { sessionRoutes } from './sessions.js';
+
+/** The whole HTTP API. The server validates with it, the SDK takes its types from it, and OpenAPI describes it. */
+const routes = { ...boxRoutes, ...sessionRoutes, ...execRoutes, ...fileRoutes, ...accessRoutes, ...serverRoutes };
+
+export type Routes = typeof routes;
+export type RouteKey = keyof Routes;
+
+type Part = 'query' | 'body' | 'reply';
+export type Input<Key extends RouteKey, P extends Part> = Routes[Key] extends Record<P, infer S> ? z.input<S> : never;
+export type Output<Key extends RouteKey, P extends Part> =
+  Routes[Key] extends Record<P, infer S> ? z.output<S> : undefined;
+
+type ParameterNames<Path> = Path extends `${string}{${infer Name}}${infer Rest}` ? Name | ParameterNames<Rest> : never;
+export type Params<Key extends RouteKey> = { [Name in ParameterNames<Key>]: Name extends 'holder' ? Holder : string };
+
+/** A route at one concrete path. */
+export interface Endpoint extends Route {
+  key: RouteKey;
+  method: string;
+  path: string;
+  holder: Holder | undefined;
+  access: Scope | 'public' | 'key';
+}
+
+export const endpoints: Endpoint[] = (Object.entries(routes) as [RouteKey, Route][]).flatMap(([key, route]) => {
+  const [method = '', path = ''] = key.split(' ');
+  const { access } = route;
+  if (access !== 'read' && access !== 'write') return [{ ...route, key, method, path, access, holder: undefined }];
+  return HOLDERS.map(
+    (holder): Endpoint => ({
+      ...route,
+      key,
+      method,
+      holder,
+      path: path.replace('{holder}', holder),
+      access: `${holder}:${access}`,
+    }),
+  );
+});

@@ -1,0 +1,37 @@
+import { z } from 'zod';
+import { Enforced } from './boxes.js';
+import type { Route } from './route.js';
+
+const ServerStatus = z
+  .object({
+    url: z.string(),
+    pid: z.int(),
+    version: z.string(),
+    driver: z.string(),
+    enforced: Enforced,
+    pool: z.object({ size: z.int(), ready: z.int() }),
+  })
+  .meta({ id: 'ServerStatus' });
+export type ServerStatus = z.output<typeof ServerStatus>;
+
+export const serverRoutes = {
+  'GET /health': {
+    summary: 'Check that the server and its database answer',
+    access: 'public',
+    reply: z.object({ status: z.literal('ok'), version: z.string() }),
+  },
+  'GET /metrics': {
+    summary: 'Prometheus metrics. They need an operator key unless the server is private',
+    access: 'public',
+    download: 'text/plain; version=0.0.4',
+  },
+  'GET /openapi.json': { summary: 'This description', access: 'public', reply: z.looseObject({}) },
+  'GET /sandpen-skill.md': { summary: "The agents' guide", access: 'public', download: 'text/markdown; charset=utf-8' },
+  'GET /sandpen.tgz': { summary: 'The CLI and SDK, as an npm tarball', access: 'public', download: 'application/gzip' },
+  'GET /v1/server': { summary: 'Describe the server', access: 'key', reply: ServerStatus },
+  'POST /v1/server/stop': {
+    summary: 'Stop the server. Boxes keep running, unless `all` is set',
+    access: 'operator',
+    body: z.strictObject({ all: z.boolean().default(false) }),
+  },
+} as const satisfies Record<string, Route>;

@@ -1,0 +1,79 @@
+import { SandpenError } from './errors.js';
+import { parseCount, parseDuration, parseSize } from './units.js';
+
+interface Setting<Value> {
+  value: string;
+  help: string;
+  fallback?: string;
+  parse(text: string): Value;
+}
+
+const asText = (text: string): string => text;
+
+function oneOf<const Choice extends string>(...choices: Choice[]): (text: string) => Choice {
+  return (text) => {
+    const choice = choices.find((candidate) => candidate === text);
+    if (choice) return choice;
+    throw new SandpenError('invalid_request', `${JSON.stringify(text)} is not one of: ${choices.join(', ')}.`);
+  };
+}
+
+function url(...protocols: string[]): (text: string) => string {
+  return (text) => {
+    if (URL.canParse(text) && protocols.includes(new URL(text).protocol)) return text.replace(/\/+$/, '');
+    throw new SandpenError('invalid_request', `It must be a URL that starts with ${protocols.join('// or ')}//.`);
+  };
+}
+
+/** Each is a flag of `server start`, a `SANDPEN_` variable, and a name for `server config set`. */
+export const SETTINGS = {
+  host: { value: 'ADDRESS', help: 'the address to listen on', fallback: '127.0.0.1', parse: asText },
+  port: { value: 'PORT', help: '0 picks a free one (default: 8081)', parse: (text) => parseCount(text, 65_535) },
+  'public-url': { value: 'URL', help: 'where clients on other machines reach it', parse: url('http:', 'https:') },
+  'pool-size': { value: 'N', help: 'pre-started boxes', fallback: '4', parse: (text) => parseCount(text, 1000) },
+  driver: { value: 'NAME', help: 'what runs boxes', fallback: 'local', parse: oneOf('local') },
+  runtime: { value: 'PROGRAM', help: 'the OCI runtime', fallback: 'runc', parse: asText },
+  'database-url': { value: 'URL', help: 'PostgreSQL, in place of SQLite', parse: url('postgres:', 'postgresql:') },
+  'default-memory': { value: 'SIZE', help: "a box's memory limit", fallback: '2G', parse: parseSize },
+  'default-idle-timeout': { value: 'DURATION', help: '0 never pauses', fallback: '10m', parse: parseDuration },
+  'disk-reserve': { value: 'SIZE', help: 'refuse creates and uploads below this', fallback: '512M', parse: parseSize },
+  'memory-reserve': { value: 'SIZE', help: 'start no box below this', fallback: '128M', parse: parseSize },
+  'max-upload': { value: 'SIZE', help: 'the largest single upload', fallback: '64G', parse: parseSize },
+  'log-level': {
+    value: 'LEVEL',
+    help: 'debug also logs each request',
+    fallback: 'info',
+    parse: oneOf('debug', 'info', 'warn', 'error', 'silent'),
+  },
+} as const satisfies Record<string, Setting<unknown>>;
+
+export type SettingName = keyof typeof SETTINGS;
+export type SettingTexts = Partial<Record<SettingName, string>>;
+
+export type Settings = {
+  [Name in SettingName]:
+    | ReturnType<(typeof SETTINGS)[Name]['parse']>
+    | ((typeof SETTINGS)[Name] extends { fallback: string } ? never : undefined);
+};
+
+export const SETTING_NAMES = Object.keys(SETTINGS) as SettingName[];
+
+export function variableOf(name: SettingName): string {
+  return `SANDPEN_${name.toUpperCase().replaceAll('-', '_')}`;
+}
+
+/** `source` says where the text came from, so that an error can point there. */
+export function parseSetting(name: SettingName, text: string, source: string): unknown {
+  try {
+    return SETTINGS[name].parse(text);
+  } catch (error) {
+    throw error instanceof SandpenError
+      ? new SandpenError(error.code, `${source}: ${error.message}`, error.hint)
+      : error;
+  }
+}
+
+export function fallbackOf(name: SettingName): string | undefined {
+  const setting: Setting<unknown> = SETTINGS[name];
+  return setting.fallback;
+}

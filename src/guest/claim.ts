@@ -1,0 +1,34 @@
+import { writeFileSync } from 'node:fs';
+import type { Claim } from '../contract/guest.js';
+import { IDENTITY_FILE } from '../contract/guest-paths.js';
+
+/** Who this box is. It is held in memory and under /run, so none of it can land on a disk layer. */
+export class Identity {
+  #secret: string;
+  #claim: Claim | undefined;
+
+  constructor(bootSecret: string) {
+    this.#secret = bootSecret;
+  }
+
+  get claimed(): boolean {
+    return this.#claim !== undefined;
+  }
+
+  get variables(): Record<string, string> {
+    return this.#claim?.env ?? {};
+  }
+
+  /** Takes the same time wherever a guess is wrong. Loading node:crypto for that would cost each box memory. */
+  accepts(secret: string): boolean {
+    let difference = secret.length ^ this.#secret.length;
+    for (let at = 0; at < this.#secret.length; at++) difference |= secret.charCodeAt(at) ^ this.#secret.charCodeAt(at);
+    return difference === 0;
+  }
+
+  take(claim: Claim): void {
+    writeFileSync(IDENTITY_FILE, `${JSON.stringify(claim.identity, null, 2)}\n`);
+    this.#claim = claim;
+    this.#secret = claim.host_secret;
+  }
+}

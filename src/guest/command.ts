@@ -1,0 +1,114 @@
+import type { ChildProcess } from 'node:child_process';
+import { constants } from 'node:os';
+import { hasCode, messageOf, SandpenError } from '../contract/errors.js';
+import type { TerminalSize } from '../contract/execs.js';
+import type { ExecSpec, GuestExit } from '../contract/guest.js';
+import { SCRATCH_DIR } from '../contract/guest-paths.js';
+import type { Signal } from '../contract/states.js';
+import { Input } from './input.js';
+import { checkProgram, type Launch, launch, planLaunch, type Refusal } from './launch.js';
+import { Output } from './output.js';
+import { openPipes } from './pipes.js';
+import { countOomKills, nearProcessLimit } from './pressure.js';
+import { endTree } from './processes.js';
+import type { Stdio } from './stdio.js';
+import { openTerminal } from './terminal.js';
+
+const TIMED_OUT = 124;
+/** Node fires a longer timer at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** One command, from its start until the server has stored its end. */
+export class Command {
+  readonly output: Output;
+  readonly input: Input | undefined;
+  readonly exit: Promise<GuestExit>;
+  readonly #stdio: Stdio;
+  #child: ChildProcess | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #endedBy: 'timed_out' | 'killed' | undefined;
+  #ending: Promise<void> | undefined;
+  #killAt = Number.POSITIVE_INFINITY;
+
+  constructor(id: string, spec: ExecSpec, managed: Record<string, string>) {
+    const plan = planLaunch(spec, managed);
+    this.output = new Output(`${SCRATCH_DIR}/${id}`);
+    this.#stdio = spec.tty
+      ? openTerminal(this.output, plan.user, spec.tty)
+      : openPipes(this.output, plan.user, spec.stdin);
+    this.input = spec.stdin || spec.tty ? new Input(this.#stdio) : undefined;
+    if (spec.hold) this.output.holdAt(0);
+    if (spec.timeout) this.#timeOutIn(spec.timeout * 1000);
+    this.exit = this.#run(plan);
+  }
+
+  signal(name: Signal): void {
+    if (name === 'SIGKILL') this.kill(0);
+    else this.#child?.kill(name);
+  }
+
+  resize(size: TerminalSize): void {
+    if (!this.#stdio.resize)
+      throw new SandpenError('wrong_state', 'The command has no terminal.', 'Start it with `tty`.');
+    this.#stdio.resize(size);
+  }
+
+  kill(graceSeconds: number, reason: 'timed_out' | 'killed' = 'killed'): void {
+    if (!this.#child?.pid) return;
+    this.#endedBy ??= reason;
+    this.#killAt = Math.min(this.#killAt, performance.now() + graceSeconds * 1000);
+    this.#ending ??= endTree(this.#child.pid, () => this.#killAt);
+  }
+
+  #timeOutIn(ms: number): void {
+    const expire = () => (ms > MAX_TIMER_MS ? this.#timeOutIn(ms - MAX_TIMER_MS) : this.kill(0, 'timed_out'));
+    this.#timer = setTimeout(expire, Math.min(ms, MAX_TIMER_MS));
+  }
+
+  async #run(plan: Launch): Promise<GuestExit> {
+    const oomKills = countOomKills();
+    const ended = await this.#spawn(plan).catch(
+      (error): Refusal => ({ code: 126, message: `${plan.argv[0]}: ${explainSpawnError(error)}` }),
+    );
+    this.#child = undefined;
+    clearTimeout(this.#timer);
+    if (typeof ended !== 'number') {
+      this.output.append(plan.terminal ? 'stdout' : 'stderr', Buffer.from(`sandpen: ${ended.message}\n`));
+    }
+    this.output.drain();
+    await this.#stdio.drain();
+    this.output.finish();
+
+    const code = typeof ended === 'number' ? ended : ended.code;
+    return {
+      exit_code: this.#endedBy === 'timed_out' ? TIMED_OUT : code,
+      reason: this.#endedBy ?? (code === 0 ? null : pressureSince(oomKills)),
+      output_bytes: this.output.bytes,
+    };
+  }
+
+  async #spawn(plan: Launch): Promise<number | Refusal> {
+    const refusal = checkProgram(plan);
+    if (refusal) {
+      this.#stdio.spawned();
+      return refusal;
+    }
+    const child = launch(plan, this.#stdio);
+    this.#child = child;
+    return new Promise((resolve, reject) => {
+      child.on('error', reject);
+      child.on('exit', (code, signal) => resolve(code ?? 128 + constants.signals[signal ?? 'SIGKILL']));
+    });
+  }
+}
+
+function pressureSince(oomKills: number): GuestExit['reason'] {
+  if (countOomKills() > oomKills) return 'out_of_memory';
+  return nearProcessLimit() ? 'process_limit' : null;
+}
+
+function explainSpawnError(error: unknown): string {
+  if (hasCode(error, 'E2BIG')) return 'Argument list too long';
+  if (hasCode(error, 'EAGAIN')) return 'fork: Resource temporarily unavailable';
+  return messageOf(error);
+}

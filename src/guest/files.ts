@@ -1,0 +1,108 @@
+import { constants, type Stats } from 'node:fs';
+import { lstat, open, readdir, readlink, realpath, rename, rm, rmdir, stat } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { ignore, SandpenError } from '../contract/errors.js';
+import type { FileEntry } from '../contract/files.js';
+import type { GuestOp } from '../contract/guest.js';
+import { DEFAULT_USER } from '../contract/guest-paths.js';
+import type { Channel } from '../wire/channel.js';
+import { CHUNK_BYTES, makeFolder, placeFile } from '../wire/place.js';
+import type { Handlers } from './handler.js';
+
+async function describe(path: string, stats: Stats): Promise<FileEntry> {
+  const isLink = stats.isSymbolicLink();
+  return {
+    name: basename(path),
+    type: isLink ? 'symlink' : stats.isDirectory() ? 'directory' : 'file',
+    size: stats.size,
+    mode: stats.mode & 0o7777,
+    modified_at: new Date(Math.min(Math.max(stats.mtimeMs, 0), Date.UTC(9999))).toISOString(),
+    ...(isLink && { target: await readlink(path) }),
+  };
+}
+
+function requireFile(path: string, stats: Stats): void {
+  if (stats.isFile()) return;
+  const kind = stats.isDirectory() ? 'a folder' : 'a device, pipe or socket';
+  throw new SandpenError('file_error', `${path} is ${kind}, not a file.`, 'Name a file.');
+}
+
+async function* received(channel: Channel): AsyncGenerator<Uint8Array> {
+  for await (const { data } of channel.data()) yield data;
+}
+
+async function send(channel: Channel, chunks: AsyncIterable<Uint8Array>): Promise<void> {
+  for await (const data of chunks) await channel.sendData({ kind: 'stdout', data });
+}
+
+/** These act as the box's root, and give what they make to `user`. */
+export const fileHandlers: Handlers<Extract<GuestOp, `${'file' | 'archive'}.${string}`>> = {
+  'file.stat': async ({ path }) => describe(path, await stat(path)),
+
+  async 'file.list'({ path, limit, cursor = '' }) {
+    if (!(await stat(path).catch(ignore('ENOENT')))?.isDirectory()) {
+      return { items: [await describe(path, await lstat(path))], next_cursor: null };
+    }
+    const names = (await readdir(path)).filter((name) => name > cursor).sort();
+    const items: FileEntry[] = [];
+    for (const name of names.slice(0, limit)) {
+      const stats = await lstat(join(path, name)).catch(ignore('ENOENT'));
+      if (stats) items.push(await describe(join(path, name), stats));
+    }
+    return { items, next_cursor: names.length > limit ? names[limit - 1] : null };
+  },
+
+  async 'file.read'({ path }, channel) {
+    // Without O_NONBLOCK, opening a pipe would take a thread for good.
+    const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+    try {
+      requireFile(path, await file.stat());
+      channel.send({});
+      await send(channel, file.createReadStream({ highWaterMark: CHUNK_BYTES, autoClose: false }));
+    } finally {
+      await file.close();
+    }
+  },
+
+  async 'file.write'({ path, mode, modified_at }, channel) {
+    const target = (await realpath(path).catch(ignore('ENOENT'))) ?? path;
+    const existing = await stat(target).catch(ignore('ENOENT'));
+    if (existing) requireFile(path, existing);
+    else await makeFolder(dirname(target), DEFAULT_USER);
+    await placeFile(target, received(channel), {
+      mode: mode ?? (existing ? existing.mode & 0o777 : 0o644),
+      modified: modified_at === undefined ? undefined : new Date(modified_at),
+      owner: existing ?? DEFAULT_USER,
+    });
+    return describe(path, await stat(target));
+  },
+
+  async 'file.mkdir'({ path }) {
+    await makeFolder(path, DEFAULT_USER);
+  },
+
+  async 'file.move'({ path, to }) {
+    await lstat(path);
+    await makeFolder(dirname(to), DEFAULT_USER);
+    await rename(path, to);
+  },
+
+  async 'file.remove'({ path, recursive }) {
+    if ((await lstat(path)).isDirectory() && !recursive) await rmdir(path);
+    else await rm(path, { recursive });
+  },
+
+  // The tar code is loaded on first use, because every idle box would pay for it.
+  async 'archive.read'({ path }, channel) {
+    if (!(await stat(path)).isDirectory())
+      throw new SandpenError('file_error', `${path} is not a folder.`, 'Name a folder.');
+    const { packFolder } = await import('../wire/pack.js');
+    channel.send({});
+    await send(channel, packFolder(path));
+  },
+
+  async 'archive.write'({ path }, channel) {
+    const { unpackFolder } = await import('../wire/unpack.js');
+    await unpackFolder(received(channel), path, DEFAULT_USER);
+  },
+};

@@ -1,0 +1,7 @@
+import type { GuestOp, GuestRequests } from '../contract/guest.js';
+import type { Channel } from '../wire/channel.js';
+
+/** What a handler returns is the last message on its channel. Returning nothing means `done`. */
+export type Handlers<Op extends GuestOp> = {
+  [Each in Op]: (request: GuestRequests[Each], channel: Channel) => Promise<object | undefined> | Promise<void>;
+};

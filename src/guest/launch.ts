@@ -1,0 +1,92 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { existsSync, openSync, type Stats, statSync, writeSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { SandpenError } from '../contract/errors.js';
+import type { ExecSpec } from '../contract/guest.js';
+import { bundled, TINI } from '../contract/guest-paths.js';
+import type { Stdio } from './stdio.js';
+import { findUser, type User } from './users.js';
+
+export interface Launch {
+  argv: string[];
+  cwd: string;
+  env: Record<string, string>;
+  user: User;
+  terminal: boolean;
+}
+
+/** What a shell says, and exits with, when it cannot run a program. */
+export interface Refusal {
+  code: 126 | 127;
+  message: string;
+}
+
+const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+const ownOomScore = openSync('/proc/self/oom_score_adj', 'w');
+
+function tryStat(path: string): Stats | undefined {
+  try {
+    return statSync(path, { throwIfNoEntry: false });
+  } catch {
+    return undefined;
+  }
+}
+
+export function planLaunch(spec: ExecSpec, managed: Record<string, string>): Launch {
+  const user = findUser(spec.user);
+  if (!tryStat(spec.cwd)?.isDirectory()) {
+    const message = `The working directory ${spec.cwd} is not a folder in the box.`;
+    throw new SandpenError('invalid_request', message, 'Make it first, or name another with --cwd.');
+  }
+  const shell = existsSync('/bin/bash') ? '/bin/bash' : '/bin/sh';
+  const env = {
+    PATH: `${user.home}/.local/bin:${DEFAULT_PATH}`,
+    HOME: user.home,
+    USER: user.name,
+    LOGNAME: user.name,
+    SHELL: user.shell,
+    LANG: 'C.UTF-8',
+    ...(spec.tty && { TERM: 'xterm-256color' }),
+    ...managed,
+    ...spec.env,
+  };
+  const argv = typeof spec.command === 'string' ? [shell, '-c', '--', spec.command] : spec.command;
+  return { argv, cwd: spec.cwd, env, user, terminal: spec.tty !== undefined };
+}
+
+export function checkProgram({ argv: [program = ''], cwd, env }: Launch): Refusal | undefined {
+  const isPath = program.includes('/');
+  const found = (isPath ? [''] : (env.PATH ?? '').split(':'))
+    .map((folder) => tryStat(resolve(cwd, folder, program)))
+    .filter((stats) => stats && (isPath || stats.isFile()));
+  if (found.some((stats) => stats?.isFile() && stats.mode & 0o111)) return undefined;
+  if (found[0])
+    return { code: 126, message: `${program}: ${found[0].isFile() ? 'Permission denied' : 'Is a directory'}` };
+  return { code: 127, message: `${program}: ${isPath ? 'No such file or directory' : 'command not found'}` };
+}
+
+/** The child is tini, as a subreaper: nothing that the command starts can leave its tree while it lives. */
+export function launch({ argv, cwd, env, user, terminal }: Launch, stdio: Stdio): ChildProcess {
+  const { uid, gid, otherGroups } = user;
+  // Node can neither give a child a controlling terminal nor keep its other groups.
+  const takeTerminal = terminal ? [...bundled('setsid'), '--ctty'] : [];
+  const takeGroups = otherGroups.length
+    ? [...bundled('setpriv'), `--reuid=${uid}`, `--regid=${gid}`, `--groups=${otherGroups.join(',')}`]
+    : [];
+  const [program = TINI, ...args] = [...takeTerminal, ...takeGroups, TINI, '-s', '-g', '--', ...argv];
+
+  // The child inherits this score, so that the kernel kills commands first when the box runs out of memory.
+  writeSync(ownOomScore, '1000', 0);
+  try {
+    return spawn(program, args, {
+      cwd,
+      env,
+      stdio: stdio.child,
+      detached: !terminal,
+      ...(takeGroups.length === 0 && { uid, gid }),
+    });
+  } finally {
+    writeSync(ownOomScore, '0', 0);
+    stdio.spawned();
+  }
+}

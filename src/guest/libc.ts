@@ -1,0 +1,53 @@
+import type { TerminalSize } from '../contract/execs.js';
+import { BUNDLE_DIR } from '../contract/guest-paths.js';
+
+// Node has no call for a pipe or a terminal. Its own "pipes" are sockets, on which `> /dev/stderr` fails.
+
+type Koffi = typeof import('koffi').default;
+
+const O_CLOEXEC = 0o2000000;
+const TIOCSWINSZ = 0x5414;
+const IUTF8 = 0o40000;
+const TERMIOS_WORDS = 16;
+
+const addon = { exports: {} };
+process.dlopen(addon, `${BUNDLE_DIR}/lib/koffi.node`);
+const koffi = addon.exports as Koffi;
+const libc = koffi.load('libc.so.6');
+
+function bind<Args extends unknown[]>(signature: string): (...args: Args) => void {
+  const call = libc.func(signature);
+  return (...args) => {
+    if (call(...args) !== 0) throw new Error(`${signature} failed with errno ${koffi.errno()}`);
+  };
+}
+
+const pipe2 = bind<[Int32Array, number]>('int pipe2(void *fds, int flags)');
+const unlockpt = bind<[number]>('int unlockpt(int fd)');
+const ptsname = bind<[number, Buffer, number]>('int ptsname_r(int fd, void *name, size_t length)');
+const ioctl = bind<[number, number, Uint16Array]>('int ioctl(int fd, unsigned long request, void *argument)');
+const tcgetattr = bind<[number, Uint32Array]>('int tcgetattr(int fd, void *termios)');
+const tcsetattr = bind<[number, number, Uint32Array]>('int tcsetattr(int fd, int when, void *termios)');
+
+export function pipe(): { read: number; write: number } {
+  const fds = new Int32Array(2);
+  pipe2(fds, O_CLOEXEC);
+  const [read = -1, write = -1] = fds;
+  return { read, write };
+}
+
+/** Readies a new /dev/ptmx for UTF-8 text, and returns the path of its other end. */
+export function unlockTerminal(master: number): string {
+  unlockpt(master);
+  const termios = new Uint32Array(TERMIOS_WORDS);
+  tcgetattr(master, termios);
+  termios[0] = (termios[0] ?? 0) | IUTF8;
+  tcsetattr(master, 0, termios);
+  const name = Buffer.alloc(64);
+  ptsname(master, name, name.length);
+  return name.toString('utf8', 0, name.indexOf(0));
+}
+
+export function setTerminalSize(master: number, { rows, cols }: TerminalSize): void {
+  ioctl(master, TIOCSWINSZ, Uint16Array.of(rows, cols, 0, 0));
+}

@@ -1,0 +1,134 @@
+import { KiB, LIMITS, RECONNECT_MS } from '../contract/limits.js';
+import type { Channel } from '../wire/channel.js';
+import type { DataFrame, StreamName } from '../wire/frames.js';
+import { fileRing } from './ring.js';
+import { Spool } from './spool.js';
+
+const READ_BYTES = 256 * KiB;
+/** After the command has exited, what its pipes still hold must fit however far a reader lags. */
+const LAG_WHILE_DRAINING = 2;
+
+interface Reader {
+  offset: number;
+  /** Set while the reader is away, and its place is kept for it. */
+  expiry?: NodeJS.Timeout;
+}
+
+/** A command's output and its readers. The command is held back so that no reader misses a byte. */
+export class Output {
+  readonly #spool: Spool;
+  readonly #readers = new Set<Reader>();
+  #waiting: (() => void)[] = [];
+  #maxLag = 1;
+  #finished = false;
+  /** Called when `append` may be called again, after it returned false. */
+  onRoom: () => void = () => {};
+
+  constructor(path: string) {
+    this.#spool = new Spool({
+      memoryBytes: LIMITS.tailBytes,
+      spill: () => fileRing(path, LIMITS.spoolBytes),
+      maxSwitches: 200_000,
+    });
+  }
+
+  get bytes(): number {
+    return this.#spool.end;
+  }
+
+  get keptBytes(): number {
+    return this.#spool.end - this.#spool.start;
+  }
+
+  get inUse(): boolean {
+    return this.#readers.size > 0;
+  }
+
+  /** Returns whether there is room for more. What comes after the end, from processes left behind, is discarded. */
+  append(stream: StreamName, bytes: Uint8Array): boolean {
+    if (this.#finished) return true;
+    this.#spool.append(stream, bytes);
+    this.#wakeReaders();
+    return this.#hasRoom();
+  }
+
+  drain(): void {
+    this.#maxLag = LAG_WHILE_DRAINING;
+    this.#offerRoom();
+  }
+
+  finish(): void {
+    this.#finished = true;
+    this.#wakeReaders();
+    this.onRoom();
+  }
+
+  /** Keeps a place for a reader that has dropped, or has yet to come. */
+  holdAt(offset: number): void {
+    const reader: Reader = { offset, expiry: setTimeout(() => this.#release(reader), RECONNECT_MS) };
+    this.#readers.add(reader);
+  }
+
+  async sendTo(channel: Channel, offset: number, follow: boolean): Promise<void> {
+    const reader: Reader = { offset };
+    const until = follow ? Number.POSITIVE_INFINITY : this.#spool.end;
+    this.#readers.add(reader);
+    if (follow) this.#takeOverPlaces(offset);
+    channel.onClose(() => this.#wakeReaders());
+    try {
+      while (reader.offset < until && !channel.closed) {
+        if (reader.offset < this.#spool.start) {
+          reader.offset = this.#spool.start;
+          channel.send({ skip: reader.offset });
+        } else if (reader.offset < this.#spool.end) {
+          const frame = this.#spool.read(reader.offset, READ_BYTES);
+          reader.offset += frame.data.length;
+          await channel.sendData(frame);
+          this.#offerRoom();
+        } else if (this.#finished) break;
+        else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+      }
+    } finally {
+      if (follow && channel.closed) this.holdAt(reader.offset);
+      this.#release(reader);
+    }
+  }
+
+  tail(): DataFrame[] {
+    const frames: DataFrame[] = [];
+    for (let offset = Math.max(this.#spool.start, this.bytes - LIMITS.tailBytes); offset < this.bytes; ) {
+      const frame = this.#spool.read(offset, READ_BYTES);
+      frames.push(frame);
+      offset += frame.data.length;
+    }
+    return frames;
+  }
+
+  close(): void {
+    for (const reader of this.#readers) if (reader.expiry) this.#release(reader);
+    this.#spool.close();
+  }
+
+  /** A reader that comes back asks for no later byte than was sent to it. */
+  #takeOverPlaces(offset: number): void {
+    for (const reader of this.#readers) if (reader.expiry && reader.offset >= offset) this.#release(reader);
+  }
+
+  #release(reader: Reader): void {
+    clearTimeout(reader.expiry);
+    this.#readers.delete(reader);
+    this.#offerRoom();
+  }
+
+  #hasRoom(): boolean {
+    return [...this.#readers].every(({ offset }) => this.#spool.lag(offset) <= this.#maxLag);
+  }
+
+  #offerRoom(): void {
+    if (this.#hasRoom()) this.onRoom();
+  }
+
+  #wakeReaders(): void {
+    for (const wake of this.#waiting.splice(0)) wake();
+  }
+}

@@ -1,0 +1,74 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+interface Process {
+  pid: number;
+  parent: number;
+  group: number;
+  zombie: boolean;
+}
+
+export function listPids(): string[] {
+  return readdirSync('/proc').filter((name) => /^\d+$/.test(name));
+}
+
+function* processes(): Generator<Process> {
+  for (const pid of listPids()) {
+    try {
+      const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
+      const [state, parent, group] = stat.slice(stat.lastIndexOf(')') + 2).split(' ', 3);
+      yield { pid: Number(pid), parent: Number(parent), group: Number(group), zombie: state === 'Z' };
+    } catch {
+      // It has just exited.
+    }
+  }
+}
+
+function descendants(root: number): Process[] {
+  const children = new Map<number, Process[]>();
+  for (const found of processes()) children.set(found.parent, [...(children.get(found.parent) ?? []), found]);
+  const tree = children.get(root) ?? [];
+  for (const { pid } of tree) tree.push(...(children.get(pid) ?? []));
+  return tree;
+}
+
+export function signal(pid: number, name: NodeJS.Signals): void {
+  try {
+    process.kill(pid, name);
+  } catch {
+    // It has already exited.
+  }
+}
+
+/** One signal to a group outruns a fork bomb, which would otherwise starve the scan of CPU. */
+function killFirstGroup(subreaper: number): void {
+  for (const { parent, group } of processes()) {
+    if (parent !== subreaper) continue;
+    if (group !== subreaper) signal(-group, 'SIGKILL');
+    break;
+  }
+}
+
+/**
+ * Ends all that runs below a subreaper: SIGTERM, and SIGKILL from `deadline()` on. The subreaper is stopped
+ * meanwhile, or it would exit with its first child and let the others go.
+ */
+export async function endTree(subreaper: number, deadline: () => number): Promise<void> {
+  for (let round = 0; ; round++) {
+    signal(subreaper, 'SIGSTOP');
+    const force = performance.now() >= deadline();
+    if (force) killFirstGroup(subreaper);
+    const tree = descendants(subreaper);
+    for (const { pid } of tree) {
+      // A zombie is signalled too: its other threads may live.
+      if (force) signal(pid, 'SIGKILL');
+      else if (round === 0) signal(pid, 'SIGTERM');
+    }
+    if (round > 0 && tree.every(({ zombie }) => zombie)) {
+      // With no child at all, it was stopped before it could start the command.
+      signal(subreaper, tree.length === 0 ? 'SIGKILL' : 'SIGCONT');
+      return;
+    }
+    await sleep(force ? 1 : 20);
+  }
+}

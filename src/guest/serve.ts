@@ -1,0 +1,48 @@
+import { messageOf, SandpenError } from '../contract/errors.js';
+import type { GuestOp, GuestRequests } from '../contract/guest.js';
+import type { Channel } from '../wire/channel.js';
+import { explainFileError } from '../wire/file-errors.js';
+import type { Identity } from './claim.js';
+import { commandHandlers } from './commands.js';
+import { fileHandlers } from './files.js';
+import type { Handlers } from './handler.js';
+import { signal } from './processes.js';
+
+type Request<Op extends GuestOp> = GuestRequests[Op] & { op: Op; secret: unknown };
+
+/** To kill(2), every process but the caller and PID 1. */
+const EVERYONE_ELSE = -1;
+
+/** Returns the function that serves one connection. */
+export function createService(identity: Identity): (channel: Channel) => Promise<void> {
+  const handlers: Handlers<GuestOp> = {
+    ...commandHandlers(() => identity.variables),
+    ...fileHandlers,
+    claim: async (claim) => identity.take(claim),
+    freeze: async () => signal(EVERYONE_ELSE, 'SIGSTOP'),
+    thaw: async () => signal(EVERYONE_ELSE, 'SIGCONT'),
+  };
+
+  async function answer<Op extends GuestOp>(request: Request<Op>, channel: Channel): Promise<void> {
+    if (!identity.accepts(String(request.secret)) || (!identity.claimed && request.op !== 'claim')) return;
+    if (!Object.hasOwn(handlers, request.op)) {
+      const message = `This box started before the server was upgraded, and cannot do ${request.op}.`;
+      throw new SandpenError('wrong_state', message, 'Restart it: sandpen box stop BOX && sandpen box wake BOX');
+    }
+    channel.send((await handlers[request.op](request, channel)) ?? {});
+  }
+
+  return async (channel) => {
+    try {
+      const frame = await channel.next();
+      if (frame.kind === 'message') await answer(frame.message as Request<GuestOp>, channel);
+    } catch (cause) {
+      const explained = explainFileError(cause, 'in the box');
+      const { code, message, hint } =
+        explained instanceof SandpenError ? explained : new SandpenError('file_error', messageOf(cause));
+      channel.send({ error: { code, message, hint } });
+    } finally {
+      channel.end();
+    }
+  };
+}

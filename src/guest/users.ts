@@ -1,0 +1,47 @@
+import { readFileSync } from 'node:fs';
+import { SandpenError } from '../contract/errors.js';
+import { DEFAULT_USER } from '../contract/guest-paths.js';
+
+export interface User {
+  name: string;
+  uid: number;
+  gid: number;
+  home: string;
+  shell: string;
+  otherGroups: string[];
+}
+
+const MAX_ID = 65_535;
+
+function readTable(path: string): string[][] {
+  try {
+    return readFileSync(path, 'utf8')
+      .split('\n')
+      .map((line) => line.split(':'));
+  } catch {
+    return [];
+  }
+}
+
+/** `user`, `root` and plain uids work even where /etc/passwd lacks them. */
+export function findUser(nameOrId: string): User {
+  const accounts = [
+    ...readTable('/etc/passwd'),
+    [DEFAULT_USER.name, 'x', `${DEFAULT_USER.uid}`, `${DEFAULT_USER.gid}`, '', DEFAULT_USER.home],
+    ['root', 'x', '0', '0', '', '/root'],
+    [nameOrId, 'x', nameOrId, nameOrId],
+  ];
+  const isId = (text = '') => /^\d+$/.test(text) && Number(text) <= MAX_ID;
+  const account = accounts.find(
+    ([name, , uid, gid]) => (name === nameOrId || uid === nameOrId) && isId(uid) && isId(gid),
+  );
+  if (!account) {
+    const hint = 'Use `user` or `root`, or add the account first: sudo useradd -m NAME';
+    throw new SandpenError('invalid_request', `The box has no user ${JSON.stringify(nameOrId)}.`, hint);
+  }
+  const [name = nameOrId, , uid, gid, , home, shell] = account;
+  const otherGroups = readTable('/etc/group')
+    .filter(([, , id, members = '']) => isId(id) && members.split(',').includes(name))
+    .map(([, , id = '']) => id);
+  return { name, uid: Number(uid), gid: Number(gid), home: home || '/', shell: shell || '/bin/sh', otherGroups };
+}

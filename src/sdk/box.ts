@@ -1,0 +1,90 @@
+import type { Box as BoxInfo } from '../contract/boxes.js';
+import { ignore } from '../contract/errors.js';
+import type { BoxState } from '../contract/states.js';
+import { Holder } from './holder.js';
+import type { Reply } from './http.js';
+import type { Abortable, Transport } from './transport.js';
+
+/** A box. Leaving the scope of `await using` deletes it. */
+export class Box extends Holder implements AsyncDisposable {
+  /** The box as this handle last saw it. */
+  info: BoxInfo;
+  readonly #transport: Transport;
+  readonly #untether = new AbortController();
+
+  /** @internal */
+  constructor(transport: Transport, info: BoxInfo) {
+    super(transport, { holder: 'boxes', id: info.id });
+    this.info = info;
+    this.#transport = transport;
+  }
+
+  get id(): string {
+    return this.info.id;
+  }
+
+  get name(): string | null {
+    return this.info.name;
+  }
+
+  get state(): BoxState {
+    return this.info.state;
+  }
+
+  refresh(options?: Abortable): Promise<this> {
+    return this.#update('GET /v1/boxes/{id}', options);
+  }
+
+  pause(options?: Abortable): Promise<this> {
+    return this.#update('POST /v1/boxes/{id}/pause', options);
+  }
+
+  stop(options?: Abortable): Promise<this> {
+    return this.#update('POST /v1/boxes/{id}/stop', options);
+  }
+
+  wake(options?: Abortable): Promise<this> {
+    return this.#update('POST /v1/boxes/{id}/wake', options);
+  }
+
+  async delete({ signal }: Abortable = {}): Promise<void> {
+    this.#untether.abort();
+    await this.#transport.call('DELETE /v1/boxes/{id}', { params: { id: this.id }, signal });
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.delete().catch(ignore('not_found'));
+  }
+
+  toJSON(): BoxInfo {
+    return this.info;
+  }
+
+  /** @internal Keeps a throwaway box for as long as this process lives. Resolves once the server knows. */
+  tether(): Promise<void> {
+    const parts = { params: { id: this.id }, signal: this.#untether.signal };
+    return new Promise((resolve, reject) => {
+      const hold = async () => {
+        let reply: Reply | undefined;
+        const open = async (retrying: boolean) => {
+          reply = await this.#transport.open('GET /v1/boxes/{id}/tether', parts, retrying);
+          return reply;
+        };
+        for await (const _beat of this.#transport.resume(open, parts.signal)) {
+          reply?.unref();
+          resolve();
+        }
+      };
+      // If it is lost later, so is the box, and the next call on that says so.
+      hold().then(resolve, reject);
+    });
+  }
+
+  async #update(
+    key: 'GET /v1/boxes/{id}' | `POST /v1/boxes/{id}/${'pause' | 'stop' | 'wake'}`,
+    options?: Abortable,
+  ): Promise<this> {
+    this.info = await this.#transport.call(key, { params: { id: this.id }, signal: options?.signal });
+    return this;
+  }
+}

@@ -1,0 +1,64 @@
+import type { Input, Output, RouteKey } from '../contract/routes.js';
+import { type Boxes, createBoxes } from './boxes.js';
+import { type Choice, type Connection, chooseConnection } from './connection.js';
+import { createSessions, type Sessions } from './sessions.js';
+import { Transport } from './transport.js';
+
+export interface SandpenOptions extends Choice {
+  /** How long to keep trying after a connection breaks, in seconds. By default 60. */
+  reconnect_timeout?: number;
+  /** @internal */
+  connection?: Connection;
+}
+
+type Reply<Key extends RouteKey> = Promise<Output<Key, 'reply'>>;
+type Sends<Key extends RouteKey> = (options?: Input<Key, 'body'>) => Reply<Key>;
+type Lists<Key extends RouteKey> = (options?: Input<Key, 'query'>) => Reply<Key>;
+
+export class Sandpen {
+  readonly boxes: Boxes;
+  readonly sessions: Sessions;
+  readonly auth: {
+    introspect(): Reply<'GET /v1/auth/introspect'>;
+    /** Trades a bootstrap token for a key. It needs no key itself. */
+    enrol(token: string): Reply<'POST /v1/auth/enrol'>;
+  };
+  readonly tokens: { create: Sends<'POST /v1/tokens'> };
+  readonly keys: { create: Sends<'POST /v1/keys'>; list: Lists<'GET /v1/keys'>; revoke(id: string): Promise<void> };
+  readonly orgs: {
+    create(options: Input<'POST /v1/orgs', 'body'>): Reply<'POST /v1/orgs'>;
+    list: Lists<'GET /v1/orgs'>;
+    set(idOrName: string, options: Input<'PATCH /v1/orgs/{id}', 'body'>): Reply<'PATCH /v1/orgs/{id}'>;
+  };
+  readonly audit: { list: Lists<'GET /v1/audit'> };
+  readonly server: { status(): Reply<'GET /v1/server'>; stop: Sends<'POST /v1/server/stop'> };
+
+  /** With no options it finds its server as the CLI does, and starts the embedded one on first use. */
+  constructor(options: SandpenOptions = {}) {
+    const { connection = chooseConnection(options), reconnect_timeout } = options;
+    const transport = new Transport(connection, reconnect_timeout && reconnect_timeout * 1000);
+
+    this.boxes = createBoxes(transport);
+    this.sessions = createSessions(transport, connection.idle_timeout);
+    this.auth = {
+      introspect: () => transport.call('GET /v1/auth/introspect'),
+      enrol: (token) => transport.call('POST /v1/auth/enrol', { body: { token } }),
+    };
+    this.tokens = { create: (body) => transport.call('POST /v1/tokens', { body }) };
+    this.keys = {
+      create: (body) => transport.call('POST /v1/keys', { body }),
+      list: (query) => transport.call('GET /v1/keys', { query }),
+      revoke: (id) => transport.call('DELETE /v1/keys/{id}', { params: { id } }),
+    };
+    this.orgs = {
+      create: (body) => transport.call('POST /v1/orgs', { body }),
+      list: (query) => transport.call('GET /v1/orgs', { query }),
+      set: (id, body) => transport.call('PATCH /v1/orgs/{id}', { params: { id }, body }),
+    };
+    this.audit = { list: (query) => transport.call('GET /v1/audit', { query }) };
+    this.server = {
+      status: () => transport.call('GET /v1/server'),
+      stop: (body) => transport.call('POST /v1/server/stop', { body }),
+    };
+  }
+}

@@ -1,0 +1,129 @@
+import { SandpenError } from '../contract/errors.js';
+import type { Exec, OutputEvent, TerminalSize } from '../contract/execs.js';
+import type { Params } from '../contract/routes.js';
+import type { Signal } from '../contract/states.js';
+import { FRAMES_MEDIA_TYPE, FrameDecoder } from '../wire/frames.js';
+import type { Abortable, Transport } from './transport.js';
+
+type Place = Params<'GET /v1/{holder}/{id}/execs/{exec}'>;
+
+export interface OutputOptions extends Abortable {
+  /** Where to start, counted in bytes of both streams together. */
+  offset?: number;
+  /** With false, the output ends at what has been written so far. */
+  follow?: boolean;
+}
+
+/** A command in a box. It runs on whether or not anybody holds this handle. */
+export class Command {
+  readonly id: string;
+  readonly #transport: Transport;
+  readonly #params: Place;
+  #input: Promise<number | undefined> = Promise.resolve(undefined);
+
+  /** @internal */
+  constructor(transport: Transport, params: Place) {
+    this.id = params.exec;
+    this.#transport = transport;
+    this.#params = params;
+  }
+
+  get({ signal }: Abortable = {}): Promise<Exec> {
+    return this.#transport.call('GET /v1/{holder}/{id}/execs/{exec}', { params: this.#params, signal });
+  }
+
+  wait({ signal }: Abortable = {}): Promise<Exec> {
+    return this.#transport.call('GET /v1/{holder}/{id}/execs/{exec}', {
+      params: this.#params,
+      query: { wait: true },
+      signal,
+    });
+  }
+
+  /** Each byte once and in order, across broken connections and restarts of the server. The last event is `end`. */
+  output({ offset = 0, follow = true, signal }: OutputOptions = {}): AsyncGenerator<OutputEvent> {
+    const query = { offset, follow };
+    const parts = { params: this.#params, query, headers: { accept: FRAMES_MEDIA_TYPE }, signal };
+    return this.#transport.resume(
+      async (retrying) =>
+        decode(await this.#transport.open('GET /v1/{holder}/{id}/execs/{exec}/output', parts, retrying), query),
+      signal,
+    );
+  }
+
+  /** The output as text. A character that arrives in two parts comes whole. */
+  async *text(options?: OutputOptions): AsyncGenerator<{ stream: 'stdout' | 'stderr'; text: string }> {
+    const decoder = () => new TextDecoder('utf8', { ignoreBOM: true });
+    const decoders = { stdout: decoder(), stderr: decoder() };
+    for await (const event of this.output(options)) {
+      for (const stream of 'data' in event ? [event.type] : (['stdout', 'stderr'] as const)) {
+        const text =
+          'data' in event ? decoders[stream].decode(event.data, { stream: true }) : decoders[stream].decode();
+        if (text) yield { stream, text };
+      }
+    }
+  }
+
+  /** Resolves once the command has taken the data; to false if its stdin is closed. Writes keep their order. */
+  write(data: string | Uint8Array, { close = false, signal }: Abortable & { close?: boolean } = {}): Promise<boolean> {
+    const post = (offset: number | undefined, upload: string | Uint8Array, last = false) =>
+      this.#transport.call('POST /v1/{holder}/{id}/execs/{exec}/stdin', {
+        params: this.#params,
+        query: { offset, close: last },
+        upload,
+        signal,
+      });
+    // With an offset, a retry writes nothing twice. An empty write asks for it.
+    const written = this.#input.then(async (offset) => post(offset ?? (await post(undefined, '')).offset, data, close));
+    this.#input = written.then(
+      ({ offset }) => offset,
+      () => undefined,
+    );
+    return written.then(({ open }) => open);
+  }
+
+  async closeStdin(options?: Abortable): Promise<void> {
+    await this.write('', { ...options, close: true });
+  }
+
+  signal(name: Signal): Promise<void> {
+    return this.#transport.call('POST /v1/{holder}/{id}/execs/{exec}/signal', {
+      params: this.#params,
+      body: { signal: name },
+    });
+  }
+
+  resize(size: TerminalSize): Promise<void> {
+    return this.#transport.call('POST /v1/{holder}/{id}/execs/{exec}/resize', { params: this.#params, body: size });
+  }
+
+  /** Ends the command and all that it started. With `grace`, SIGTERM comes that many seconds before SIGKILL. */
+  kill({ grace, signal }: Abortable & { grace?: number } = {}): Promise<Exec> {
+    return this.#transport.call('POST /v1/{holder}/{id}/execs/{exec}/kill', {
+      params: this.#params,
+      body: { grace },
+      signal,
+    });
+  }
+}
+
+/** Moves `cursor` along, so that the next attempt starts where this one broke. */
+async function* decode(chunks: AsyncIterable<Uint8Array>, cursor: { offset: number }): AsyncGenerator<OutputEvent> {
+  const decoder = new FrameDecoder();
+  let end: OutputEvent | undefined;
+  for await (const chunk of chunks) {
+    for (const frame of decoder.push(chunk)) {
+      const event: OutputEvent =
+        frame.kind === 'message'
+          ? (frame.message as OutputEvent)
+          : { type: frame.kind, offset: cursor.offset, data: frame.data };
+      if (event.type === 'end') end = event;
+      else {
+        cursor.offset += event.type === 'gap' ? event.bytes : event.data.length;
+        yield event;
+      }
+    }
+  }
+  if (!end) throw new SandpenError('unreachable', 'The output was cut short.');
+  yield end;
+}

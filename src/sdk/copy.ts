@@ -1,0 +1,105 @@
+import { createReadStream } from 'node:fs';
+import { realpath, stat } from 'node:fs/promises';
+import { basename, dirname, join, posix } from 'node:path';
+import { ignore, SandpenError } from '../contract/errors.js';
+import type { Params } from '../contract/routes.js';
+import { explainFileError } from '../wire/file-errors.js';
+import { measureFolder, packFolder } from '../wire/pack.js';
+import { CHUNK_BYTES, makeFolder, placeFile } from '../wire/place.js';
+import { unpackFolder } from '../wire/unpack.js';
+import type { Abortable, Transport } from './transport.js';
+
+export interface CopyOptions extends Abortable {
+  /** `total` is missing where it is not known. After a broken connection, `bytes` starts again. */
+  on_progress?(bytes: number, total: number | undefined): void;
+}
+
+export interface Remote {
+  transport: Transport;
+  params: Params<'GET /v1/{holder}/{id}/files'>;
+  path: string;
+}
+
+async function* counted(chunks: AsyncIterable<Uint8Array>, total: number | undefined, options: CopyOptions) {
+  let bytes = 0;
+  for await (const chunk of chunks) {
+    bytes += chunk.length;
+    options.on_progress?.(bytes, total);
+    yield chunk;
+  }
+}
+
+/** As for `cp`, a source named by `.` or `..` stands for its contents. */
+function nameWithin(name: string): string {
+  return name === '..' ? '.' : name;
+}
+
+function explained(work: Promise<unknown>): Promise<unknown> {
+  return work.catch((error) => Promise.reject(explainFileError(error, 'on this machine')));
+}
+
+export function upload(remote: Remote, local: string, options: CopyOptions): Promise<unknown> {
+  return explained(copyIn(remote, local, options));
+}
+
+export function download(remote: Remote, local: string, options: CopyOptions): Promise<unknown> {
+  return explained(copyOut(remote, local, options));
+}
+
+async function copyIn({ transport, params, path }: Remote, local: string, options: CopyOptions): Promise<unknown> {
+  const { signal } = options;
+  const source = await stat(local);
+  const found = await transport
+    .call('GET /v1/{holder}/{id}/files/stat', { params, query: { path }, signal })
+    .catch(ignore('not_found'));
+  const within = found?.type === 'directory' || (path.endsWith('/') && !source.isDirectory());
+  const query = { path: within ? posix.join(path, nameWithin(basename(local))) : path };
+
+  if (source.isDirectory()) {
+    const total = options.on_progress && (await measureFolder(local));
+    const upload = () => counted(packFolder(local), total, options);
+    return transport.call('PUT /v1/{holder}/{id}/files/archive', { params, query, upload, signal });
+  }
+  const read = () =>
+    counted(createReadStream(local, { highWaterMark: CHUNK_BYTES }), source.size || undefined, options);
+  // A pipe can be read only once, and its mode means nothing.
+  const attributes = source.isFile() && { mode: source.mode & 0o777, modified_at: source.mtime.toISOString() };
+  return transport.call('PUT /v1/{holder}/{id}/files/content', {
+    params,
+    query: { ...query, ...attributes },
+    upload: attributes ? read : read(),
+    signal,
+  });
+}
+
+async function copyOut({ transport, params, path }: Remote, local: string, options: CopyOptions): Promise<unknown> {
+  const parts = { params, query: { path }, signal: options.signal };
+  const source = await transport.call('GET /v1/{holder}/{id}/files/stat', parts);
+  const isFolder = source.type === 'directory';
+  const within = (await stat(local).catch(ignore('ENOENT')))?.isDirectory() || (/[\\/]$/.test(local) && !isFolder);
+  const target = within ? join(local, nameWithin(posix.basename(path))) : local;
+
+  if (isFolder) {
+    return transport.retry(async (retrying) => {
+      const tar = await transport.open('GET /v1/{holder}/{id}/files/archive', parts, retrying);
+      await unpackFolder(counted(tar, undefined, options), target);
+    }, options.signal);
+  }
+  // A link that the user named is theirs to follow. One inside the folder may be an earlier copy's, from the box.
+  const file = (within ? undefined : await realpath(target).catch(ignore('ENOENT'))) ?? target;
+  if ((await stat(file).catch(ignore('ENOENT')))?.isFile() === false) {
+    throw new SandpenError(
+      'file_error',
+      `${target} is there already, and is not a file.`,
+      'Name a file, or - for stdout.',
+    );
+  }
+  await makeFolder(dirname(file));
+  return transport.retry(async (retrying) => {
+    const content = await transport.open('GET /v1/{holder}/{id}/files/content', parts, retrying);
+    await placeFile(file, counted(content, source.size, options), {
+      mode: source.mode & 0o777,
+      modified: new Date(source.modified_at),
+    });
+  }, options.signal);
+}

@@ -1,0 +1,47 @@
+import type { Exec, ExecResult } from '../contract/execs.js';
+import type { Page } from '../contract/fields.js';
+import type { Input, Params } from '../contract/routes.js';
+import { Command } from './command.js';
+import { Files } from './files.js';
+import type { Abortable, Transport } from './transport.js';
+
+/** A program and its arguments, or a line for `bash -c`. */
+export type CommandLine = readonly string[] | string;
+export type ExecOptions = Abortable & Omit<Input<'POST /v1/{holder}/{id}/exec', 'body'>, 'command'>;
+export type SpawnOptions = Abortable & Omit<Input<'POST /v1/{holder}/{id}/execs', 'body'>, 'command'>;
+
+/** What a box and a session have in common: commands and files. */
+export class Holder {
+  readonly files: Files;
+  readonly #transport: Transport;
+  readonly #params: Params<'POST /v1/{holder}/{id}/exec'>;
+
+  /** @internal */
+  constructor(transport: Transport, params: Params<'POST /v1/{holder}/{id}/exec'>) {
+    this.files = new Files(transport, params);
+    this.#transport = transport;
+    this.#params = params;
+  }
+
+  /** Runs a command to its end. One that fails is returned, not thrown. Aborting stops the wait, not the command. */
+  exec(command: CommandLine, { signal, ...options }: ExecOptions = {}): Promise<ExecResult> {
+    const body = { ...options, command: command.slice() };
+    return this.#transport.call('POST /v1/{holder}/{id}/exec', { params: this.#params, body, signal });
+  }
+
+  /** Starts a command, and returns a handle for its output, stdin and end. */
+  async spawn(command: CommandLine, { signal, ...options }: SpawnOptions = {}): Promise<Command> {
+    const body = { ...options, command: command.slice() };
+    const { id } = await this.#transport.call('POST /v1/{holder}/{id}/execs', { params: this.#params, body, signal });
+    return this.command(id);
+  }
+
+  /** A handle for a command that was started earlier, by any client. */
+  command(id: string): Command {
+    return new Command(this.#transport, { ...this.#params, exec: id });
+  }
+
+  commands({ signal, ...query }: Abortable & Input<'GET /v1/{holder}/{id}/execs', 'query'> = {}): Promise<Page<Exec>> {
+    return this.#transport.call('GET /v1/{holder}/{id}/execs', { params: this.#params, query, signal });
+  }
+}

@@ -1,0 +1,149 @@
+import { once } from 'node:events';
+import { Agent, type ClientRequest, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
+import { ERRORS, hasCode, messageOf, SandpenError } from '../contract/errors.js';
+
+const CONNECT_TIMEOUT_MS = 10_000;
+
+export type Body = string | Uint8Array | AsyncIterable<Uint8Array>;
+
+interface Request {
+  method: string;
+  headers: OutgoingHttpHeaders;
+  body?: Body;
+  signal?: AbortSignal;
+}
+
+/** The connection failed or broke. `delivered` says whether the server may have had the request. */
+export class Broken extends SandpenError {
+  readonly delivered: boolean;
+
+  constructor(origin: string, cause: unknown, delivered: boolean) {
+    const why = messageOf(cause) || (cause as NodeJS.ErrnoException).code;
+    const what = delivered ? `The connection to ${origin} broke` : `Cannot reach the server at ${origin}`;
+    super('unreachable', `${what}: ${why}.`, undefined, { cause });
+    this.delivered = delivered;
+  }
+}
+
+const plain = { request, agent: new Agent({ keepAlive: true, keepAliveMsecs: 15_000 }) };
+
+/** `fetch` takes 30 ms to load, and ends any reply that is quiet for five minutes. Resolves for a success only. */
+export async function send(url: URL, { method, headers, body, signal }: Request): Promise<Reply> {
+  const client =
+    url.protocol === 'https:' ? { request: (await import('node:https')).request, agent: undefined } : plain;
+  const outgoing = client.request(url, {
+    method,
+    headers: { ...headers, te: 'trailers' },
+    agent: client.agent,
+    signal,
+  });
+  const incoming = await new Promise<IncomingMessage>((resolve, reject) => {
+    let delivered = false;
+    onceConnected(outgoing, url, () => {
+      delivered = true;
+    });
+    outgoing.on('response', resolve);
+    outgoing.on('error', (error) => {
+      const speaksHttp = !hasCode(error, 'HPE_INVALID_CONSTANT');
+      reject(signal?.aborted ? signal.reason : new Broken(url.origin, error, delivered && speaksHttp));
+    });
+    pour(body, outgoing).catch((error) => {
+      reject(error);
+      outgoing.destroy();
+    });
+  });
+
+  const reply = new Reply(incoming, url.origin, signal);
+  const { statusCode = 0 } = incoming;
+  if (statusCode >= 200 && statusCode < 300) return reply;
+  const refusal = parseError((await reply.bytes()).toString());
+  if (!outgoing.writableEnded) outgoing.destroy();
+  if (refusal) throw refusal;
+  // A reverse proxy gives these while the server behind it restarts.
+  if (statusCode >= 502 && statusCode <= 504) throw new Broken(url.origin, `a proxy answered ${statusCode}`, false);
+  throw notSandpen(url.origin, statusCode);
+}
+
+function onceConnected(outgoing: ClientRequest, url: URL, listener: () => void): void {
+  outgoing.on('socket', (socket) => {
+    if (!socket.connecting) return listener();
+    const timer = setTimeout(() => outgoing.destroy(new Error('it does not answer')), CONNECT_TIMEOUT_MS).unref();
+    socket.once(url.protocol === 'https:' ? 'secureConnect' : 'connect', () => {
+      clearTimeout(timer);
+      listener();
+    });
+  });
+}
+
+/** Rejects only with the body's own error. The request reports the connection's. */
+async function pour(body: Body | undefined, outgoing: ClientRequest): Promise<void> {
+  if (body === undefined || typeof body === 'string' || body instanceof Uint8Array) return void outgoing.end(body);
+  const closed = new AbortController();
+  outgoing.on('close', () => closed.abort()).flushHeaders();
+  for await (const chunk of body) {
+    if (outgoing.destroyed) return;
+    if (!outgoing.write(chunk)) await once(outgoing, 'drain', closed).catch(() => {});
+  }
+  outgoing.end();
+}
+
+function parseError(text: string): SandpenError | undefined {
+  try {
+    const { code, message, hint, request_id } = JSON.parse(text).error;
+    if (!request_id) return undefined;
+    return new SandpenError(code in ERRORS ? code : 'internal', message, hint, { request_id });
+  } catch {
+    return undefined;
+  }
+}
+
+function notSandpen(origin: string, status: number | undefined): SandpenError {
+  return new SandpenError(
+    'unreachable',
+    `${origin} answered with status ${status}, and not as Sandpen would.`,
+    'Check the URL.',
+  );
+}
+
+export class Reply implements AsyncIterable<Uint8Array> {
+  readonly #incoming: IncomingMessage;
+  readonly #origin: string;
+  readonly #signal: AbortSignal | undefined;
+
+  constructor(incoming: IncomingMessage, origin: string, signal: AbortSignal | undefined) {
+    this.#incoming = incoming;
+    this.#origin = origin;
+    this.#signal = signal;
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<Uint8Array> {
+    try {
+      yield* this.#incoming;
+    } catch (error) {
+      this.#signal?.throwIfAborted();
+      throw new Broken(this.#origin, error, true);
+    }
+    const late = this.#incoming.trailers['sandpen-error'];
+    if (late) throw parseError(decodeURIComponent(late));
+  }
+
+  /** Lets the process exit while this is still open. */
+  unref(): void {
+    this.#incoming.socket?.unref();
+  }
+
+  async bytes(): Promise<Buffer> {
+    const chunks: Uint8Array[] = [];
+    for await (const chunk of this) chunks.push(chunk);
+    return Buffer.concat(chunks);
+  }
+
+  async json<Value>(): Promise<Value> {
+    const text = (await this.bytes()).toString();
+    try {
+      return this.#incoming.statusCode === 204 ? (undefined as Value) : JSON.parse(text);
+    } catch {
+      throw notSandpen(this.#origin, this.#incoming.statusCode);
+    }
+  }
+}

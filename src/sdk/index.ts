@@ -1,0 +1,13 @@
+export type { Box as BoxInfo } from '../contract/boxes.js';
+export { type ErrorCode, SandpenError } from '../contract/errors.js';
+export type { Exec, ExecResult, OutputEvent } from '../contract/execs.js';
+export type { Page } from '../contract/fields.js';
+export type { FileEntry } from '../contract/files.js';
+export type { Session as SessionInfo, SessionEvent } from '../contract/sessions.js';
+export type { Box } from './box.js';
+export type { BoxOptions } from './boxes.js';
+export { Sandpen, type SandpenOptions } from './client.js';
+export type { Command } from './command.js';
+export type { ExecOptions, Holder, SpawnOptions } from './holder.js';
+export type { Session } from './session.js';
+export type { ConnectOptions } from './sessions.js';

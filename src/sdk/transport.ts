@@ -1,0 +1,117 @@
+import { randomUUID } from 'node:crypto';
+import type { OutgoingHttpHeaders } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode, ignore } from '../contract/errors.js';
+import { RECONNECT_MS } from '../contract/limits.js';
+import type { Input, Output, Params, RouteKey } from '../contract/routes.js';
+import type { Connection } from './connection.js';
+import { type Body, Broken, type Reply, send } from './http.js';
+
+export interface Abortable {
+  signal?: AbortSignal;
+}
+
+interface Parts<Key extends RouteKey> extends Abortable {
+  params?: Params<Key>;
+  query?: Input<Key, 'query'>;
+  body?: Input<Key, 'body'>;
+  /** A function makes the bytes anew for each attempt. A stream can be sent only once. */
+  upload?: Body | (() => Body);
+  headers?: OutgoingHttpHeaders;
+}
+
+/** Speaks the contract's routes, and rides out a broken connection or a restart of the server. */
+export class Transport {
+  readonly #connection: Connection;
+  readonly #reconnectMs: number;
+  /** Until the server has answered once, failing to reach it is more likely a mistake than a restart. */
+  #hasAnswered = false;
+
+  constructor(connection: Connection, reconnectMs = RECONNECT_MS) {
+    this.#connection = connection;
+    this.#reconnectMs = reconnectMs;
+  }
+
+  call<Key extends RouteKey>(key: Key, parts: NoInfer<Parts<Key>> = {}): Promise<Output<Key, 'reply'>> {
+    const headers = { ...(key.startsWith('POST') && { 'idempotency-key': randomUUID() }), ...parts.headers };
+    const repeatable = !(typeof parts.upload === 'object' && Symbol.asyncIterator in parts.upload);
+    const attempt = async (retrying: boolean): Promise<Output<Key, 'reply'>> => {
+      const opened = this.open(key, { ...parts, headers }, retrying);
+      // If it is gone by now, the attempt that broke had deleted it.
+      const reply = await (retrying && key.startsWith('DELETE') ? opened.catch(ignore('not_found')) : opened);
+      return reply?.json() as Output<Key, 'reply'>;
+    };
+    return repeatable ? this.retry(attempt, parts.signal) : attempt(false);
+  }
+
+  async retry<Result>(attempt: (retrying: boolean) => Promise<Result>, signal?: AbortSignal): Promise<Result> {
+    for (const patience = this.#patience(signal); ; ) {
+      try {
+        return await attempt(patience.retrying);
+      } catch (error) {
+        await patience.wait(error);
+      }
+    }
+  }
+
+  /** Yields what `attempt` yields, and calls it again after each break. It must go on from where it was. */
+  async *resume<Item>(
+    attempt: (retrying: boolean) => Promise<AsyncIterable<Item>>,
+    signal?: AbortSignal,
+  ): AsyncGenerator<Item> {
+    for (const patience = this.#patience(signal); ; ) {
+      try {
+        const items = await attempt(patience.retrying);
+        patience.renew();
+        return yield* items;
+      } catch (error) {
+        await patience.wait(error);
+      }
+    }
+  }
+
+  /** One attempt. */
+  async open<Key extends RouteKey>(key: Key, parts: NoInfer<Parts<Key>>, retrying = false): Promise<Reply> {
+    const { params = {}, query = {}, body, upload, signal } = parts;
+    const address = await this.#connection.locate(retrying);
+    const [method = '', template = ''] = key.split(' ');
+    const path = template.replace(/\{(\w+)\}/g, (_, name) => segment((params as Record<string, string>)[name]));
+    const url = new URL(`${address.url}${path}`);
+    for (const [name, value] of Object.entries(query as object))
+      if (value !== undefined) url.searchParams.set(name, `${value}`);
+
+    const headers = {
+      ...(address.key && { authorization: `Bearer ${address.key}` }),
+      ...(body && { 'content-type': 'application/json' }),
+      ...parts.headers,
+    };
+    const bytes = body ? JSON.stringify(body) : typeof upload === 'function' ? upload() : upload;
+    const reply = await send(url, { method, headers, body: bytes, signal });
+    this.#hasAnswered = true;
+    return reply;
+  }
+
+  #patience(signal: AbortSignal | undefined) {
+    let since: number | undefined;
+    const patience = {
+      retrying: false,
+      renew() {
+        since = undefined;
+      },
+      wait: async (error: unknown): Promise<void> => {
+        if (error instanceof Broken && error.delivered) this.#hasAnswered = true;
+        since ??= performance.now();
+        const waited = performance.now() - since;
+        if (!hasCode(error, 'unreachable') || !this.#hasAnswered || waited >= this.#reconnectMs) throw error;
+        patience.retrying = true;
+        await sleep(Math.min(20 + waited / 2, 500), undefined, { signal });
+      },
+    };
+    return patience;
+  }
+}
+
+/** An empty name, or one of dots, would lead to another route. The server finds nothing by the name that it gets. */
+function segment(name = ''): string {
+  return encodeURIComponent(/^\.{0,2}$/.test(name) ? `"${name}"` : name);
+}

@@ -1,0 +1,80 @@
+import type { Key, NewKey } from '../../contract/access.js';
+import { SandpenError } from '../../contract/errors.js';
+import { covers, type Scope } from '../../contract/scopes.js';
+import type { Base } from '../events/index.js';
+import type { Database, KeyRow } from '../store/schema.js';
+import type { Caller, Identity } from '../support/calls.js';
+import { type Core, timeOf } from '../support/core.js';
+import { sha256 } from '../support/ids.js';
+
+const KEY_PREFIX = 'sp_';
+export const TOKEN_PREFIX = 'spt_';
+
+/** What a key, or the key that a token will become, may do. */
+export type Grant = Pick<KeyRow, 'org_id' | 'name' | 'scopes' | 'expires_at'>;
+
+export function presentKey({ id, org_id, name, scopes, created_at, expires_at, revoked_at }: KeyRow): Key {
+  const times = { created_at: timeOf(created_at), expires_at: timeOf(expires_at), revoked_at: timeOf(revoked_at) };
+  return { id, org_id, name, scopes: JSON.parse(scopes), ...times };
+}
+
+export function requireScopes(caller: Caller, needed: readonly Scope[]): void {
+  const missing = needed.filter((scope) => !covers(caller.scopes, scope));
+  if (missing.length === 0) return;
+  const hint = `Ask an admin for a key that has it: sandpen key create --scope ${missing.join(' --scope ')}`;
+  throw new SandpenError('forbidden', `This key lacks the scope ${missing.join(', ')}.`, hint);
+}
+
+/** Says why a key no longer works, if it does not. */
+export function refusalOf(key: KeyRow, now: number): SandpenError | undefined {
+  if (key.revoked_at !== null) return new SandpenError('unauthorized', 'The key was revoked.');
+  if (key.expires_at !== null && key.expires_at <= now) return new SandpenError('unauthorized', 'The key has expired.');
+  return undefined;
+}
+
+export async function authenticate({ db, clock }: Core, authorization: string | undefined): Promise<Caller> {
+  const [, text] = /^(?:Bearer|ApiKey) +(\S+)$/i.exec(authorization ?? '') ?? [];
+  if (!text) throw new SandpenError('unauthorized', 'The request has no key.', 'Send it as: Authorization: Bearer KEY');
+  if (text.startsWith(TOKEN_PREFIX)) {
+    const hint = 'Trade it for a key: sandpen init --bootstrap-token TOKEN';
+    throw new SandpenError('unauthorized', 'That is a bootstrap token, not a key.', hint);
+  }
+  const hash = text.startsWith(KEY_PREFIX) ? sha256(text.slice(KEY_PREFIX.length)) : '';
+  const key = await db.selectFrom('keys').selectAll().where('hash', '=', hash).executeTakeFirst();
+  if (!key) throw new SandpenError('unauthorized', 'This server does not know the key.');
+  const refusal = refusalOf(key, clock.now());
+  if (refusal) throw refusal;
+  return { org_id: key.org_id, key_id: key.id, scopes: JSON.parse(key.scopes), expires_at: key.expires_at };
+}
+
+/** Storing one identity twice gives the same key. */
+export async function storeKey(
+  { clock, audit }: Base,
+  trx: Database,
+  by: string | null,
+  { id, secret }: Identity,
+  { org_id, name, scopes, expires_at }: Grant,
+): Promise<NewKey> {
+  const created = await trx
+    .insertInto('keys')
+    .values({ id, org_id, name, scopes, expires_at, hash: sha256(secret), created_at: clock.now(), revoked_at: null })
+    .onConflict((conflict) => conflict.doNothing())
+    .returningAll()
+    .executeTakeFirst();
+  if (created) await audit(trx, { org_id, key_id: by }, 'key.create', id, { scopes: JSON.parse(scopes) });
+  const row = created ?? (await trx.selectFrom('keys').selectAll().where('id', '=', id).executeTakeFirstOrThrow());
+  return { ...presentKey(row), key: `${KEY_PREFIX}${secret}` };
+}
+
+export function revokeKey({ db, clock, audit }: Base, caller: Caller, id: string): Promise<void> {
+  return db.transaction().execute(async (trx) => {
+    const key = await trx.selectFrom('keys').selectAll().where('id', '=', id).executeTakeFirst();
+    if (!key || (key.org_id !== caller.org_id && !covers(caller.scopes, 'operator'))) {
+      throw new SandpenError('not_found', `There is no key ${JSON.stringify(id)}.`, 'See the keys: sandpen key list');
+    }
+    requireScopes(caller, JSON.parse(key.scopes));
+    if (key.revoked_at !== null) return;
+    await trx.updateTable('keys').set({ revoked_at: clock.now() }).where('id', '=', id).execute();
+    await audit(trx, { ...caller, org_id: key.org_id }, 'key.revoke', id);
+  });
+}

@@ -1,0 +1,50 @@
+import type { Org } from '../../contract/access.js';
+import { SandpenError } from '../../contract/errors.js';
+import { covers } from '../../contract/scopes.js';
+import type { Base } from '../events/index.js';
+import type { Database, OrgRow } from '../store/schema.js';
+import type { Caller } from '../support/calls.js';
+import { timeOf } from '../support/core.js';
+
+export function presentOrg(row: OrgRow): Org {
+  return { ...row, created_at: timeOf(row.created_at) };
+}
+
+/** With no `ref`, the caller's own. Only an operator can see another. */
+export async function findOrg(db: Database, caller: Caller, ref = caller.org_id): Promise<OrgRow> {
+  const org = await db
+    .selectFrom('orgs')
+    .selectAll()
+    .where((row) => row.or({ id: ref, name: ref }))
+    .executeTakeFirst();
+  if (org && (org.id === caller.org_id || covers(caller.scopes, 'operator'))) return org;
+  throw new SandpenError('not_found', `There is no org ${JSON.stringify(ref)}.`, 'See the orgs: sandpen org list');
+}
+
+export function createOrg(
+  { db, clock, audit }: Base,
+  caller: Caller,
+  org: Omit<OrgRow, 'created_at'>,
+): Promise<OrgRow> {
+  return db.transaction().execute(async (trx) => {
+    const created = await trx
+      .insertInto('orgs')
+      .values({ ...org, created_at: clock.now() })
+      .onConflict((conflict) => conflict.doNothing())
+      .returningAll()
+      .executeTakeFirst();
+    if (created) await audit(trx, { ...caller, org_id: org.id }, 'org.create', org.id, { name: org.name });
+    const row = created ?? (await findOrg(trx, caller, org.name));
+    if (row.id !== org.id) throw new SandpenError('already_exists', `There already is an org named ${org.name}.`);
+    return row;
+  });
+}
+
+export function setQuota({ db, audit }: Base, caller: Caller, ref: string, max_boxes: number | null): Promise<OrgRow> {
+  return db.transaction().execute(async (trx) => {
+    const org = await findOrg(trx, caller, ref);
+    await trx.updateTable('orgs').set({ max_boxes }).where('id', '=', org.id).execute();
+    await audit(trx, { ...caller, org_id: org.id }, 'org.set', org.id, { max_boxes });
+    return { ...org, max_boxes };
+  });
+}

@@ -1,0 +1,74 @@
+import type { accessRoutes } from '../../contract/access.js';
+import { SandpenError } from '../../contract/errors.js';
+import type { Output } from '../../contract/routes.js';
+import { listAudit } from '../events/audit.js';
+import type { Base } from '../events/index.js';
+import { fetchPage } from '../store/paging.js';
+import type { Caller, HandlersOf } from '../support/calls.js';
+import { msOf, timeOf } from '../support/core.js';
+import type { KeyWatch } from './key-watch.js';
+import { type Grant, presentKey, requireScopes, revokeKey, storeKey, TOKEN_PREFIX } from './keys.js';
+import { createOrg, findOrg, presentOrg, setQuota } from './orgs.js';
+import { spendToken, storeToken } from './tokens.js';
+
+export function accessHandlers(base: Base, owner: Caller, keyWatch: KeyWatch): HandlersOf<typeof accessRoutes> {
+  const { db, clock } = base;
+
+  /** Nobody grants more than they hold, or for longer. */
+  async function grantOf(caller: Caller, { org, name, scopes, ttl }: Output<'POST /v1/keys', 'body'>): Promise<Grant> {
+    requireScopes(caller, scopes);
+    const end = Math.min(caller.expires_at ?? Infinity, ttl ? clock.now() + msOf(ttl) : Infinity);
+    return {
+      org_id: (await findOrg(db, caller, org)).id,
+      name: name ?? null,
+      scopes: JSON.stringify([...new Set(scopes)]),
+      expires_at: end === Infinity ? null : end,
+    };
+  }
+
+  return {
+    async 'GET /v1/auth/introspect'({ caller }) {
+      const { id, name } = await findOrg(db, caller);
+      return { org: { id, name }, key_id: caller.key_id, scopes: caller.scopes, expires_at: timeOf(caller.expires_at) };
+    },
+
+    'POST /v1/auth/enrol': ({ body, identify }) => spendToken(base, body.token.trim(), () => identify('key')),
+
+    async 'POST /v1/tokens'({ caller, body, identify }) {
+      const grant = { ...(await grantOf(caller, body)), expires_at: clock.now() + msOf(body.ttl) };
+      const identity = await identify('token');
+      const { id, scopes, expires_at } = await storeToken(base, caller, identity, grant);
+      const token = `${TOKEN_PREFIX}${identity.secret}`;
+      return { id, token, scopes: JSON.parse(scopes), expires_at: timeOf(expires_at) };
+    },
+
+    async 'POST /v1/keys'({ caller, body, identify }) {
+      const [grant, identity] = [await grantOf(caller, body), await identify('key')];
+      return db.transaction().execute((trx) => storeKey(base, trx, caller.key_id, identity, grant));
+    },
+
+    async 'GET /v1/keys'({ caller, query }) {
+      const { id } = await findOrg(db, caller, query.org);
+      return fetchPage(db.selectFrom('keys').selectAll().where('org_id', '=', id), query, presentKey);
+    },
+
+    async 'DELETE /v1/keys/{id}'({ caller, params }) {
+      if (params.id === owner.key_id && caller.org_id === owner.org_id) {
+        const hint = 'To replace it, delete owner.key in the data folder, restart the server, and revoke it then.';
+        throw new SandpenError('forbidden', "This is the key of the server's owner.", hint);
+      }
+      await revokeKey(base, caller, params.id);
+      await keyWatch.recheck();
+    },
+
+    'POST /v1/orgs': async ({ caller, body, identify }) =>
+      presentOrg(await createOrg(base, caller, { ...body, id: (await identify('org')).id })),
+
+    'GET /v1/orgs': ({ query }) => fetchPage(db.selectFrom('orgs').selectAll(), query, presentOrg),
+
+    'PATCH /v1/orgs/{id}': async ({ caller, params, body }) =>
+      presentOrg(await setQuota(base, caller, params.id, body.max_boxes)),
+
+    'GET /v1/audit': async ({ caller, query }) => listAudit(db, (await findOrg(db, caller, query.org)).id, query),
+  };
+}

@@ -1,0 +1,72 @@
+import { sql } from 'kysely';
+import type { BoxRow, Database } from '../store/schema.js';
+import type { BoxContext } from './context.js';
+
+/** How long a hold outlasts its last renewal, and so a server that died with it. */
+const HOLD_MS = 2000;
+/** How long a throwaway box waits for its client to come back. */
+const TETHER_MS = 10_000;
+
+/** The deadlines after which a box pauses or, if it is a throwaway, goes. They live in the database. */
+export interface Activity {
+  /** Starts the idle timeout again. Returns the box, if it runs. */
+  touch(db: Database, id: string): Promise<BoxRow | undefined>;
+  /** Keeps a running box from pausing. The timeout starts again at the next `touch`, or the last renewal. */
+  hold(id: string): Disposable;
+  /** Keeps a throwaway box from being deleted. */
+  tether(id: string): Promise<Disposable>;
+  renew(): Promise<void>;
+}
+
+class Tally {
+  readonly #counts = new Map<string, number>();
+
+  get ids(): string[] {
+    return [...this.#counts.keys()];
+  }
+
+  add(id: string): Disposable {
+    const change = (by: number) => {
+      const count = (this.#counts.get(id) ?? 0) + by;
+      if (count > 0) this.#counts.set(id, count);
+      else this.#counts.delete(id);
+    };
+    change(1);
+    return { [Symbol.dispose]: () => change(-1) };
+  }
+}
+
+export function createActivity({ db, clock }: BoxContext): Activity {
+  const [held, tethered] = [new Tally(), new Tally()];
+
+  function running(on: Database, idleFor: 'timeout' | 'hold') {
+    const now = clock.now();
+    const least = idleFor === 'hold' ? HOLD_MS : 0;
+    const idle_at = sql<number>`${now} + case when idle_timeout_ms < ${least} then ${least} else idle_timeout_ms end`;
+    return on
+      .updateTable('boxes')
+      .set({ active_at: now, idle_at })
+      .where('state', '=', 'running')
+      .where('deleted_at', 'is', null);
+  }
+
+  async function extend(ids: string[]): Promise<void> {
+    if (ids.length === 0) return;
+    const throwaways = db.updateTable('boxes').where('id', 'in', ids).where('expires_at', 'is not', null);
+    await throwaways.set({ expires_at: clock.now() + TETHER_MS }).execute();
+  }
+
+  return {
+    touch: (on, id) => running(on, 'timeout').where('id', '=', id).returningAll().executeTakeFirst(),
+    hold: (id) => held.add(id),
+    async tether(id) {
+      await extend([id]);
+      return tethered.add(id);
+    },
+    async renew() {
+      const { ids } = held;
+      if (ids.length > 0) await running(db, 'hold').where('id', 'in', ids).execute();
+      await extend(tethered.ids);
+    },
+  };
+}

@@ -1,0 +1,93 @@
+import type { CreateBox } from '../../contract/boxes.js';
+import { SandpenError } from '../../contract/errors.js';
+import { RECONNECT_MS } from '../../contract/limits.js';
+import type { BoxRow, Database } from '../store/schema.js';
+import { type Actor, theServer } from '../support/calls.js';
+import { msOf } from '../support/core.js';
+import type { BoxContext } from './context.js';
+import type { Converge } from './converge.js';
+import type { Lifecycle } from './lifecycle.js';
+import { labelOf, liveBoxes, readBox } from './rows.js';
+import { settleSettings } from './settings.js';
+import { leaseOf } from './transitions.js';
+
+/** Runs in the transaction that records the box, before it. Throwing means that there is no box. */
+type Alongside = (trx: Database, box: BoxRow) => Promise<void>;
+
+/** Returns once the box runs. Creating an id again waits for that same box. */
+export type Create = (actor: Actor, id: string, asked: CreateBox, alongside?: Alongside) => Promise<BoxRow>;
+
+export function createCreate(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Create {
+  const { db, driver, settings, clock, audit, requireRoom } = context;
+
+  function draft(actor: Actor, id: string, asked: CreateBox): BoxRow {
+    const now = clock.now();
+    return {
+      id,
+      org_id: actor.org_id,
+      name: asked.name ?? null,
+      state: 'starting',
+      error: null,
+      settings: JSON.stringify(settleSettings(asked, driver, settings)),
+      instance_id: null,
+      host_secret: null,
+      idle_timeout_ms: msOf(asked.idle_timeout ?? settings['default-idle-timeout']) || null,
+      active_at: now,
+      idle_at: null,
+      expires_at: asked.throwaway ? now + RECONNECT_MS : null,
+      ...leaseOf(context),
+      version: 0,
+      created_at: now,
+      deleted_at: null,
+    };
+  }
+
+  async function record(actor: Actor, box: BoxRow, alongside?: Alongside): Promise<void> {
+    await requireRoom('disk');
+    await db.transaction().execute(async (trx) => {
+      // Writing the org's row makes racing creates take turns, on PostgreSQL too.
+      const { max_boxes } = await trx
+        .updateTable('orgs')
+        .set((org) => ({ max_boxes: org.ref('max_boxes') }))
+        .where('id', '=', box.org_id)
+        .returning('max_boxes')
+        .executeTakeFirstOrThrow();
+      if (await trx.selectFrom('boxes').select('id').where('id', '=', box.id).executeTakeFirst()) return;
+      await alongside?.(trx, box);
+      if (max_boxes !== null) await requireQuota(trx, box.org_id, max_boxes);
+      const insert = trx
+        .insertInto('boxes')
+        .values(box)
+        .onConflict((conflict) => conflict.doNothing());
+      if (!(await insert.returning('id').executeTakeFirst())) {
+        const hint = `Choose another name, or delete that box: sandpen box rm ${box.name}`;
+        throw new SandpenError('already_exists', `There already is a box named ${box.name}.`, hint);
+      }
+      await audit(trx, actor, 'box.create', box.id, { name: box.name });
+    });
+  }
+
+  return async (actor, id, asked, alongside) => {
+    await record(actor, draft(actor, id, asked), alongside);
+    try {
+      const box = await converge(id);
+      if (box.state === 'failed') throw new SandpenError('box_failed', box.error ?? 'The box could not start.');
+      if (box.deleted_at === null) return box;
+      throw new SandpenError('wrong_state', `The box ${labelOf(box)} was deleted.`, 'Create another.');
+    } catch (error) {
+      // It never ran, so it holds nothing of the user's.
+      const box = await readBox(db, id);
+      if (box.state === 'failed' && box.host_secret === null) await lifecycle.remove(theServer(box), box, 'lost');
+      throw error;
+    }
+  };
+}
+
+async function requireQuota(trx: Database, org_id: string, max: number): Promise<void> {
+  const { count } = await liveBoxes(trx)
+    .clearSelect()
+    .select((row) => row.fn.countAll<number>().as('count'))
+    .where('org_id', '=', org_id)
+    .executeTakeFirstOrThrow();
+  if (count >= max) throw new SandpenError('quota_exceeded', `The org has ${count} of its quota of ${max} boxes.`);
+}

@@ -1,0 +1,80 @@
+import { newId, newSecret } from '../support/ids.js';
+import { createShared, inBackground, pause } from '../support/tasks.js';
+import type { BoxContext } from './context.js';
+import { defaultLimits } from './settings.js';
+
+/** The box that was just taken gets the CPU first. */
+const REFILL_DELAY_MS = 50;
+
+export interface PreStarted {
+  instance_id: string;
+  boot_secret: string;
+}
+
+/** Instances that are started but nobody's. One that has been taken never comes back. */
+export interface Pool {
+  /** Gives the box one of them, if there is one. */
+  take(boxId: string): Promise<PreStarted | undefined>;
+  fill(): Promise<void>;
+  ready(): Promise<number>;
+  /** Destroys this server's share. */
+  empty(): Promise<void>;
+}
+
+export function createPool(context: BoxContext): Pool {
+  const { db, driver, settings, serverId, signal, requireRoom } = context;
+  const shared = createShared<void>();
+  const own = () => db.selectFrom('pool').select('instance_id').where('server_id', '=', serverId);
+  const ready = async () => (await own().where('ready', '=', 1).execute()).length;
+  let filling = Promise.resolve();
+
+  async function discard(instance_id: string): Promise<void> {
+    const row = db.deleteFrom('pool').where('instance_id', '=', instance_id).returning('instance_id');
+    if (await row.executeTakeFirst()) await driver.destroy(instance_id);
+  }
+
+  async function addOne(): Promise<void> {
+    const [instance_id, secret] = [newId('instance'), newSecret()];
+    await db.insertInto('pool').values({ instance_id, server_id: serverId, boot_secret: secret, ready: 0 }).execute();
+    try {
+      await driver.start(instance_id, { secret, limits: defaultLimits(driver, settings) });
+    } catch (error) {
+      await discard(instance_id);
+      throw error;
+    }
+    await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
+  }
+
+  function fill(): Promise<void> {
+    const hasRoom = () => Promise.all([requireRoom('disk'), requireRoom('memory')]).then(Boolean, () => false);
+    filling = shared('fill', async () => {
+      while (!signal.aborted && (await ready()) < settings['pool-size'] && (await hasRoom())) await addOne();
+    });
+    return filling;
+  }
+
+  return {
+    fill,
+    ready,
+    async take(boxId) {
+      if (settings['pool-size'] === 0) return undefined;
+      inBackground(context, 'filling the pool', pause(REFILL_DELAY_MS, signal).then(fill));
+      return db.transaction().execute(async (trx) => {
+        const oldest = trx
+          .selectFrom('pool')
+          .select('instance_id')
+          .where('ready', '=', 1)
+          .orderBy('instance_id')
+          .limit(1);
+        const taken = await trx.deleteFrom('pool').where('instance_id', '=', oldest).returningAll().executeTakeFirst();
+        if (taken)
+          await trx.updateTable('boxes').set({ instance_id: taken.instance_id }).where('id', '=', boxId).execute();
+        return taken;
+      });
+    },
+    async empty() {
+      await filling.catch(() => {});
+      await Promise.all((await own().execute()).map(({ instance_id }) => discard(instance_id)));
+    },
+  };
+}

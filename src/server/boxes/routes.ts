@@ -1,0 +1,43 @@
+import type { boxRoutes } from '../../contract/boxes.js';
+import { fetchPage } from '../store/paging.js';
+import type { Call, HandlersOf } from '../support/calls.js';
+import type { Core } from '../support/core.js';
+import { pause } from '../support/tasks.js';
+import type { Boxes } from './index.js';
+import { findBox, liveBoxes, readBox } from './rows.js';
+
+const TETHER_BEAT_MS = 5000;
+
+export function boxHandlers({ db }: Core, boxes: Boxes): HandlersOf<typeof boxRoutes> {
+  type Named = Pick<Call<'GET /v1/boxes/{id}'>, 'caller' | 'params'>;
+  const find = ({ caller, params }: Named) => findBox(db, caller.org_id, params.id);
+  const apply = (verb: 'pause' | 'stop' | 'wake') => async (call: Named) =>
+    boxes.present(await boxes.apply(verb, call.caller, (await find(call)).id));
+
+  async function* tether(id: string, signal: AbortSignal): AsyncGenerator<string> {
+    using _ = await boxes.tether(id);
+    while ((await readBox(db, id)).deleted_at === null) {
+      yield '\n';
+      await pause(TETHER_BEAT_MS, signal);
+    }
+  }
+
+  return {
+    'POST /v1/boxes': async ({ caller, body, identify }) =>
+      boxes.present(await boxes.create(caller, (await identify('box')).id, body)),
+
+    'GET /v1/boxes': ({ caller: { org_id }, query }) =>
+      fetchPage(
+        liveBoxes(db).where((row) => row.and({ org_id, state: query.state })),
+        query,
+        boxes.present,
+      ),
+
+    'GET /v1/boxes/{id}': async (call) => boxes.present(await find(call)),
+    'POST /v1/boxes/{id}/pause': apply('pause'),
+    'POST /v1/boxes/{id}/stop': apply('stop'),
+    'POST /v1/boxes/{id}/wake': apply('wake'),
+    'DELETE /v1/boxes/{id}': async (call) => boxes.remove(call.caller, await find(call)),
+    'GET /v1/boxes/{id}/tether': async (call) => ({ chunks: tether((await find(call)).id, call.signal) }),
+  };
+}

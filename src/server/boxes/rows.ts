@@ -1,0 +1,68 @@
+import type { Box, Enforced } from '../../contract/boxes.js';
+import { SandpenError } from '../../contract/errors.js';
+import type { Limits } from '../drivers/driver.js';
+import type { BoxRow, Database } from '../store/schema.js';
+import { timeOf } from '../support/core.js';
+
+/** What the `settings` column holds. */
+export interface StoredSettings extends Limits {
+  image: string;
+  env: Record<string, string>;
+}
+
+export function settingsOf(box: BoxRow): StoredSettings {
+  return JSON.parse(box.settings);
+}
+
+export function labelOf(box: BoxRow): string {
+  return box.name ?? box.id;
+}
+
+/** Finds deleted boxes too. */
+export function readBox(db: Database, id: string): Promise<BoxRow> {
+  return db.selectFrom('boxes').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+}
+
+export function liveBoxes(db: Database) {
+  return db.selectFrom('boxes').selectAll().where('deleted_at', 'is', null);
+}
+
+export async function findBox(db: Database, org_id: string, ref: string): Promise<BoxRow> {
+  const named = (column: 'id' | 'name') =>
+    liveBoxes(db).where('org_id', '=', org_id).where(column, '=', ref).executeTakeFirst();
+  const box = (await named('id')) ?? (await named('name'));
+  if (box) return box;
+  throw new SandpenError('not_found', `There is no box ${JSON.stringify(ref)}.`, 'See the boxes: sandpen box list');
+}
+
+/** The error for a box that was needed running, and is not. */
+export function notRunning(box: BoxRow): SandpenError {
+  const label = labelOf(box);
+  if (box.deleted_at !== null) {
+    return new SandpenError('not_found', `The box ${label} was deleted.`, 'Make a new one: sandpen box create');
+  }
+  if (box.state === 'failed') {
+    const hint = `Its files are kept. Start it again: sandpen box wake ${label}`;
+    return new SandpenError('wrong_state', `The box ${label} has failed. ${box.error}`, hint);
+  }
+  return new SandpenError('wrong_state', `The box ${label} is ${box.state}.`, `Wake it: sandpen box wake ${label}`);
+}
+
+export function presentBox(box: BoxRow, enforced: Enforced): Box {
+  const { image, memory, cpus, env } = settingsOf(box);
+  return {
+    id: box.id,
+    name: box.name,
+    state: box.state,
+    error: box.error,
+    image,
+    memory,
+    cpus,
+    idle_timeout: (box.idle_timeout_ms ?? 0) / 1000,
+    env_names: Object.keys(env).sort(),
+    throwaway: box.expires_at !== null,
+    enforced,
+    created_at: timeOf(box.created_at),
+    active_at: timeOf(box.active_at),
+  };
+}

@@ -1,0 +1,42 @@
+import { execFile } from 'node:child_process';
+import { realpathSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { basename, dirname, join } from 'node:path';
+import { promisify } from 'node:util';
+import { SandpenError } from '../../contract/errors.js';
+import { findProgram } from '../drivers/index.js';
+import { shipped } from '../support/disk.js';
+
+function requireProgram(name: string): string {
+  const path = findProgram(name);
+  if (!path) throw new SandpenError('setup_failed', `${name} is missing.`, 'Run: sandpen setup');
+  return path;
+}
+
+/** The guest loads koffi's addon by itself, from koffi's package for this platform. */
+function koffiAddon(): string {
+  const koffi = createRequire(import.meta.url).resolve('koffi');
+  const platform = createRequire(koffi).resolve(`@koromix/koffi-linux-${process.arch}`);
+  return join(dirname(platform), `linux_${process.arch}`, 'koffi.node');
+}
+
+/** Each file of a bundle, and where this host has it. With its own loader and libraries, it needs nothing of an image. */
+export async function bundleContents(): Promise<Map<string, string>> {
+  const linked = {
+    'bin/node': process.execPath,
+    'bin/setsid': requireProgram('setsid'),
+    'bin/setpriv': requireProgram('setpriv'),
+    'lib/koffi.node': koffiAddon(),
+  };
+  const files = Object.entries({
+    ...linked,
+    'bin/tini': requireProgram('tini-static'),
+    'guest.cjs': shipped('guest.cjs'),
+  });
+
+  const { stdout } = await promisify(execFile)(requireProgram('ldd'), Object.values(linked));
+  for (const [, name, path = ''] of stdout.matchAll(/^\t(?:(\S+) => )?(\/.*) \(0x/gm)) {
+    files.push([name && !name.includes('/') ? `lib/${basename(name)}` : 'lib/ld.so', path]);
+  }
+  return new Map(files.map(([name, path]) => [name, realpathSync(path)] as const).sort());
+}

@@ -1,0 +1,2 @@
+export { createLocalDriver } from './local/driver.js';
+export { type Fault, findFaults, findProgram } from './local/requirements.js';

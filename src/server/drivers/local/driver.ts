@@ -1,0 +1,116 @@
+import { mkdirSync, openSync, readFileSync, statfsSync } from 'node:fs';
+import { readdir, readlink } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { Logger } from 'pino';
+import { ignore } from '../../../contract/errors.js';
+import { KiB } from '../../../contract/limits.js';
+import { newId, newSecret } from '../../support/ids.js';
+import type { Driver } from '../driver.js';
+import { findCgroups, NO_CGROUPS } from './cgroups.js';
+import { createEnter } from './enter.js';
+import { ensureHostImage, HOST_IMAGE_VARIABLES } from './host-image.js';
+import { recordedIdMap } from './id-map.js';
+import { type Host, Instance } from './instance.js';
+import { chooseStage, idmapProbe, planMounts } from './mounts.js';
+
+interface Options {
+  dataDir: string;
+  installation: string;
+  /** The runtime's full path. */
+  runtime: string;
+  /** The folder of the current bundle. */
+  bundle: string;
+  log: Logger;
+}
+
+export async function createLocalDriver(options: Options): Promise<Driver> {
+  const host = await withWorkingCgroups(await prepareHost(options), options.log);
+  const instance = (id: string) => new Instance(host, id);
+  const has = (controller: string) => host.cgroups.controllers.includes(controller);
+
+  return {
+    name: 'local',
+    enforced: { memory: has('memory'), cpus: has('cpu'), processes: has('pids'), disk: false },
+    canFreeze: has('freezer'),
+    imageVariables: HOST_IMAGE_VARIABLES,
+    start: (id, { secret, limits }) => instance(id).start(secret, limits),
+    setLimits: (id, limits) => instance(id).setLimits(limits),
+    dial: (id) => instance(id).dial(),
+    isAlive: async (id) => instance(id).livePid() !== undefined,
+    setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
+    kill: (id) => instance(id).kill(),
+    stop: (id) => instance(id).stop(),
+    destroy: (id) => instance(id).destroy(),
+    list: () => readdir(host.instancesDir),
+    prune: () => prune(host),
+    async room() {
+      const { bavail, bsize } = statfsSync(host.instancesDir);
+      const [, available] = /MemAvailable: +(\d+)/.exec(readFileSync('/proc/meminfo', 'latin1')) ?? [];
+      return { disk: bavail * bsize, memory: Number(available) * KiB };
+    },
+  };
+}
+
+async function prepareHost({ dataDir, installation, runtime, bundle }: Options): Promise<Host> {
+  const ids = recordedIdMap(join(dataDir, 'id-map.json'));
+  const enter = createEnter(ids);
+  const [instancesDir, imagesDir] = [join(dataDir, 'instances', installation), join(dataDir, 'images')];
+  // Boxes leave setuid files in these, which no other user may reach.
+  for (const folder of [instancesDir, imagesDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });
+
+  const stage = chooseStage([dataDir, runtime]);
+  const ownsUsr = !ids.operator && (await succeeds(enter(idmapProbe(stage, ids))));
+  return {
+    installation,
+    instancesDir,
+    instancesFd: openSync(instancesDir, 'r'),
+    runtime,
+    ids,
+    enter,
+    cgroups: findCgroups(),
+    plan: planMounts(stage, ids, ownsUsr),
+    image: await ensureHostImage({ imagesDir, ids, enter, ownsUsr }),
+    bundle,
+  };
+}
+
+/** On cgroup v2, only a trial shows whether systemd, or a container around us, lets the runtime make a cgroup. */
+async function withWorkingCgroups(host: Host, log: Logger): Promise<Host> {
+  if (host.cgroups.manager === 'v1' || host.cgroups.manager === 'none') return host;
+  async function trial(candidate: Host): Promise<void> {
+    const instance = new Instance(candidate, newId('instance'));
+    await instance.start(newSecret(), { memory: null, cpus: null }).finally(() => instance.destroy());
+  }
+  try {
+    await trial(host);
+    return host;
+  } catch (err) {
+    const without = { ...host, cgroups: NO_CGROUPS };
+    if (!(await succeeds(trial(without)))) return host;
+    log.warn({ err }, 'boxes start only without a cgroup, so their limits are not enforced');
+    return without;
+  }
+}
+
+async function prune(host: Host): Promise<void> {
+  const used = new Set([host.image, host.bundle]);
+  const installations = dirname(host.instancesDir);
+  for (const installation of await readdir(installations)) {
+    for (const id of await readdir(join(installations, installation))) {
+      for (const link of ['image', 'bundle']) {
+        used.add((await readlink(join(installations, installation, id, 'boot', link)).catch(ignore('ENOENT'))) ?? '');
+      }
+    }
+  }
+  for (const parent of [dirname(host.image), dirname(host.bundle)]) {
+    const unused = (await readdir(parent)).map((name) => join(parent, name)).filter((path) => !used.has(path));
+    if (unused.length > 0) await host.enter([['run', 'rm', '-rf', ...unused]]);
+  }
+}
+
+function succeeds(work: Promise<unknown>): Promise<boolean> {
+  return work.then(
+    () => true,
+    () => false,
+  );
+}

@@ -1,0 +1,21 @@
+import { SandpenError } from '../../../contract/errors.js';
+
+const FIXES: [symptom: RegExp, fix: string][] = [
+  [/No space left/, 'Free some disk space, or delete boxes: sandpen box list'],
+  [
+    /namespace|mounts private|ids could not be mapped/,
+    'This user may not create namespaces, as is usual inside a container. `sandpen doctor` names the fix.',
+  ],
+  [/mount overlay/, 'Set SANDPEN_HOME to a folder on ext4, xfs or btrfs. Overlay, NFS and FUSE cannot hold boxes.'],
+  [/scratch.*ermission denied|bundle.*ermission denied/, 'Set SANDPEN_HOME to a folder that is not mounted noexec.'],
+];
+
+/** Turns what the launcher or the runtime said into an error that names the fix. */
+export function explainStartFailure(said: string): SandpenError {
+  const words = said.replace(/time="[^"]*" level=\w+ msg=/g, '').replace(/\s*\n\s*/g, '; ');
+  return new SandpenError(
+    'box_failed',
+    `The box could not start: ${words}`,
+    FIXES.find(([symptom]) => symptom.test(words))?.[1],
+  );
+}

@@ -1,0 +1,52 @@
+import { expect, test } from 'vitest';
+import { findCgroups } from './cgroups.js';
+import { boxMappings } from './id-map.js';
+import { namespacesFault } from './requirements.js';
+
+function hostWith(uid: number, files: Record<string, string>, writable = false) {
+  return {
+    uid,
+    runtimeDir: `/run/user/${uid}`,
+    read: (path) => files[path],
+    exists: (path) => path in files,
+    canWrite: () => writable,
+  };
+}
+
+const V2 = { '/proc/self/cgroup': '0::/a/b\n', '/sys/fs/cgroup/cgroup.controllers': 'cpu memory pids\n' };
+const SYSTEMD = { ...V2, '/run/systemd/system': '' };
+
+test('under systemd, root gets every controller, and a logged-in user those that are delegated', () => {
+  expect(findCgroups(hostWith(0, SYSTEMD))).toMatchObject({
+    manager: 'systemd',
+    controllers: ['cpu', 'memory', 'pids', 'freezer'],
+  });
+  const delegated = '/sys/fs/cgroup/user.slice/user-7.slice/user@7.service/cgroup.controllers';
+  const user = findCgroups(hostWith(7, { ...SYSTEMD, '/run/user/7/bus': '', [delegated]: 'memory pids\n' }));
+  expect([user.controllers, user.pathFor('x')]).toEqual([['memory', 'pids', 'freezer'], 'user.slice:sandpen:x']);
+});
+
+test('a user with no session bus and no writable cgroup gets none', () => {
+  expect(findCgroups(hostWith(7, SYSTEMD)).manager).toBe('none');
+});
+
+test('on cgroup v1, the path is relative, so boxes stay below the server', () => {
+  const cgroups = findCgroups(hostWith(0, { '/proc/self/cgroup': '4:memory:/a\n3:cpu,cpuacct:/\n' }, true));
+  expect([cgroups.controllers, cgroups.pathFor('x')]).toEqual([['memory', 'cpu'], 'sandpen-x']);
+});
+
+test("under an ordinary user, a box's user is that user, and its root is not", () => {
+  expect(boxMappings({ firstUid: 100_000, firstGid: 100_000, operator: { uid: 7, gid: 7 } })).toEqual([
+    { containerID: 0, hostID: 1, size: 1000 },
+    { containerID: 1000, hostID: 0, size: 1 },
+    { containerID: 1001, hostID: 1002, size: 64_535 },
+  ]);
+});
+
+test("Ubuntu's AppArmor restriction is recognised, with its fix", () => {
+  const fault = namespacesFault((path) =>
+    path === '/proc/sys/kernel/apparmor_restrict_unprivileged_userns' ? '1\n' : undefined,
+  );
+  expect(fault?.commands[0]).toEqual(['sysctl', '-w', 'kernel.apparmor_restrict_unprivileged_userns=0']);
+  expect(namespacesFault(() => undefined)).toBeUndefined();
+});

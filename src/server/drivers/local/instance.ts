@@ -1,0 +1,184 @@
+import { once } from 'node:events';
+import {
+  chmodSync,
+  closeSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  openSync,
+  readSync,
+  renameSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
+import { connect, type Socket } from 'node:net';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../../../contract/errors.js';
+import { SOCKET_NAME } from '../../../contract/guest-paths.js';
+import { readIfPresent, startOf } from '../../../contract/home.js';
+import type { Limits } from '../driver.js';
+import type { Cgroups } from './cgroups.js';
+import type { Enter, Step } from './enter.js';
+import { explainStartFailure } from './failures.js';
+import type { IdMap } from './id-map.js';
+import type { MountPlan } from './mounts.js';
+import { buildSpec, resourcesOf } from './spec.js';
+
+const START_TIMEOUT_MS = 60_000;
+const KILL_TIMEOUT_MS = 30_000;
+
+/** What all instances on this host share. */
+export interface Host {
+  installation: string;
+  instancesDir: string;
+  /** Through this descriptor a socket's path fits in 107 bytes, however deep the data folder is. */
+  instancesFd: number;
+  runtime: string;
+  ids: IdMap;
+  enter: Enter;
+  cgroups: Cgroups;
+  plan: MountPlan;
+  image: string;
+  bundle: string;
+}
+
+/**
+ * One instance's folder. `disk/` holds the upper layers and lasts. `boot/` holds all that belongs to one start.
+ * The workload can write to `disk/` and `boot/scratch/`, so the server opens nothing there.
+ */
+export class Instance {
+  readonly #host: Host;
+  readonly #id: string;
+  readonly #folder: string;
+  readonly #boot: string;
+
+  constructor(host: Host, id: string) {
+    this.#host = host;
+    this.#id = id;
+    this.#folder = join(host.instancesDir, id);
+    this.#boot = join(this.#folder, 'boot');
+  }
+
+  async start(bootSecret: string, limits: Limits): Promise<void> {
+    const { plan, enter } = this.#host;
+    this.#layBoot(bootSecret, limits);
+    const log = openSync(this.#path('log'), 'a+', 0o644);
+    try {
+      // A keyring for each box would use up the quota of the uid that they share.
+      const run = this.#runtime('run', '--detach', '--no-new-keyring', '--pid-file', 'pid');
+      await enter([['lock', '..'], ...plan.steps, run], { cwd: this.#boot, output: log });
+      const pid = Number(readIfPresent(this.#path('pid')));
+      writeFileSync(this.#path('init'), `${pid} ${startOf(pid)}`);
+      await this.#takeSocket();
+    } catch (error) {
+      const said = Buffer.alloc(2000);
+      const length = readSync(log, said, 0, said.length, 0);
+      throw explainStartFailure(said.toString('utf8', 0, length).trim() || messageOf(error));
+    } finally {
+      closeSync(log);
+    }
+  }
+
+  async dial(): Promise<Socket> {
+    const socket = connect(`/proc/self/fd/${this.#host.instancesFd}/${this.#id}/boot/${SOCKET_NAME}`);
+    await once(socket, 'connect');
+    return socket;
+  }
+
+  /** The host's pid for the box's PID 1, while it lives. */
+  livePid(): number | undefined {
+    const [pid, started] = readIfPresent(this.#path('init'))?.split(' ') ?? [];
+    return pid && startOf(Number(pid)) === started ? Number(pid) : undefined;
+  }
+
+  async setLimits(limits: Limits): Promise<void> {
+    writeFileSync(this.#path('resources.json'), JSON.stringify(resourcesOf(limits, this.#host.cgroups)));
+    await this.#host.enter([this.#runtime('update', '--resources', this.#path('resources.json'))]);
+  }
+
+  async setFrozen(frozen: boolean): Promise<void> {
+    if (frozen) writeFileSync(this.#path('was-frozen'), '');
+    try {
+      await this.#host.enter([this.#runtime(frozen ? 'pause' : 'resume')]);
+    } catch (error) {
+      // runc's words for "it is so already".
+      if (!this.livePid() || !/not (running|paused)/.test(messageOf(error))) throw error;
+    }
+  }
+
+  async kill(): Promise<void> {
+    const pid = this.livePid();
+    if (!pid) return;
+    try {
+      process.kill(pid, 'SIGKILL');
+    } catch {
+      return;
+    }
+    // Under cgroup v1, a frozen process does not die until it is thawed.
+    if (existsSync(this.#path('was-frozen'))) await this.setFrozen(false).catch(() => {});
+  }
+
+  stop(): Promise<void> {
+    return this.#clear(this.#boot);
+  }
+
+  destroy(): Promise<void> {
+    return this.#clear(this.#folder);
+  }
+
+  async #clear(folder: string): Promise<void> {
+    if (!existsSync(folder)) return;
+    await this.kill();
+    for (const deadline = Date.now() + KILL_TIMEOUT_MS; this.livePid(); await sleep(5)) {
+      if (Date.now() > deadline) throw new Error(`The processes of ${this.#id} do not end.`);
+    }
+    // The lock waits out a launcher that a dead server left at work.
+    await this.#host.enter([
+      ['lock', this.#folder],
+      this.#runtime('delete', '--force'),
+      ['run', 'rm', '-rf', '--one-file-system', folder],
+    ]);
+  }
+
+  #layBoot(bootSecret: string, limits: Limits): void {
+    const { plan, ids, cgroups, image, bundle } = this.#host;
+    mkdirSync(join(this.#folder, 'disk'), { recursive: true });
+    mkdirSync(this.#path('scratch'), { recursive: true });
+    // The guest and the server are different users, and both write here. The folders above are closed to others.
+    chmodSync(this.#path('scratch'), 0o777);
+    symlinkSync(image, this.#path('image'));
+    symlinkSync(bundle, this.#path('bundle'));
+    const spec = buildSpec({ ...plan, ids, cgroups, cgroupName: this.#name, limits, bootSecret });
+    writeFileSync(this.#path('config.json'), JSON.stringify(spec));
+  }
+
+  /** Moves the guest's socket out of the box's reach, so that no workload can swap it for a link to a host's socket. */
+  async #takeSocket(): Promise<void> {
+    const offered = this.#path(`scratch/${SOCKET_NAME}`);
+    const deadline = Date.now() + START_TIMEOUT_MS;
+    while (!lstatSync(offered, { throwIfNoEntry: false })) {
+      if (!this.livePid()) throw new Error('The guest exited as it started.');
+      if (Date.now() > deadline) throw new Error('The guest did not start in time.');
+      await sleep(1);
+    }
+    // It is checked after the move, when nothing can change it any more.
+    renameSync(offered, this.#path('offered'));
+    if (!lstatSync(this.#path('offered')).isSocket()) throw new Error('The guest offered something that is no socket.');
+    renameSync(this.#path('offered'), this.#path(SOCKET_NAME));
+  }
+
+  get #name(): string {
+    return `${this.#host.installation}-${this.#id}`;
+  }
+
+  #path(name: string): string {
+    return join(this.#boot, name);
+  }
+
+  #runtime(...args: string[]): Step {
+    const { runtime, cgroups } = this.#host;
+    const manager = { systemd: ['--systemd-cgroup'], none: ['--rootless=true'], v1: [], v2: [] }[cgroups.manager];
+    return ['run', runtime, '--root', this.#path('state'), ...manager, ...args, this.#name];
+  }
+}

@@ -1,0 +1,120 @@
+import { accessSync, constants, existsSync, lstatSync } from 'node:fs';
+import { release, userInfo } from 'node:os';
+import { resolve } from 'node:path';
+import { readIfPresent } from '../../../contract/home.js';
+import { TOOL_PATH } from './enter.js';
+import { findIdMap, ID_COUNT, readRanges } from './id-map.js';
+
+/** Something that this host lacks. */
+export interface Fault {
+  problem: string;
+  /** Commands that mend it when root runs them. */
+  commands: string[][];
+  /** What a person must do, where no command helps. */
+  advice?: string;
+}
+
+export function findProgram(name: string): string | undefined {
+  return (name.includes('/') ? ['.'] : TOOL_PATH.split(':'))
+    .map((folder) => resolve(folder, name))
+    .find((path) => {
+      try {
+        accessSync(path, constants.X_OK);
+        return true;
+      } catch {
+        return false;
+      }
+    });
+}
+
+export function findFaults(runtime: string): Fault[] {
+  const { uid, username } = userInfo();
+  const unfit = platformFault();
+  if (unfit) return [unfit];
+  const faults = [runtimeFault(runtime), packagesFault(runtime, uid)];
+  if (uid !== 0) faults.push(subordinateIdsFault(username), namespacesFault());
+  return faults.filter((fault) => fault !== undefined);
+}
+
+function platformFault(): Fault | undefined {
+  const fault = (problem: string, advice: string): Fault => ({ problem, advice, commands: [] });
+  const [major = 0, minor = 0] = release().split('.').map(Number);
+  if (process.arch !== 'x64' && process.arch !== 'arm64') {
+    return fault(`Boxes do not run on ${process.arch}.`, 'Use an x86-64 or ARM64 machine.');
+  }
+  if (major < 5 || (major === 5 && minor < 15)) {
+    return fault(`Linux ${release()} is too old.`, 'Use Linux 5.15 or newer: Debian 12 or Ubuntu 22.04, for example.');
+  }
+  if (!lstatSync('/bin').isSymbolicLink()) {
+    return { problem: '/bin is not merged into /usr.', commands: aptInstall(['usrmerge']) };
+  }
+  return undefined;
+}
+
+function runtimeFault(runtime: string): Fault | undefined {
+  if (runtime === 'runc' || findProgram(runtime)) return undefined;
+  return {
+    problem: `The runtime ${runtime} was not found.`,
+    commands: [],
+    advice: 'Install it, or leave --runtime out.',
+  };
+}
+
+function aptInstall(packages: string[]): string[][] {
+  return [
+    ['apt-get', 'update'],
+    ['apt-get', 'install', '-y', '--no-install-recommends', ...packages],
+  ];
+}
+
+function packagesFault(runtime: string, uid: number): Fault | undefined {
+  const present: Record<string, unknown> = {
+    runc: runtime !== 'runc' || findProgram('runc'),
+    tini: findProgram('tini-static'),
+    uidmap: uid === 0 || findProgram('newuidmap'),
+    'util-linux': findProgram('setpriv') && findProgram('setsid'),
+    'perl-base': existsSync('/usr/bin/perl'),
+    'ca-certificates': existsSync('/etc/ssl/certs/ca-certificates.crt'),
+    // A box sees only /usr/bin's copies of these, wherever else PATH may find them.
+    ...Object.fromEntries(
+      ['bash', 'git', 'curl', 'python3', 'sudo'].map((name) => [name, existsSync(`/usr/bin/${name}`)]),
+    ),
+  };
+  const missing = Object.keys(present).filter((name) => !present[name]);
+  if (missing.length === 0) return undefined;
+  const problem = `These packages are missing: ${missing.join(', ')}.`;
+  if (findProgram('apt-get')) return { problem, commands: aptInstall(missing) };
+  return { problem, commands: [], advice: "Install them with this system's package manager. The names are Debian's." };
+}
+
+function subordinateIdsFault(username: string): Fault | undefined {
+  if (findIdMap()) return undefined;
+  const taken = ['/etc/subuid', '/etc/subgid'].flatMap(readRanges);
+  const first = Math.max(100_000, ...taken.map((range) => range.first + range.count));
+  const range = `${first}-${first + ID_COUNT - 1}`;
+  return {
+    problem: `${username} has no range of ${ID_COUNT} ids in /etc/subuid and /etc/subgid.`,
+    commands: [['usermod', '--add-subuids', range, '--add-subgids', range, username]],
+  };
+}
+
+const NAMESPACE_SWITCHES = [
+  { name: 'kernel.apparmor_restrict_unprivileged_userns', closed: '1', open: '0', by: 'AppArmor' },
+  { name: 'kernel.unprivileged_userns_clone', closed: '0', open: '1', by: 'The kernel' },
+  { name: 'user.max_user_namespaces', closed: '0', open: '65536', by: 'The kernel' },
+];
+
+export function namespacesFault(read: (path: string) => string | undefined = readIfPresent): Fault | undefined {
+  const found = NAMESPACE_SWITCHES.find(
+    ({ name, closed }) => read(`/proc/sys/${name.replace('.', '/')}`)?.trim() === closed,
+  );
+  if (!found) return undefined;
+  const setting = `${found.name}=${found.open}`;
+  return {
+    problem: `${found.by} keeps ordinary users from creating user namespaces. The fix allows it for every user; a server run by root needs no such change.`,
+    commands: [
+      ['sysctl', '-w', setting],
+      ['sh', '-c', `echo ${setting} >> /etc/sysctl.d/60-sandpen.conf`],
+    ],
+  };
+}

@@ -1,0 +1,49 @@
+import { concat, type DataFrame, FrameDecoder, frameHeader } from '../../wire/frames.js';
+import type { Base } from '../events/index.js';
+import type { BoxRow, Database, ExecRow } from '../store/schema.js';
+import { EXPLANATIONS, readExec, runningExecs } from './rows.js';
+
+export type End = Pick<ExecRow, 'state' | 'reason' | 'message'> & Partial<Pick<ExecRow, 'exit_code' | 'output_bytes'>>;
+
+/** The first end that is stored stands. Returns the row as it then is. */
+export async function storeEnd(
+  { bus, clock }: Base,
+  trx: Database,
+  id: string,
+  end: End,
+  tail: DataFrame[] = [],
+): Promise<ExecRow> {
+  const exec = await trx
+    .updateTable('execs')
+    .set({ ...end, spec: null, ended_at: clock.now() })
+    .where('id', '=', id)
+    .where('ended_at', 'is', null)
+    .returningAll()
+    .executeTakeFirst();
+  if (!exec) return readExec(trx, id);
+  if (tail.length > 0) {
+    const frames = concat(tail.flatMap(({ kind, data }) => [frameHeader(kind, data.length), data]));
+    await trx.insertInto('exec_tails').values({ exec_id: id, frames }).execute();
+  }
+  await bus.announce(trx, 'exec.ended', { exec });
+  return exec;
+}
+
+export async function readTail(db: Database, id: string): Promise<DataFrame[]> {
+  const tail = await db.selectFrom('exec_tails').select('frames').where('exec_id', '=', id).executeTakeFirst();
+  return tail ? [...new FrameDecoder().push(tail.frames)].filter((frame) => frame.kind !== 'message') : [];
+}
+
+/** No command outlives its box's processes, and only a session's output outlives the box. */
+export async function followBox(base: Base, trx: Database, box: BoxRow): Promise<void> {
+  const gone = box.deleted_at === null ? box.state : 'deleted';
+  if (gone !== 'deleted' && gone !== 'stopped' && gone !== 'failed') return;
+  const reason = `box_${gone}` as const;
+  const message = [EXPLANATIONS[reason], gone === 'failed' && box.error].filter(Boolean).join(' ');
+  for (const { id } of await runningExecs(trx).where('box_id', '=', box.id).execute()) {
+    await storeEnd(base, trx, id, { state: 'failed', reason, message });
+  }
+  if (gone !== 'deleted') return;
+  const unreachable = trx.selectFrom('execs').select('id').where('box_id', '=', box.id).where('session_id', 'is', null);
+  await trx.deleteFrom('exec_tails').where('exec_id', 'in', unreachable).execute();
+}

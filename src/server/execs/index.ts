@@ -1,0 +1,108 @@
+import { posix } from 'node:path';
+import { ignore, SandpenError } from '../../contract/errors.js';
+import type { StartExec } from '../../contract/execs.js';
+import { type ExecSpec, guestReplies } from '../../contract/guest.js';
+import { DEFAULT_USER } from '../../contract/guest-paths.js';
+import { patiently } from '../boxes/guest-client.js';
+import type { Boxes } from '../boxes/index.js';
+import type { Target } from '../boxes/target.js';
+import type { Base } from '../events/index.js';
+import type { BoxRow, ExecRow } from '../store/schema.js';
+import type { Actor } from '../support/calls.js';
+import { untilAborted } from '../support/tasks.js';
+import { followBox } from './ending.js';
+import { createWatch, type Watch } from './monitor.js';
+import { createReadOutput, type ReadOutput } from './output.js';
+import { readExec, runningExecs } from './rows.js';
+
+export interface Execs {
+  /** Returns once the guest has the command. Starting an id again attaches to it. */
+  start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow>;
+  wait(exec: ExecRow, signal: AbortSignal): Promise<ExecRow>;
+  read: ReadOutput;
+  /** Ends the command's whole tree, and returns once it has ended. The box must be running. */
+  kill(exec: ExecRow, box: BoxRow, grace: number, signal: AbortSignal): Promise<ExecRow>;
+  /** Watches the commands that ran on while no server did. */
+  recover(): Promise<void>;
+}
+
+export function createExecs(base: Base, boxes: Boxes): Execs {
+  const { db, bus, audit, clock } = base;
+  const watch: Watch = createWatch(base, boxes);
+  bus.on('box.changed', (trx, { box }) => followBox(base, trx, box));
+
+  /** Returns the box too, unless it stopped running meanwhile. */
+  function record(actor: Actor, exec: ExecRow): Promise<BoxRow | undefined> {
+    return db.transaction().execute(async (trx) => {
+      const box = await boxes.touch(trx, exec.box_id);
+      if (!box) return undefined;
+      const insert = trx
+        .insertInto('execs')
+        .values(exec)
+        .onConflict((conflict) => conflict.doNothing());
+      if (!(await insert.returning('id').executeTakeFirst())) return undefined;
+      await audit(trx, actor, 'exec.start', exec.id, { box_id: exec.box_id });
+      await bus.announce(trx, 'exec.started', { exec });
+      return box;
+    });
+  }
+
+  async function start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow> {
+    for (;;) {
+      const earlier = await db.selectFrom('execs').selectAll().where('id', '=', id).executeTakeFirst();
+      if (earlier?.reason === 'start_failed') throw new SandpenError('invalid_request', earlier.message ?? '');
+      if (earlier) return earlier;
+
+      await target.awake();
+      const exec: ExecRow = {
+        id,
+        org_id: actor.org_id,
+        box_id: target.box_id,
+        session_id: target.session_id,
+        command: JSON.stringify(asked.command),
+        spec: JSON.stringify(specOf(asked, target.cwd)),
+        state: 'running',
+        exit_code: null,
+        reason: null,
+        message: null,
+        output_bytes: null,
+        started_at: clock.now(),
+        ended_at: null,
+      };
+      const box = await record(actor, exec);
+      if (!box) continue;
+      await patiently(watch(exec, box).started);
+      return exec;
+    }
+  }
+
+  const wait: Execs['wait'] = (exec, signal) => untilAborted(watch(exec).ended, signal);
+
+  return {
+    start,
+    wait,
+    read: createReadOutput(base, boxes, watch),
+    async kill(exec, box, grace, signal) {
+      await untilAborted(watch(exec).started, signal).catch(ignore('not_found', 'wrong_state'));
+      const request = { id: exec.id, grace };
+      await boxes.guestOf(box).ask('exec.kill', request, guestReplies.done, signal).catch(ignore('not_found'));
+      return wait(await readExec(db, exec.id), signal);
+    },
+    async recover() {
+      for (const exec of await runningExecs(db).execute()) watch(exec);
+    },
+  };
+}
+
+function specOf(asked: StartExec, cwd: string): ExecSpec {
+  return {
+    command: asked.command,
+    cwd: posix.resolve(cwd, asked.cwd ?? '.'),
+    env: asked.env ?? {},
+    user: asked.user ?? DEFAULT_USER.name,
+    timeout: asked.timeout,
+    stdin: asked.stdin ?? false,
+    tty: asked.tty,
+    hold: !asked.detach,
+  };
+}

@@ -1,0 +1,111 @@
+import { hasCode, messageOf } from '../../contract/errors.js';
+import { guestReplies } from '../../contract/guest.js';
+import { LIMITS } from '../../contract/limits.js';
+import type { DataFrame } from '../../wire/frames.js';
+import type { Conversation } from '../boxes/guest-client.js';
+import type { Boxes } from '../boxes/index.js';
+import { readBox } from '../boxes/rows.js';
+import type { Base } from '../events/index.js';
+import type { BoxRow, ExecRow } from '../store/schema.js';
+import { inBackground, pause } from '../support/tasks.js';
+import { type End, storeEnd } from './ending.js';
+import { EXPLANATIONS, readExec } from './rows.js';
+
+const RETRY_MS = 500;
+
+interface Monitor {
+  /** Settles once the guest has the command, or has refused it. */
+  started: Promise<void>;
+  ended: Promise<ExecRow>;
+}
+
+/** Starts a recorded command unless its guest has it already, and stores its end. One monitor serves all who wait. */
+export type Watch = (exec: ExecRow, box?: BoxRow) => Monitor;
+
+export function createWatch(base: Base, boxes: Boxes): Watch {
+  const { db, signal } = base;
+  const monitors = new Map<string, Monitor>();
+
+  function end({ id, box_id }: ExecRow, how: End, tail?: DataFrame[]): Promise<ExecRow> {
+    return db.transaction().execute(async (trx) => {
+      await boxes.touch(trx, box_id);
+      return storeEnd(base, trx, id, how, tail);
+    });
+  }
+
+  async function attend(exec: ExecRow, box: BoxRow, onStart: () => void): Promise<ExecRow> {
+    const request = { id: exec.id, spec: JSON.parse(exec.spec ?? '{}') };
+    using conversation = await boxes.guestOf(box).open('exec.watch', request, signal);
+    await conversation.expect(guestReplies.done);
+    onStart();
+    const exit = await conversation.expect(guestReplies.exit);
+    const tail = await receiveTail(conversation, Math.min(exit.output_bytes, LIMITS.tailBytes));
+    const ended = await end(
+      exec,
+      { ...exit, state: 'exited', message: exit.reason && EXPLANATIONS[exit.reason] },
+      tail,
+    );
+    conversation.acknowledge();
+    return ended;
+  }
+
+  async function run(first: ExecRow, known: BoxRow | undefined, start: Outcome): Promise<ExecRow> {
+    using _ = boxes.hold(first.box_id);
+    for (let exec = first, box = known; ; box = undefined) {
+      try {
+        if (!box) {
+          // In this order, a command that still runs is sure to belong to this start of the box.
+          box = await readBox(db, exec.box_id);
+          exec = await readExec(db, exec.id);
+        }
+        return exec.ended_at === null ? await attend(exec, box, start.resolve) : exec;
+      } catch (error) {
+        signal.throwIfAborted();
+        if (hasCode(error, 'box_failed')) {
+          await pause(RETRY_MS, signal);
+          continue;
+        }
+        start.reject(error);
+        return end(exec, { state: 'failed', reason: 'start_failed', message: messageOf(error) });
+      }
+    }
+  }
+
+  return (exec, box) => {
+    if (exec.ended_at !== null) return { started: Promise.resolve(), ended: Promise.resolve(exec) };
+    const existing = monitors.get(exec.id);
+    if (existing) return existing;
+
+    const start = outcome();
+    const ended = run(exec, box, start).finally(() => monitors.delete(exec.id));
+    ended.then(start.resolve, start.reject);
+    inBackground(base, 'watching a command', ended);
+    monitors.set(exec.id, { started: start.promise, ended });
+    return { started: start.promise, ended };
+  };
+}
+
+async function receiveTail(conversation: Conversation, maxBytes: number): Promise<DataFrame[]> {
+  const tail: DataFrame[] = [];
+  let bytes = 0;
+  for await (const frame of conversation.receive(guestReplies.done)) {
+    bytes += frame.data.length;
+    if (bytes > maxBytes) return conversation.reject();
+    tail.push(frame);
+  }
+  return tail;
+}
+
+interface Outcome {
+  promise: Promise<void>;
+  resolve(): void;
+  reject(error: unknown): void;
+}
+
+/** `Promise.withResolvers`, which Node 20 lacks, for a promise that nobody may be waiting on. */
+function outcome(): Outcome {
+  const settle = { resolve: () => {}, reject: (_: unknown) => {} };
+  const promise = new Promise<void>((resolve, reject) => Object.assign(settle, { resolve: () => resolve(), reject }));
+  promise.catch(() => {});
+  return { promise, ...settle };
+}

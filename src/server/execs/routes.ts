@@ -1,0 +1,108 @@
+import { Readable } from 'node:stream';
+import { ignore } from '../../contract/errors.js';
+import type { execRoutes } from '../../contract/execs.js';
+import { type GuestRequests, guestReplies } from '../../contract/guest.js';
+import type { Boxes } from '../boxes/index.js';
+import { readBox } from '../boxes/rows.js';
+import type { FindTarget, Target } from '../boxes/target.js';
+import type { Base } from '../events/index.js';
+import { fetchPage } from '../store/paging.js';
+import type { BoxRow, ExecRow } from '../store/schema.js';
+import type { Call, HandlersOf } from '../support/calls.js';
+import { collectResult } from './buffered.js';
+import { encodeOutput } from './encodings.js';
+import type { Execs } from './index.js';
+import { execsOf, findExec, presentExec, readExec } from './rows.js';
+
+type OfExec = Pick<Call<'GET /v1/{holder}/{id}/execs/{exec}'>, 'caller' | 'params' | 'signal'>;
+
+export function execHandlers(
+  base: Base,
+  boxes: Boxes,
+  execs: Execs,
+  findTarget: FindTarget,
+): HandlersOf<typeof execRoutes> {
+  const { db, audit } = base;
+
+  async function find(call: OfExec): Promise<{ target: Target; exec: ExecRow }> {
+    const target = await findTarget(call);
+    return { target, exec: await findExec(db, target, call.params.exec) };
+  }
+
+  /** To tell something to a command that has ended is no error: the caller could not have known. */
+  async function tell<Op extends 'exec.signal' | 'exec.resize'>(call: OfExec, op: Op, fields: GuestRequests[Op]) {
+    const { target, exec } = await find(call);
+    if (exec.ended_at !== null) return;
+    await boxes
+      .guestOf(await target.awake())
+      .ask(op, fields, guestReplies.done, call.signal)
+      .catch(ignore('not_found'));
+  }
+
+  async function feed(
+    box: BoxRow,
+    request: GuestRequests['exec.stdin'],
+    input: AsyncIterable<Uint8Array>,
+    signal: AbortSignal,
+  ) {
+    using conversation = await boxes.guestOf(box).open('exec.stdin', request, signal);
+    return await conversation.send(input, guestReplies.stdin).catch(ignore('not_found'));
+  }
+
+  return {
+    async 'POST /v1/{holder}/{id}/exec'(call) {
+      const { caller, signal } = call;
+      const { stdin, encoding, ...launch } = call.body;
+      const [target, { id }] = [await findTarget(call), await call.identify('exec')];
+      const exec = await execs.start(caller, target, id, { ...launch, stdin: stdin !== undefined, detach: true });
+      if (stdin !== undefined && exec.ended_at === null) {
+        // The input is all here, so it is delivered even if the client leaves.
+        const input = Readable.from([Buffer.from(stdin, encoding)]);
+        await feed(await readBox(db, exec.box_id), { id, offset: 0, close: true }, input, base.signal);
+      }
+      return collectResult(execs, await execs.wait(exec, signal), encoding, signal);
+    },
+
+    async 'POST /v1/{holder}/{id}/execs'(call) {
+      const [target, { id }] = [await findTarget(call), await call.identify('exec')];
+      return presentExec(await execs.start(call.caller, target, id, call.body));
+    },
+
+    async 'GET /v1/{holder}/{id}/execs'(call) {
+      const all = execsOf(db, await findTarget(call));
+      return fetchPage(call.query.state ? all.where('state', '=', call.query.state) : all, call.query, presentExec);
+    },
+
+    async 'GET /v1/{holder}/{id}/execs/{exec}'(call) {
+      const { exec } = await find(call);
+      return presentExec(call.query.wait ? await execs.wait(exec, call.signal) : exec);
+    },
+
+    async 'GET /v1/{holder}/{id}/execs/{exec}/output'(call) {
+      const { exec } = await find(call);
+      return encodeOutput(await execs.read(exec, { ...call.query, signal: call.signal }), call.headers.accept);
+    },
+
+    async 'POST /v1/{holder}/{id}/execs/{exec}/stdin'(call) {
+      const { offset, close } = call.query;
+      const { target, exec } = await find(call);
+      const closed = { offset: offset ?? 0, open: false };
+      if (exec.ended_at !== null) return closed;
+      return (await feed(await target.awake(), { id: exec.id, offset, close }, call.upload, call.signal)) ?? closed;
+    },
+
+    'POST /v1/{holder}/{id}/execs/{exec}/signal': (call) =>
+      tell(call, 'exec.signal', { id: call.params.exec, signal: call.body.signal }),
+
+    'POST /v1/{holder}/{id}/execs/{exec}/resize': (call) =>
+      tell(call, 'exec.resize', { id: call.params.exec, size: call.body }),
+
+    async 'POST /v1/{holder}/{id}/execs/{exec}/kill'(call) {
+      const { target, exec } = await find(call);
+      if (exec.ended_at !== null) return presentExec(exec);
+      const box = await target.awake();
+      await audit(db, call.caller, 'exec.kill', exec.id, { box_id: box.id });
+      return presentExec(await execs.kill(await readExec(db, exec.id), box, call.body.grace, call.signal));
+    },
+  };
+}

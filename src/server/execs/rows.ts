@@ -1,0 +1,57 @@
+import { SandpenError } from '../../contract/errors.js';
+import type { Exec } from '../../contract/execs.js';
+import { LIMITS } from '../../contract/limits.js';
+import type { ExecReason } from '../../contract/states.js';
+import type { Target } from '../boxes/target.js';
+import type { Database, ExecRow } from '../store/schema.js';
+import { timeOf } from '../support/core.js';
+
+export const EXPLANATIONS: Record<Exclude<ExecReason, 'start_failed'>, string> = {
+  timed_out: 'The command timed out, and was killed with all that it started.',
+  killed: 'The command was killed.',
+  out_of_memory: 'The box ran out of memory, and the kernel killed a process. Give it more with --memory.',
+  process_limit: `The box is at its limit of ${LIMITS.processes} processes. End some, or stop the box.`,
+  box_stopped: 'The box was stopped while the command ran.',
+  box_failed: 'The box failed while the command ran.',
+  box_deleted: 'The box was deleted while the command ran.',
+};
+
+export function readExec(db: Database, id: string): Promise<ExecRow> {
+  return db.selectFrom('execs').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+}
+
+export function runningExecs(db: Database) {
+  return db.selectFrom('execs').selectAll().where('ended_at', 'is', null);
+}
+
+/** A session sees its own commands, and a box all of them. */
+export function execsOf(db: Database, { box_id, session_id }: Target) {
+  return db
+    .selectFrom('execs')
+    .selectAll()
+    .where((row) => row.and({ box_id, session_id: session_id ?? undefined }));
+}
+
+export async function findExec(db: Database, target: Target, id: string): Promise<ExecRow> {
+  const exec = await execsOf(db, target).where('id', '=', id).executeTakeFirst();
+  if (exec) return exec;
+  const list = target.session_id ? 'session ps' : `box ps ${target.box_id}`;
+  throw new SandpenError('not_found', `There is no command ${JSON.stringify(id)}.`, `See them all: sandpen ${list}`);
+}
+
+export function presentExec(exec: ExecRow): Exec {
+  return {
+    id: exec.id,
+    box_id: exec.box_id,
+    session_id: exec.session_id,
+    command: JSON.parse(exec.command),
+    state: exec.state,
+    exit_code: exec.exit_code,
+    timed_out: exec.reason === 'timed_out',
+    reason: exec.reason,
+    message: exec.message,
+    output_bytes: exec.output_bytes,
+    started_at: timeOf(exec.started_at),
+    ended_at: timeOf(exec.ended_at),
+  };
+}

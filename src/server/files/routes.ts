@@ -1,0 +1,80 @@
+import { posix } from 'node:path';
+import type { z } from 'zod';
+import type { fileRoutes } from '../../contract/files.js';
+import { type GuestOp, type GuestRequests, guestReplies } from '../../contract/guest.js';
+import type { Conversation } from '../boxes/guest-client.js';
+import type { Boxes } from '../boxes/index.js';
+import type { FindTarget } from '../boxes/target.js';
+import type { Base } from '../events/index.js';
+import type { Call, Download, HandlersOf } from '../support/calls.js';
+import { bounded } from './uploads.js';
+
+type FileOp = Extract<GuestOp, `${'file' | 'archive'}.${string}`>;
+type FileCall = Omit<Call<'GET /v1/{holder}/{id}/files/stat'>, 'query' | 'body'>;
+
+/** These leave no trace in the audit trail. */
+const LOOKING: FileOp[] = ['file.list', 'file.stat'];
+
+export function fileHandlers(base: Base, boxes: Boxes, findTarget: FindTarget): HandlersOf<typeof fileRoutes> {
+  const { db, audit, settings } = base;
+
+  /** The box stays awake for as long as the call lasts. */
+  async function open<Op extends FileOp>(call: FileCall, op: Op, fields: GuestRequests[Op]): Promise<Conversation> {
+    const target = await findTarget(call);
+    const box = await target.awake();
+    call.signal.throwIfAborted();
+    const hold = boxes.hold(box.id);
+    call.signal.addEventListener('abort', () => hold[Symbol.dispose](), { once: true });
+
+    const paths = {
+      path: posix.resolve(target.cwd, fields.path),
+      ...('to' in fields && { to: posix.resolve(target.cwd, fields.to) }),
+    };
+    if (!LOOKING.includes(op)) await audit(db, call.caller, op, box.id, paths);
+    return boxes.guestOf(box).open(op, { ...fields, ...paths }, call.signal);
+  }
+
+  async function ask<Op extends FileOp, Reply extends z.ZodType>(
+    call: FileCall,
+    op: Op,
+    fields: GuestRequests[Op],
+    reply: Reply,
+  ) {
+    using conversation = await open(call, op, fields);
+    return await conversation.expect(reply);
+  }
+
+  async function upload<Op extends FileOp, Reply extends z.ZodType>(
+    call: FileCall,
+    op: Op,
+    fields: GuestRequests[Op],
+    reply: Reply,
+  ) {
+    const stated = Number(call.headers['content-length'] ?? 0);
+    const limits = { stated, max: settings['max-upload'], requireRoom: boxes.requireRoom };
+    using conversation = await open(call, op, fields);
+    return await conversation.send(bounded(call.upload, limits), reply);
+  }
+
+  async function download(call: FileCall, op: 'file.read' | 'archive.read', path: string): Promise<Download> {
+    const conversation = await open(call, op, { path });
+    await conversation.expect(guestReplies.done);
+    async function* chunks(): AsyncGenerator<Uint8Array> {
+      for await (const { data } of conversation.receive(guestReplies.done)) yield data;
+    }
+    return { chunks: chunks() };
+  }
+
+  const { done, entry, entries } = guestReplies;
+  return {
+    'GET /v1/{holder}/{id}/files': (call) => ask(call, 'file.list', call.query, entries),
+    'GET /v1/{holder}/{id}/files/stat': (call) => ask(call, 'file.stat', call.query, entry),
+    'GET /v1/{holder}/{id}/files/content': (call) => download(call, 'file.read', call.query.path),
+    'PUT /v1/{holder}/{id}/files/content': (call) => upload(call, 'file.write', call.query, entry),
+    'GET /v1/{holder}/{id}/files/archive': (call) => download(call, 'archive.read', call.query.path),
+    'PUT /v1/{holder}/{id}/files/archive': async (call) => void (await upload(call, 'archive.write', call.query, done)),
+    'POST /v1/{holder}/{id}/files/mkdir': async (call) => void (await ask(call, 'file.mkdir', call.body, done)),
+    'POST /v1/{holder}/{id}/files/move': async (call) => void (await ask(call, 'file.move', call.body, done)),
+    'DELETE /v1/{holder}/{id}/files': async (call) => void (await ask(call, 'file.remove', call.query, done)),
+  };
+}

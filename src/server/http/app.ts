@@ -1,0 +1,58 @@
+import { randomUUID } from 'node:crypto';
+import type { AddressInfo } from 'node:net';
+import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import { hasCode, messageOf, SandpenError } from '../../contract/errors.js';
+import { endpoints } from '../../contract/routes.js';
+import type { Core } from '../support/core.js';
+import { sendError } from './reply.js';
+import { createRouteHandler, type Service } from './serve.js';
+
+const KEEPALIVE_MS = 15_000;
+
+export function createApp(core: Core, service: Service): FastifyInstance {
+  const refuse = (error: SandpenError, request: FastifyRequest, reply: FastifyReply) =>
+    sendError(reply.hijack().raw, error, request.id);
+  const malformed = (error: unknown, request: FastifyRequest, reply: FastifyReply) =>
+    refuse(new SandpenError('invalid_request', messageOf(error).slice(0, 300)), request, reply);
+
+  const app = Fastify({
+    genReqId: () => randomUUID(),
+    forceCloseConnections: true,
+    return503OnClosing: false,
+    exposeHeadRoutes: false,
+    frameworkErrors: malformed,
+    routerOptions: { maxParamLength: 10_000, ignoreTrailingSlash: true },
+    // A client whose machine has gone must not hold its command back for good.
+    http: { keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS },
+  });
+  // Bodies are read after the key has been checked, and by the route's own rules.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', (_request, _payload, done) => done(null));
+  app.setErrorHandler(malformed);
+  app.setNotFoundHandler((request, reply) => {
+    const message = `There is no route ${request.method} ${request.url.split('?')[0]?.slice(0, 200)}.`;
+    refuse(new SandpenError('not_found', message, '/openapi.json lists the routes.'), request, reply);
+  });
+
+  for (const endpoint of endpoints) {
+    const url = endpoint.path.replace(/\{(\w+)\}/g, ':$1');
+    app.route({ method: endpoint.method, url, handler: createRouteHandler(core, service, endpoint) });
+  }
+  return app;
+}
+
+/** Listens on the first of `ports` that is free, and returns it. */
+export async function listen(app: FastifyInstance, host: string, [port = 0, ...others]: number[]): Promise<number> {
+  try {
+    await app.listen({ host, port });
+    return (app.server.address() as AddressInfo).port;
+  } catch (cause) {
+    if (!hasCode(cause, 'EADDRINUSE')) {
+      const message = `The server cannot listen on ${host}, port ${port}: ${messageOf(cause)}`;
+      throw new SandpenError('setup_failed', message, 'Check --host and --port.', { cause });
+    }
+    if (others.length > 0) return listen(app, host, others);
+    const hint = 'Choose another with --port, or let it pick one with --port 0.';
+    throw new SandpenError('setup_failed', `Port ${port} on ${host} is already in use.`, hint);
+  }
+}

@@ -1,0 +1,51 @@
+import type { IncomingMessage } from 'node:http';
+import { messageOf, SandpenError } from '../../contract/errors.js';
+import { LIMITS } from '../../contract/limits.js';
+import { formatSize } from '../../contract/units.js';
+
+/** Leaving this early leaves the socket open, so that the error can still be sent. */
+export function chunksOf(request: IncomingMessage): AsyncIterable<Uint8Array> {
+  return { [Symbol.asyncIterator]: () => request.iterator({ destroyOnReturn: false }) };
+}
+
+export async function readText(request: IncomingMessage): Promise<string> {
+  const tooLarge = () => new SandpenError('too_large', `The request's body is over ${formatSize(LIMITS.bodyBytes)}.`);
+  if (Number(request.headers['content-length']) > LIMITS.bodyBytes) throw tooLarge();
+  const chunks: Uint8Array[] = [];
+  let bytes = 0;
+  for await (const chunk of chunksOf(request)) {
+    bytes += chunk.length;
+    if (bytes > LIMITS.bodyBytes) throw tooLarge();
+    chunks.push(chunk);
+  }
+  try {
+    return new TextDecoder('utf8', { fatal: true }).decode(Buffer.concat(chunks));
+  } catch {
+    throw new SandpenError('invalid_request', "The request's body is not UTF-8.", 'Send uncompressed JSON, in UTF-8.');
+  }
+}
+
+/** Any media type is read as JSON, since `curl -d` labels it as a form. No body is `{}`. */
+export function parseJson(text: string): unknown {
+  if (text.trim() === '') return {};
+  if (depthOf(text) > LIMITS.jsonDepth) {
+    throw new SandpenError('invalid_request', `The request's body nests deeper than ${LIMITS.jsonDepth} levels.`);
+  }
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new SandpenError('invalid_request', `The request's body is not JSON: ${messageOf(error).slice(0, 200)}`);
+  }
+}
+
+export function depthOf(json: string): number {
+  let [depth, deepest, inString] = [0, 0, false];
+  for (let at = 0; at < json.length; at++) {
+    const character = json[at];
+    if (character === '"') inString = !inString;
+    else if (inString) at += character === '\\' ? 1 : 0;
+    else if (character === '{' || character === '[') deepest = Math.max(deepest, ++depth);
+    else if (character === '}' || character === ']') depth--;
+  }
+  return deepest;
+}

@@ -1,0 +1,111 @@
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { z } from 'zod';
+import { SandpenError } from '../../contract/errors.js';
+import { Empty, text } from '../../contract/fields.js';
+import type { Endpoint, RouteKey } from '../../contract/routes.js';
+import { identify } from '../auth/idempotency.js';
+import type { KeyWatch } from '../auth/key-watch.js';
+import { authenticate, requireScopes } from '../auth/keys.js';
+import type { Call, Caller, Download, Handlers } from '../support/calls.js';
+import type { Core } from '../support/core.js';
+import { chunksOf, parseJson, readText } from './body.js';
+import { sendError, sendJson, sendStream } from './reply.js';
+import { validate } from './validate.js';
+
+const Parameters = z.record(z.string(), text(200));
+const HOST_HEADER = /^(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?$/i;
+/** Made once, because an abort without a reason captures a stack for every request. */
+const OVER = new Error('The call is over.');
+
+export interface Service {
+  handlers: Handlers<RouteKey>;
+  keyWatch: KeyWatch;
+  observe(endpoint: Endpoint, status: number, seconds: number): void;
+}
+
+/** The types of a route's parts come from its schemas, which only validation can vouch for. */
+type AnyHandler = (call: { [Part in keyof Call<RouteKey>]: unknown }) => Promise<object | undefined>;
+
+/** Every request goes this way: authenticate, read, validate, call the feature, reply. */
+export function createRouteHandler(core: Core, service: Service, endpoint: Endpoint) {
+  const { log, settings } = core;
+  const handler = service.handlers[endpoint.key] as AnyHandler;
+
+  async function admit({ headers }: FastifyRequest, over: AbortController): Promise<Caller | undefined> {
+    if (endpoint.access === 'public') return undefined;
+    const caller = await authenticate(core, headers.authorization);
+    if (endpoint.access !== 'key') requireScopes(caller, [endpoint.access]);
+    over.signal.throwIfAborted();
+    const unwatch = service.keyWatch.watch(caller.key_id, (reason) => over.abort(reason));
+    over.signal.addEventListener('abort', unwatch, { once: true });
+    return caller;
+  }
+
+  function originOf({ headers: { host = '' }, protocol, server }: FastifyRequest): string {
+    return settings['public-url'] ?? (HOST_HEADER.test(host) ? `${protocol}://${host}` : server.listeningOrigin);
+  }
+
+  async function answer(
+    request: FastifyRequest,
+    { raw: response }: FastifyReply,
+    over: AbortController,
+  ): Promise<void> {
+    const { headers, raw } = request;
+    const { signal } = over;
+    const caller = await admit(request, over);
+    const sent = endpoint.body ? await readText(raw) : '';
+    const attempt = {
+      idempotencyKey: headers['idempotency-key']?.toString() || undefined,
+      credential: caller ? (headers.authorization?.split(' ').at(-1) ?? '') : sent,
+      request: `${request.url}\n${sent}`,
+    };
+    const reply = await handler({
+      caller,
+      params: validate(
+        Parameters,
+        { ...(request.params as object), ...(endpoint.holder && { holder: endpoint.holder }) },
+        'path',
+      ),
+      query: caller && validate(endpoint.query ?? Empty, { ...(request.query as object) }, 'query'),
+      body: endpoint.body && validate(endpoint.body, parseJson(sent), 'body'),
+      upload: chunksOf(raw),
+      headers,
+      get origin() {
+        return originOf(request);
+      },
+      signal,
+      identify: ((kind) => identify(core, kind, attempt)) satisfies Call<RouteKey>['identify'],
+    });
+
+    if (endpoint.download) await sendStream(response, 200, { type: endpoint.download, ...(reply as Download) }, signal);
+    else if (reply) await sendJson(response, endpoint.status ?? 200, reply, signal);
+    else response.writeHead(204).end();
+  }
+
+  return async (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
+    const [response, over, began] = [reply.hijack().raw, new AbortController(), performance.now()];
+    response.setHeader('x-request-id', request.id).setHeader('x-content-type-options', 'nosniff');
+    response.setHeader('cache-control', 'no-store').on('close', () => over.abort(OVER));
+    try {
+      await answer(request, reply, over);
+    } catch (thrown) {
+      const err: unknown = over.signal.reason ?? thrown;
+      // A server that is stopping just hangs up, and its clients try again.
+      if (err === OVER || core.signal.aborted || request.raw.errored) return void response.destroy();
+      if (!(err instanceof SandpenError))
+        log.error({ err, request_id: request.id, route: endpoint.key }, 'a request failed');
+      sendError(
+        response,
+        err instanceof SandpenError ? err : new SandpenError('internal', 'The server failed.'),
+        request.id,
+      );
+    } finally {
+      const ms = performance.now() - began;
+      service.observe(endpoint, response.statusCode, ms / 1000);
+      log.debug(
+        { request_id: request.id, method: endpoint.method, path: endpoint.path, status: response.statusCode, ms },
+        'request',
+      );
+    }
+  };
+}

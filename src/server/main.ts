@@ -1,0 +1,83 @@
+import { once, setMaxListeners } from 'node:events';
+import { isIPv6 } from 'node:net';
+import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
+import { SandpenError } from '../contract/errors.js';
+import type { Home } from '../contract/home.js';
+import type { Settings } from '../contract/settings.js';
+import { VERSION } from '../contract/version.js';
+import { releaseBundle } from './bundles/release.js';
+import { holdDataFolder } from './data-folder.js';
+import { createLocalDriver, findFaults, findProgram } from './drivers/index.js';
+import { createFeatures } from './features.js';
+import { createApp, listen } from './http/app.js';
+import { installationId, openDatabase } from './store/database.js';
+
+const USUAL_PORT = 8081;
+
+export interface ServerOptions {
+  home: Home;
+  settings: Settings;
+  /** A client started it, so nobody minds which port it gets. */
+  embedded: boolean;
+  /** Abort it to stop the server. The server aborts it when it is asked to stop. */
+  stopping: AbortController;
+  onReady(url: string): void;
+}
+
+/** Serves until it is stopped. Boxes outlive it. */
+export async function runServer({ home, settings, embedded, stopping, onReady }: ServerOptions): Promise<void> {
+  const { signal } = stopping;
+  setMaxListeners(0, signal);
+  // Images are built under it, and other users' programs in a box must be able to read them.
+  process.umask(0o022);
+  const log = createLog(settings);
+  const runtime = requireFitHost(settings.runtime);
+  using folder = holdDataFolder(home);
+
+  const url = settings['database-url'];
+  const db = await openDatabase(url ? { url } : { file: folder.databaseFile }, (err) =>
+    log.error({ err }, 'the database failed'),
+  );
+  try {
+    const [installation, bundle] = [await installationId(db), await releaseBundle(home.data)];
+    const driver = await createLocalDriver({ dataDir: home.data, installation, runtime, bundle, log });
+    const core = { db, clock: Date, log, settings, serverId: folder.serverId, signal };
+    const features = await createFeatures(core, home, driver, () => stopping.abort());
+
+    const app = createApp(core, features);
+    const anyPort = embedded ? [folder.lastPort ?? USUAL_PORT, 0] : [USUAL_PORT];
+    const port = await listen(app, settings.host, settings.port === undefined ? anyPort : [settings.port]);
+    const address = localUrl(settings.host, port);
+    features.run();
+    folder.publish(address, embedded);
+    log.info({ url: address, version: VERSION, enforced: driver.enforced }, 'listening');
+    onReady(address);
+
+    if (!signal.aborted) await once(signal, 'abort');
+    await app.close();
+    await features.finish();
+    log.info('stopped');
+  } finally {
+    stopping.abort();
+    await db.destroy();
+  }
+}
+
+function createLog(settings: Settings): Logger {
+  const options = { level: settings['log-level'], base: { pid: process.pid }, timestamp: stdTimeFunctions.isoTime };
+  // A full disk must not stop the server by way of its log.
+  const stderr = destination({ dest: 2, sync: true, maxLength: 1 << 20 }).on('error', () => {});
+  return pino({ ...options, formatters: { level: (level) => ({ level }) } }, stderr);
+}
+
+/** Returns the runtime's path. */
+function requireFitHost(runtime: string): string {
+  const [fault] = findFaults(runtime);
+  if (fault) throw new SandpenError('setup_failed', fault.problem, fault.advice ?? 'Mend it: sandpen setup');
+  return findProgram(runtime) ?? runtime;
+}
+
+function localUrl(host: string, port: number): string {
+  const reachable = { '0.0.0.0': '127.0.0.1', '::': '::1' }[host] ?? host;
+  return `http://${isIPv6(reachable) ? `[${reachable}]` : reachable}:${port}`;
+}

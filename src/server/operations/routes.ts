@@ -1,0 +1,65 @@
+import { createReadStream } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import type { serverRoutes } from '../../contract/server.js';
+import { VERSION } from '../../contract/version.js';
+import { authenticate, requireScopes } from '../auth/keys.js';
+import type { Boxes } from '../boxes/index.js';
+import type { Driver } from '../drivers/driver.js';
+import type { Base } from '../events/index.js';
+import type { HandlersOf } from '../support/calls.js';
+import { isPrivate } from '../support/core.js';
+import { shipped } from '../support/disk.js';
+import type { Metrics } from './metrics.js';
+import { describeApi } from './openapi.js';
+
+interface Parts {
+  boxes: Boxes;
+  driver: Driver;
+  metrics: Metrics;
+  stop(): void;
+}
+
+export function serverHandlers(base: Base, { boxes, driver, metrics, stop }: Parts): HandlersOf<typeof serverRoutes> {
+  const { db, settings, audit, serverId } = base;
+  let api: object | undefined;
+
+  return {
+    async 'GET /health'() {
+      await db.selectFrom('installation').select('id').execute();
+      return { status: 'ok', version: VERSION };
+    },
+
+    async 'GET /metrics'({ headers }) {
+      if (!isPrivate(settings)) requireScopes(await authenticate(base, headers.authorization), ['operator']);
+      return { chunks: [await metrics.render()] };
+    },
+
+    async 'GET /openapi.json'({ origin }) {
+      api ??= describeApi();
+      return { ...api, servers: [{ url: origin }] };
+    },
+
+    'GET /sandpen-skill.md': async ({ origin }) => ({
+      chunks: [(await readFile(shipped('sandpen-skill.md'), 'utf8')).replaceAll('{{url}}', () => origin)],
+    }),
+
+    'GET /sandpen.tgz': async () => ({ chunks: createReadStream(shipped('client.tgz')) }),
+
+    'GET /v1/server': async ({ origin }) => ({
+      url: origin,
+      pid: process.pid,
+      version: VERSION,
+      driver: driver.name,
+      enforced: driver.enforced,
+      pool: { size: settings['pool-size'], ready: await boxes.pool.ready() },
+    }),
+
+    async 'POST /v1/server/stop'({ caller, body, signal }) {
+      await audit(db, caller, 'server.stop', serverId, body);
+      if (body.all) await boxes.stopAll(caller.key_id);
+      // Not before the reply has left.
+      if (signal.aborted) stop();
+      else signal.addEventListener('abort', stop);
+    },
+  };
+}

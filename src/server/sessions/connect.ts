@@ -1,0 +1,103 @@
+import { posix } from 'node:path';
+import { messageOf } from '../../contract/errors.js';
+import { guestReplies } from '../../contract/guest.js';
+import { WORKSPACE } from '../../contract/guest-paths.js';
+import type { Connect } from '../../contract/sessions.js';
+import type { Boxes } from '../boxes/index.js';
+import type { Base } from '../events/index.js';
+import type { BoxRow, Database, SessionRow } from '../store/schema.js';
+import type { Actor } from '../support/calls.js';
+import { msOf } from '../support/core.js';
+import { newId } from '../support/ids.js';
+import type { Ending } from './ending.js';
+import { logEvent } from './log.js';
+import { liveSessions, readSession } from './rows.js';
+
+/** Another connect with the same client id made its session first. */
+class Outrun extends Error {}
+
+/** Returns the client id's live session. If there is none, it makes one, with the given id. */
+export type ConnectSession = (actor: Actor, id: string, asked: Connect) => Promise<SessionRow>;
+
+export function createConnect(base: Base, boxes: Boxes, ending: Ending): ConnectSession {
+  const { db, clock, audit, signal } = base;
+
+  async function record(trx: Database, actor: Actor, id: string, asked: Connect, box: BoxRow): Promise<void> {
+    const { client_id, cwd = '.', keep, max_execs = null, max_duration } = asked;
+    const session: SessionRow = {
+      id,
+      org_id: actor.org_id,
+      client_id,
+      box_id: box.id,
+      state: 'pending',
+      reason: null,
+      cwd: posix.resolve(WORKSPACE, cwd),
+      keep: keep ? 1 : 0,
+      idle_timeout_ms: box.idle_timeout_ms ?? 0,
+      exec_count: 0,
+      max_execs,
+      expires_at: max_duration ? clock.now() + msOf(max_duration) : null,
+      ending: null,
+      end_by: null,
+      last_seq: 0,
+      created_at: clock.now(),
+      ended_at: null,
+    };
+    const insert = trx
+      .insertInto('sessions')
+      .values(session)
+      .onConflict((conflict) => conflict.doNothing());
+    if (!(await insert.returning('id').executeTakeFirst())) throw new Outrun();
+    await logEvent(base, trx, id, { type: 'session.created', state: 'pending', client_id, box_id: box.id });
+    await audit(trx, actor, 'session.create', id, { client_id, box_id: box.id });
+  }
+
+  async function makeCwd({ cwd }: SessionRow, box: BoxRow): Promise<void> {
+    if (cwd !== WORKSPACE) await boxes.guestOf(box).ask('file.mkdir', { path: cwd }, guestReplies.done, signal);
+  }
+
+  async function create(actor: Actor, id: string, asked: Connect): Promise<SessionRow> {
+    const box = await boxes.create(actor, newId('box'), asked, (trx, row) => record(trx, actor, id, asked, row));
+    const session = await readSession(db, id);
+    try {
+      await makeCwd(session, box);
+    } catch (error) {
+      await ending.end(actor, session, { state: 'failed', reason: messageOf(error) }, 0);
+      await boxes.remove(actor, box);
+      throw error;
+    }
+    return session;
+  }
+
+  async function reattach(actor: Actor, session: SessionRow, resume: boolean): Promise<SessionRow> {
+    await (resume ? boxes.apply('wake', actor, session.box_id) : boxes.settled(session.box_id));
+    const box = await db.transaction().execute(async (trx) => {
+      const running = await boxes.touch(trx, session.box_id);
+      await logEvent(base, trx, session.id, { type: 'session.reconnected' });
+      await audit(trx, actor, 'session.reconnect', session.id);
+      return running;
+    });
+    // The connect that made the session may not have come so far.
+    if (box && session.exec_count === 0) await makeCwd(session, box);
+    return readSession(db, session.id);
+  }
+
+  return async (actor, id, asked) => {
+    for (;;) {
+      const { org_id } = actor;
+      const live = await liveSessions(db)
+        .where((row) => row.and({ org_id, client_id: asked.client_id }))
+        .executeTakeFirst();
+      if (live?.ending) await ending.finish(actor, live);
+      else if (live) return reattach(actor, live, asked.resume_paused ?? false);
+
+      const ended = await db.selectFrom('sessions').selectAll().where('id', '=', id).executeTakeFirst();
+      if (ended?.ended_at) return ended;
+      try {
+        return await create(actor, id, asked);
+      } catch (error) {
+        if (!(error instanceof Outrun)) throw error;
+      }
+    }
+  };
+}

@@ -1,0 +1,34 @@
+import { randomBytes } from 'node:crypto';
+import { Kysely } from 'kysely';
+import { messageOf, SandpenError } from '../../contract/errors.js';
+import { migrate } from './migrate.js';
+import { postgresDialect } from './postgres.js';
+import type { Database, Tables } from './schema.js';
+import { sqliteDialect } from './sqlite.js';
+
+export type Location = { file: string } | { url: string };
+
+export async function openDatabase(location: Location, onError: (error: Error) => void): Promise<Database> {
+  let db: Database | undefined;
+  try {
+    const dialect = 'url' in location ? await postgresDialect(location.url, onError) : sqliteDialect(location.file);
+    db = new Kysely<Tables>({ dialect });
+    await migrate(db);
+    return db;
+  } catch (cause) {
+    await db?.destroy();
+    if (cause instanceof SandpenError) throw cause;
+    const hint = 'url' in location ? 'Check --database-url.' : `Check ${location.file} and its disk.`;
+    throw new SandpenError('setup_failed', `The database could not be opened: ${messageOf(cause)}`, hint, { cause });
+  }
+}
+
+/** Marks all that the driver makes for this database, so that another database's boxes are never taken for strays. */
+export async function installationId(db: Database): Promise<string> {
+  await db
+    .insertInto('installation')
+    .values({ singleton: 1, id: randomBytes(4).toString('hex') })
+    .onConflict((conflict) => conflict.doNothing())
+    .execute();
+  return (await db.selectFrom('installation').select('id').executeTakeFirstOrThrow()).id;
+}

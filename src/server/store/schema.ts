@@ -1,0 +1,125 @@
+import type { Kysely } from 'kysely';
+import type { BoxState, ExecReason, ExecState, SessionState } from '../../contract/states.js';
+
+// Times are milliseconds since 1970, flags are 0 or 1, and structures are JSON text: both databases agree on these.
+type Flag = 0 | 1;
+type Json = string;
+
+export interface OrgRow {
+  id: string;
+  name: string;
+  max_boxes: number | null;
+  created_at: number;
+}
+
+export interface KeyRow {
+  id: string;
+  org_id: string;
+  name: string | null;
+  hash: string;
+  scopes: Json;
+  created_at: number;
+  expires_at: number | null;
+  revoked_at: number | null;
+}
+
+export interface TokenRow {
+  id: string;
+  org_id: string;
+  name: string | null;
+  hash: string;
+  scopes: Json;
+  created_by: string;
+  created_at: number;
+  expires_at: number;
+  /** The key that it was traded for. */
+  key_id: string | null;
+}
+
+export interface BoxRow {
+  id: string;
+  org_id: string;
+  name: string | null;
+  state: BoxState;
+  error: string | null;
+  settings: Json;
+  /** The driver's name for it. A pre-started box has one before it is anybody's. */
+  instance_id: string | null;
+  host_secret: string | null;
+  idle_timeout_ms: number | null;
+  active_at: number;
+  idle_at: number | null;
+  /** Set for a throwaway box. */
+  expires_at: number | null;
+  /** A lease is held from the moment a state is written until the driver has made it so. */
+  lease_owner: string | null;
+  lease_until: number | null;
+  version: number;
+  created_at: number;
+  deleted_at: number | null;
+}
+
+export interface ExecRow {
+  id: string;
+  org_id: string;
+  box_id: string;
+  session_id: string | null;
+  command: Json;
+  /** All that is needed to start it. It may hold secrets, so it is cleared at the end. */
+  spec: Json | null;
+  state: ExecState;
+  exit_code: number | null;
+  reason: ExecReason | null;
+  message: string | null;
+  output_bytes: number | null;
+  started_at: number;
+  ended_at: number | null;
+}
+
+export interface SessionRow {
+  id: string;
+  org_id: string;
+  client_id: string;
+  box_id: string;
+  state: SessionState;
+  reason: string | null;
+  cwd: string;
+  keep: Flag;
+  idle_timeout_ms: number;
+  exec_count: number;
+  max_execs: number | null;
+  expires_at: number | null;
+  /** The state that it will end in, once its commands have ended or `end_by` has come. */
+  ending: SessionState | null;
+  end_by: number | null;
+  last_seq: number;
+  created_at: number;
+  ended_at: number | null;
+}
+
+export interface Tables {
+  installation: { singleton: 1; id: string };
+  orgs: OrgRow;
+  keys: KeyRow;
+  tokens: TokenRow;
+  audit: {
+    id: string;
+    org_id: string;
+    time: number;
+    key_id: string | null;
+    action: string;
+    subject: string;
+    details: Json;
+  };
+  idempotency: { hash: string; fingerprint: string; resource_id: string; salt: string; created_at: number };
+  boxes: BoxRow;
+  pool: { instance_id: string; server_id: string; boot_secret: string; ready: Flag };
+  execs: ExecRow;
+  /** The last bytes of an exec's output, as frames. */
+  exec_tails: { exec_id: string; frames: Uint8Array };
+  sessions: SessionRow;
+  session_events: { session_id: string; seq: number; type: string; time: number; details: Json };
+}
+
+/** The database, or a transaction on it. SQLite has one connection: inside a transaction, use only that. */
+export type Database = Kysely<Tables>;

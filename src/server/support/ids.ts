@@ -1,0 +1,21 @@
+import { createHash, randomBytes, randomInt } from 'node:crypto';
+
+const PREFIXES = { audit: 'a', box: 'b', exec: 'e', instance: 'i', key: 'k', org: 'o', session: 's', token: 't' };
+export type IdKind = keyof typeof PREFIXES;
+
+let lastTick = 0;
+
+/** A letter for the kind, the time and a random part: ids sort by age, so they also serve as list cursors. */
+export function newId(kind: IdKind): string {
+  lastTick = Math.max(lastTick + 1, Date.now() * 1000);
+  const random = randomInt(36 ** 8).toString(36);
+  return `${PREFIXES[kind]}${lastTick.toString(36).padStart(11, '0')}${random.padStart(8, '0')}`;
+}
+
+export function newSecret(): string {
+  return randomBytes(32).toString('hex');
+}
+
+export function sha256(data: string | Uint8Array): string {
+  return createHash('sha256').update(data).digest('hex');
+}

@@ -1,0 +1,97 @@
+import type { Duplex } from 'node:stream';
+import { type DataFrame, encodeMessage, type Frame, FrameDecoder, frameHeader } from './frames.js';
+
+class ChannelClosed extends Error {
+  constructor(cause?: unknown) {
+    super('The connection closed early.', { cause });
+  }
+}
+
+/** Frames over a socket, with back-pressure both ways. It serves one reader and one writer at a time. */
+export class Channel {
+  readonly #socket: Duplex;
+  readonly #decoder = new FrameDecoder();
+  readonly #received: Frame[] = [];
+  #failure: unknown;
+  #wakeReader: (() => void) | undefined;
+  #wakeWriter: (() => void) | undefined;
+
+  constructor(socket: Duplex) {
+    this.#socket = socket;
+    socket.on('data', (chunk: Uint8Array) => this.#receive(chunk));
+    socket.on('drain', () => this.#wakeWriter?.());
+    socket.on('error', (error) => {
+      this.#failure = error;
+    });
+    socket.on('close', () => {
+      this.#wakeReader?.();
+      this.#wakeWriter?.();
+    });
+  }
+
+  get closed(): boolean {
+    return this.#socket.destroyed;
+  }
+
+  onClose(listener: () => void): void {
+    if (this.closed) listener();
+    else this.#socket.once('close', listener);
+  }
+
+  async next(): Promise<Frame> {
+    for (;;) {
+      const frame = this.#received.shift();
+      if (frame) return frame;
+      if (this.closed) throw new ChannelClosed(this.#failure);
+      this.#socket.resume();
+      await new Promise<void>((resolve) => {
+        this.#wakeReader = resolve;
+      });
+    }
+  }
+
+  /** Yields data up to the next message, and returns that message. */
+  async *data(): AsyncGenerator<DataFrame, unknown> {
+    for (;;) {
+      const frame = await this.next();
+      if (frame.kind === 'message') return frame.message;
+      yield frame;
+    }
+  }
+
+  send(message: object): void {
+    this.#socket.write(encodeMessage(message));
+  }
+
+  async sendData({ kind, data }: DataFrame): Promise<void> {
+    if (!this.#socket.writable) throw new ChannelClosed(this.#failure);
+    this.#socket.cork();
+    this.#socket.write(frameHeader(kind, data.length));
+    this.#socket.write(data);
+    this.#socket.uncork();
+    if (!this.#socket.writableNeedDrain) return;
+    await new Promise<void>((resolve) => {
+      this.#wakeWriter = resolve;
+    });
+  }
+
+  /** Sends what is queued, and discards what the peer still sends: a reset could cost it our last message. */
+  end(): void {
+    this.#socket.removeAllListeners('data').resume().end();
+  }
+
+  destroy(cause?: unknown): void {
+    this.#failure ??= cause;
+    this.#socket.destroy();
+  }
+
+  #receive(chunk: Uint8Array): void {
+    if (this.#received.length > 0) this.#socket.pause();
+    try {
+      for (const frame of this.#decoder.push(chunk)) this.#received.push(frame);
+    } catch (error) {
+      this.destroy(error);
+    }
+    this.#wakeReader?.();
+  }
+}

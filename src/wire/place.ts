@@ -1,0 +1,65 @@
+import { chmod, type FileHandle, lchown, mkdir, open, rename, rm, stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { hasCode } from '../contract/errors.js';
+
+export const CHUNK_BYTES = 512 * 1024;
+
+export interface Owner {
+  uid: number;
+  gid: number;
+}
+
+interface FileAttributes {
+  mode: number;
+  modified?: Date | undefined;
+  owner?: Owner | undefined;
+}
+
+/** Makes something beside `path` and renames it into place: a failure loses nothing, and no link there is followed. */
+export async function replace(path: string, make: (temporary: string) => Promise<void>): Promise<void> {
+  const temporary = join(dirname(path), `.sandpen-${Math.random().toString(36).slice(2)}`);
+  try {
+    await make(temporary);
+    await rename(temporary, path);
+  } catch (error) {
+    await rm(temporary, { force: true }).catch(() => {});
+    // The temporary name would mean nothing to whoever reads the error.
+    if (error instanceof Error && 'path' in error && error.path === temporary) Object.assign(error, { path });
+    throw error;
+  }
+}
+
+export function placeFile(
+  path: string,
+  content: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
+  { mode, modified, owner }: FileAttributes,
+): Promise<void> {
+  return replace(path, async (temporary) => {
+    const file = await open(temporary, 'wx', 0o600);
+    try {
+      for await (const chunk of content) await writeAll(file, chunk);
+      if (owner) await file.chown(owner.uid, owner.gid);
+      await file.chmod(mode);
+      if (modified) await file.utimes(modified, modified);
+    } finally {
+      await file.close();
+    }
+  });
+}
+
+async function writeAll(file: FileHandle, chunk: Uint8Array): Promise<void> {
+  for (let at = 0; at < chunk.length; ) at += (await file.write(chunk, at)).bytesWritten;
+}
+
+/** Like `mkdir -p`, with each new folder given to `owner`. Returns whether `path` is new. */
+export async function makeFolder(path: string, owner?: Owner): Promise<boolean> {
+  try {
+    await mkdir(path);
+  } catch (error) {
+    if (hasCode(error, 'EEXIST', 'EISDIR', 'EPERM') && (await stat(path)).isDirectory()) return false;
+    if (!hasCode(error, 'ENOENT') || !(await makeFolder(dirname(path), owner))) throw error;
+    return makeFolder(path, owner);
+  }
+  if (owner) await lchown(path, owner.uid, owner.gid).then(() => chmod(path, 0o755));
+  return true;
+}

@@ -1,0 +1,186 @@
+import { once } from 'node:events';
+import { existsSync, readFileSync, readlinkSync, statSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import type { Box } from '../src/sdk/index.js';
+import { launch, processesWith, uniqueSeconds } from './support/processes.js';
+import { useServer } from './support/server.js';
+
+const server = useServer([], { HOST_CANARY: 'variable-of-the-host' });
+let box: Box;
+beforeAll(async () => {
+  box = await server.client.boxes.create();
+});
+const asRoot = async (script: string) => (await box.exec(script, { user: 'root' })).stdout.trim();
+
+test('the host image has the usual tools, and sudo needs no password', async () => {
+  const script = `set -e; git init -q repo; curl --version; awk 'BEGIN {}'; python3 -c 'import ssl, sqlite3'
+    node -e 'require("fs")'; npm --version; sudo useradd -m extra; sudo -u extra id -un; rm -rf repo`;
+  expect(await box.exec(script)).toMatchObject({ exit_code: 0, stderr: '', stdout: expect.stringMatching(/extra\n$/) });
+});
+
+test('npm installs a global package without sudo', async () => {
+  await box.files.write('/tmp/tool/package.json', '{"name": "tool", "version": "1.0.0", "bin": "tool.js"}');
+  await box.files.write('/tmp/tool/tool.js', '#!/usr/bin/env node\nconsole.log("installed")');
+  expect((await box.exec('npm install -g --offline --silent /tmp/tool && tool')).stdout).toBe('installed\n');
+});
+
+describe("even a box's root", () => {
+  test('has namespaces of its own, and is nobody on the host', async () => {
+    for (const kind of ['user', 'mnt', 'pid', 'net', 'ipc', 'uts']) {
+      expect(await asRoot(`readlink /proc/self/ns/${kind}`)).not.toBe(readlinkSync(`/proc/self/ns/${kind}`));
+    }
+    const seconds = uniqueSeconds();
+    await asRoot(`sleep ${seconds} &`);
+    const { uid } = statSync(`/proc/${processesWith(seconds)[0]}`);
+    expect([0, statSync(`/proc/${server.pid}`).uid]).not.toContain(uid);
+  });
+
+  test("sees none of the host's files", async () => {
+    const canary = join(server.folder, 'canary');
+    writeFileSync(canary, 'file of the host');
+    const paths = [canary, server.home, import.meta.filename, '/etc/machine-id', '/etc/ssh', '/etc/subuid'];
+    expect(await asRoot(`ls -d ${paths.join(' ')} 2>/dev/null`)).toBe('');
+    expect(
+      await asRoot('find /root /mnt /opt /srv /usr/src /usr/etc -type f ! -name .bashrc ! -name .profile 2>/dev/null'),
+    ).toBe('');
+  });
+
+  test("cannot change the host's /usr, or the bundle", async () => {
+    const name = `/usr/bin/canary-${uniqueSeconds()}`;
+    await asRoot(`touch ${name}`);
+    expect(existsSync(name)).toBe(false);
+    expect(await asRoot('touch /run/sandpen/bundle/guest.cjs 2>&1')).toMatch(/Read-only|Permission denied/);
+  });
+
+  test("sees none of the host's processes or variables", async () => {
+    const seconds = uniqueSeconds();
+    const { child } = launch(['sleep', seconds]);
+    onTestFinished(() => void child.kill());
+    const everything = await asRoot('env; cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ');
+    expect(everything).toContain('guest.cjs');
+    for (const secret of [seconds, 'variable-of-the-host', server.key]) expect(everything).not.toContain(secret);
+  });
+
+  test("has only loopback, and reaches none of the host's listeners", async () => {
+    let visits = 0;
+    const [tcp, abstract] = [createServer(() => visits++), createServer(() => visits++)];
+    const name = `canary-${uniqueSeconds()}`;
+    await Promise.all([once(tcp.listen(0, '127.0.0.1'), 'listening'), once(abstract.listen(`\0${name}`), 'listening')]);
+    onTestFinished(() => void [tcp.close(), abstract.close()]);
+
+    expect(await asRoot("sed -n 's/:.*//p' /proc/net/dev")).toBe('lo');
+    for (const url of [`http://127.0.0.1:${tcp.address().port}`, server.url]) {
+      expect(await asRoot(`curl -s --noproxy '*' ${url}; echo $?`)).toBe('7');
+    }
+    expect([await asRoot(`grep -c ${name} /proc/net/unix`), visits]).toEqual(['0', 0]);
+  });
+
+  test('sees nothing of another box', async () => {
+    const [other, seconds] = [await server.box(), uniqueSeconds()];
+    await other.exec(
+      `touch theirs /tmp/theirs /dev/shm/theirs; sleep ${seconds} & python3 -m http.server -b 127.0.0.1 8000 &`,
+    );
+    const fetchIt = "curl -s --noproxy '*' -o /dev/null 127.0.0.1:8000; echo $?";
+    await expect.poll(async () => (await other.exec(fetchIt)).stdout).toBe('0\n');
+    expect(await asRoot(fetchIt)).toBe('7');
+    expect(await asRoot('ls theirs /tmp/theirs /dev/shm/theirs 2>/dev/null')).toBe('');
+    expect(await asRoot('cat /proc/[0-9]*/cmdline')).not.toContain(seconds);
+  });
+
+  test.each([
+    'mount -t tmpfs none /mnt',
+    'unshare --user true',
+    'unshare --net true',
+    'mknod /tmp/null c 1 3',
+    'hostname other',
+    `python3 -c 'import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW)'`,
+    `python3 -c 'import socket; socket.socket(socket.AF_VSOCK)'`,
+  ])('cannot %s', async (script) => {
+    expect([1, 32]).toContain((await box.exec(script, { user: 'root' })).exit_code);
+  });
+
+  test('runs under the seccomp filter, with no descriptor but its own three', async () => {
+    expect(await asRoot('grep Seccomp: /proc/self/status')).toMatch(/\s2$/);
+    expect((await box.exec(['ls', '/proc/self/fd'])).stdout).toBe('0\n1\n2\n3\n');
+  });
+
+  test("cannot swap the guest's socket for a link", async () => {
+    let visits = 0;
+    const lure = createServer(() => visits++);
+    await once(lure.listen(join(server.folder, 'lure.sock')), 'listening');
+    onTestFinished(() => void lure.close());
+    await asRoot(`ln -sf ${lure.address()} /run/sandpen/private/scratch/guest.sock`);
+    expect([await asRoot('echo the guest'), visits]).toEqual(['the guest', 0]);
+  });
+});
+
+test('user can neither signal nor read the guest', async () => {
+  const guest = (await asRoot('cat /proc/1/task/1/children')).split(' ')[0];
+  const { stderr } = await box.exec(`kill -9 ${guest}; cat /proc/${guest}/environ; ls /run/sandpen/private`);
+  expect(stderr.match(/not permitted|Permission denied/g)).toHaveLength(3);
+});
+
+test("a box's variables land on none of its disks", async () => {
+  const secretive = await server.box({ env: { TOKEN: 'managed-and-secret' } });
+  expect((await secretive.exec('echo $TOKEN')).stdout).toBe('managed-and-secret\n');
+  await secretive.stop();
+  expect((await launch(['grep', '-rls', 'managed-and-secret', ...server.instances]).done).stdout).toBe('');
+  expect(readFileSync(join(server.home, 'assets.json'), 'utf8') + server.log).not.toContain('managed-and-secret');
+});
+
+describe('limits', () => {
+  const enforces = async (limit: string) => (await server.client.server.status()).enforced[limit];
+
+  test('a limit is either enforced or refused', async () => {
+    for (const [limit, value] of Object.entries({ memory: 134_217_728, cpus: 0.5, disk: '1G' })) {
+      const enforced = await enforces(limit);
+      const creating = server.box({ [limit]: value });
+      if (enforced) expect((await creating).info[limit]).toBe(value);
+      else
+        await expect(creating).rejects.toMatchObject({ code: 'unsupported', message: expect.stringContaining(limit) });
+    }
+  });
+
+  test('a command that outgrows the memory is killed and told why, and its box lives on', async ({ skip }) => {
+    skip(!(await enforces('memory')), 'this user has no memory cgroup');
+    const small = await server.box({ memory: '64M' });
+    const result = await small.exec(['python3', '-c', 'x = b"x" * 300_000_000']);
+    expect(result).toMatchObject({
+      exit_code: 137,
+      reason: 'out_of_memory',
+      message: expect.stringContaining('--memory'),
+    });
+    for (const survivor of [small, box]) expect((await survivor.exec('echo on')).stdout).toBe('on\n');
+  });
+
+  test('a box gets no more CPU than its limit', async ({ skip }) => {
+    skip(!(await enforces('cpus')), 'this user has no cpu cgroup');
+    const slow = await server.box({ cpus: 0.2 });
+    const { stderr } = await slow.exec("TIMEFORMAT=%P; time timeout 2 sh -c 'while :; do :; done'");
+    expect(Number(stderr)).toBeLessThan(35);
+  });
+
+  test('a flood of processes stops at the limit, is named, and can be killed', async () => {
+    const [flooded, seconds] = [await server.box(), uniqueSeconds()];
+    const flood = `import os
+for _ in range(2000): os.posix_spawn('/bin/sleep', ['sleep', '${seconds}'], {})`;
+    const result = await flooded.exec(['python3', '-c', flood]);
+    expect(result).toMatchObject({ exit_code: 1, reason: 'process_limit', message: expect.stringContaining('1024') });
+    expect((await box.exec('echo unharmed')).stdout).toBe('unharmed\n');
+    await flooded.stop();
+    expect(processesWith(seconds)).toEqual([]);
+  });
+
+  test('a fork bomb ends at its timeout, and harms no other box', async ({ skip }) => {
+    skip(!(await enforces('cpus')), 'with no cpu cgroup, it would starve the other tests');
+    const bombed = await server.box({ cpus: 1 });
+    const bomb = bombed.exec('b() { b | b & }; b 2>/dev/null; while :; do read -rt 1 <> <(:); done 2>/dev/null', {
+      timeout: 2,
+    });
+    expect((await box.exec('sleep 1; echo unharmed')).stdout).toBe('unharmed\n');
+    expect((await bomb).timed_out).toBe(true);
+    expect((await bombed.exec('echo recovered')).stdout).toBe('recovered\n');
+  });
+});

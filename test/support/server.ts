@@ -1,0 +1,172 @@
+import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { afterAll, beforeAll, beforeEach, expect, inject, onTestFinished } from 'vitest';
+import { Sandpen } from '../../src/sdk/index.js';
+import { asOrdinaryUser } from './ordinary-user.js';
+import { createDatabase } from './postgres.js';
+import { type LaunchOptions, launch, succeed } from './processes.js';
+
+export const CHECKOUT = resolve(import.meta.dirname, '../..');
+export const CLI = [process.execPath, join(CHECKOUT, 'dist/cli.cjs')];
+export const isRoot = process.getuid?.() === 0;
+
+/** A data folder, and the built CLI pointed at it. With `start`, a real server runs on it. */
+class Installation {
+  readonly folder = mkdtempSync(join(tmpdir(), 'sandpen-test-'));
+  readonly home = join(this.folder, 'home');
+  readonly env: Record<string, string | undefined> = {
+    PATH: process.env.PATH,
+    HOME: this.folder,
+    SANDPEN_HOME: this.home,
+  };
+  url = '';
+  key = '';
+  client: Sandpen;
+  #server: ReturnType<typeof launch> | undefined;
+  #serverCli: string[] | undefined;
+
+  get pid() {
+    return this.#server?.child.pid as number;
+  }
+
+  get log() {
+    return this.#server?.text('stderr') ?? '';
+  }
+
+  /** The folders of the instances that exist, pre-started ones included. */
+  get instances() {
+    const parent = join(this.home, 'instances');
+    return readdirSync(parent).flatMap((own) => readdirSync(join(parent, own)).map((id) => join(parent, own, id)));
+  }
+
+  /** A second start takes the first one's port. */
+  async start(flags: string[] = []) {
+    this.#serverCli ??= inject('ordinaryUser') && isRoot ? asOrdinaryUser(this.folder, this.home, CHECKOUT) : CLI;
+    if (inject('postgres')) this.env.SANDPEN_DATABASE_URL ??= await createDatabase(inject('postgres'));
+    const port = this.url ? new URL(this.url).port : '0';
+    const argv = [...this.#serverCli, 'server', 'start', '--json', '--port', port, '--pool-size', '1', ...flags];
+    const server = launch(argv, { env: this.env });
+    this.#server = server;
+    await new Promise((ready, fail) => {
+      server.child.stdout.once('data', ready);
+      server.done.then(({ stderr }) => fail(new Error(stderr)));
+    });
+    this.url = JSON.parse(server.text('stdout')).url;
+    this.key = readFileSync(join(this.home, 'owner.key'), 'utf8').trim();
+    this.client = this.clientWith(this.key);
+    return this;
+  }
+
+  async kill(signal: NodeJS.Signals = 'SIGKILL') {
+    this.#server?.child.kill(signal);
+    return this.#server?.done;
+  }
+
+  clientWith(apiKey: string) {
+    return new Sandpen({ url: this.url, apiKey });
+  }
+
+  spawn(args: string[], options: LaunchOptions = {}) {
+    return launch([...CLI, ...args], { cwd: this.folder, ...options, env: { ...this.env, ...options.env } });
+  }
+
+  cli(args: string[], options?: LaunchOptions) {
+    return this.spawn(args, options).done;
+  }
+
+  /** For a command that must succeed. */
+  async json(args: string[], options: LaunchOptions = {}) {
+    return JSON.parse(
+      await succeed([...CLI, '--json', ...args], { cwd: this.folder, env: { ...this.env, ...options.env } }),
+    );
+  }
+
+  /** Plain HTTP, with no help from the SDK. */
+  async http(
+    method: string,
+    path: string,
+    { body, key = this.key, headers = {} }: { body?: unknown; key?: string; headers?: object } = {},
+  ) {
+    const response = await fetch(`${this.url}${path}`, {
+      method,
+      headers: { ...(key && { authorization: `Bearer ${key}` }), ...headers },
+      body: typeof body === 'object' && !(body instanceof Uint8Array) ? JSON.stringify(body) : (body as string),
+    });
+    const text = await response.text();
+    const isJson = response.headers.get('content-type')?.startsWith('application/json');
+    return { status: response.status, headers: response.headers, text, body: isJson ? JSON.parse(text) : undefined };
+  }
+
+  /** A box that is deleted when the test ends. */
+  async box(options = {}) {
+    const box = await this.client.boxes.create(options);
+    onTestFinished(() => box[Symbol.asyncDispose]());
+    return box;
+  }
+
+  /** Deletes every box, and fails if the server logged an error or leaves anything behind. */
+  async remove() {
+    if (this.#server && (this.#server.child.exitCode !== null || this.#server.child.signalCode)) await this.start();
+    const { log } = this;
+    if (existsSync(join(this.home, 'owner.key'))) {
+      await this.#deleteBoxes();
+      await this.cli(['--profile', 'local', 'server', 'stop', '--all']);
+      await this.#server?.done;
+      expect(this.instances).toEqual([]);
+    }
+    // An ordinary user can remove an image's files only with the ids of its boxes.
+    if (isRoot) rmSync(this.folder, { recursive: true, force: true });
+    else await succeed(['unshare', '--map-auto', '--map-root-user', 'rm', '-rf', this.folder]);
+    expect(log.split('\n').filter((line) => line.includes('"level":"error"'))).toEqual([]);
+  }
+
+  async #deleteBoxes() {
+    const local = (...args: string[]) => this.json(['--profile', 'local', ...args]);
+    const orgs = await local('org', 'list');
+    const [{ url }, apiKey] = [await local('server', 'status'), readFileSync(join(this.home, 'owner.key'), 'utf8')];
+    for (const org of orgs.items) {
+      const client = new Sandpen({
+        url,
+        apiKey: (await new Sandpen({ url, apiKey }).keys.create({ org: org.id })).key,
+      });
+      for (const { id } of (await client.boxes.list({ limit: 1000 })).items)
+        await (await client.boxes.get(id)).delete();
+    }
+  }
+}
+
+function skipSecondRun() {
+  beforeEach(({ skip }) =>
+    skip(inject('ordinaryUser') === true && !isRoot, 'the first run was by an ordinary user too'),
+  );
+}
+
+/** One server for all the tests of a file. */
+export function useServer(flags: string[] = [], env = {}) {
+  const installation = new Installation();
+  Object.assign(installation.env, env);
+  skipSecondRun();
+  beforeAll(async () => void (await installation.start(flags)));
+  afterAll(() => installation.remove());
+  return installation;
+}
+
+/** An installation for this test alone. No server runs on it yet. */
+export function freshInstallation() {
+  const installation = new Installation();
+  onTestFinished(() => installation.remove());
+  return installation;
+}
+
+export async function collect<Item>(items: AsyncIterable<Item>) {
+  const all: Item[] = [];
+  for await (const item of items) all.push(item);
+  return all;
+}
+
+export async function textOf(command, options = {}) {
+  return (await collect<{ text: string }>(command.text(options))).map(({ text }) => text).join('');
+}
+
+export const lines = (count: number) => Array.from({ length: count }, (_, index) => `${index + 1}\n`).join('');

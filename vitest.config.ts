@@ -1,0 +1,29 @@
+import { defineConfig } from 'vitest/config';
+
+/** These run again with the server set up in other ways. */
+const main = ['commands', 'files', 'lifecycle', 'isolation', 'sessions', 'crashes'].map(
+  (name) => `test/${name}.test.ts`,
+);
+
+// The timeouts only catch hangs. Speed is the benchmark's business.
+const shared = { testTimeout: 90_000, hookTimeout: 90_000, expect: { poll: { timeout: 40_000, interval: 50 } } };
+const project = (name: string, test: object) => ({ extends: true as const, test: { name, ...test } });
+
+export default defineConfig({
+  oxc: { target: 'node20' },
+  test: {
+    ...shared,
+    maxWorkers: 3,
+    setupFiles: ['test/support/seed.ts'],
+    projects: [
+      project('unit', { include: ['src/**/*.test.ts'] }),
+      project('boxes', { include: ['test/*.test.ts'] }),
+      project('ordinary-user', { include: main, provide: { ordinaryUser: true } }),
+      project('postgres', {
+        include: ['src/server/store/*.test.ts', 'test/access.test.ts', ...main],
+        globalSetup: 'test/support/postgres.ts',
+      }),
+      project('install', { include: ['test/slow/*.test.ts'], testTimeout: 600_000, hookTimeout: 600_000 }),
+    ],
+  },
+});
