@@ -29,16 +29,21 @@ const esm: BuildOptions = {
   },
 };
 
-// CommonJS starts sooner, which matters for the two programs that start often.
+// CommonJS starts sooner, which matters for the two programs that start often. Without the dashes in its first line,
+// Node would act on an --env-file that is meant for the CLI.
 const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   'cli.cjs': [
     'src/cli/main.ts',
     {
       format: 'cjs',
       plugins: [serverApart],
+      minifyWhitespace: true,
+      minifySyntax: true,
+      // Node's own modules then load without its ES module loader.
+      supported: { 'dynamic-import': false },
       define: { 'import.meta.url': 'ownUrl' },
       banner: {
-        js: "#!/usr/bin/env node\n'use strict'; const ownUrl = require('node:url').pathToFileURL(__filename);",
+        js: "#!/usr/bin/env -S node --\n'use strict'; const ownUrl = require('node:url').pathToFileURL(__filename);",
       },
     },
   ],
@@ -74,7 +79,9 @@ async function packClient(): Promise<void> {
   add('package.json', JSON.stringify({ name, version, description, license, type, engines, bin, exports }));
   add('LICENSE', await readFile('LICENSE'));
   const types = (await readdir(DRAFT, { recursive: true })).filter((path) => path.endsWith('.d.ts'));
-  for (const path of ['cli.cjs', 'sdk.js', ...types]) add(`dist/${path}`, await readFile(join(DRAFT, path)));
+  // Agents often live on Alpine, whose env has no -S.
+  add('dist/cli.cjs', (await readFile(join(DRAFT, 'cli.cjs'), 'utf8')).replace('-S node --', 'node'));
+  for (const path of ['sdk.js', ...types]) add(`dist/${path}`, await readFile(join(DRAFT, path)));
   archive.finalize();
   await writeFile(join(DRAFT, 'client.tgz'), gzipSync(await buffer(archive as AsyncIterable<Buffer>)));
 }

@@ -51,6 +51,7 @@ test.each([
   [['run', '--', 'nothing'], 127, 'command not found'],
   [['run', '--memory', 'lots', '--', 'true'], 125, '--memory'],
   [['run', '--upload', 'missing', '--', 'true'], 125, 'missing does not exist'],
+  [['run', '--env-file', 'missing', '--', 'true'], 125, 'missing does not exist'],
   [['run', 'ls', '-l'], 125, 'Put -- before'],
   [['box', 'exec', 'nobody', '--', 'true'], 125, 'no box "nobody"'],
   [['box', 'get', 'nobody'], 4, 'sandpen box list'],

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync } from 'node:fs';
+import { chownSync, mkdirSync, readFileSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
@@ -50,7 +50,9 @@ test('a new server adopts running and paused boxes and sessions, and clears stra
   await paused.pause();
   await server.kill();
   const stray = join(dirname(server.instances[0]), 'istray');
-  mkdirSync(stray, { mode: 0o755 });
+  const { uid, gid } = statSync(dirname(stray));
+  mkdirSync(stray);
+  chownSync(stray, uid, gid);
   await server.start();
 
   expect([(await paused.refresh()).state, (await session.refresh()).state]).toEqual(['paused', 'running']);

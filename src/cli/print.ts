@@ -20,7 +20,8 @@ export function note(text: string): void {
 
 export function asSandpenError(thrown: unknown): SandpenError {
   const error = explainFileError(thrown, 'on this machine');
-  if (error instanceof SandpenError) return error;
+  // The server is built apart, with a copy of the class.
+  if (error instanceof Error && error.name === 'SandpenError') return error as SandpenError;
   return new SandpenError('internal', messageOf(error), 'This is a fault in Sandpen. SANDPEN_DEBUG=1 shows where.', {
     cause: error,
   });

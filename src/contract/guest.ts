@@ -19,14 +19,16 @@ export interface ExecSpec {
   cwd: string;
   env: Record<string, string>;
   user: string;
-  timeout: number | undefined;
+  timeout?: number;
   stdin: boolean;
-  tty: TerminalSize | undefined;
+  tty?: TerminalSize;
   /** Hold the command back, as for a reader that is on its way. */
   hold: boolean;
 }
 
 export interface GuestRequests {
+  /** Runs a command to no purpose, so that the first real one finds the code compiled and paged in. */
+  warm: object;
   claim: Claim;
   freeze: object;
   thaw: object;

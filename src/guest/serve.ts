@@ -1,8 +1,9 @@
 import { messageOf, SandpenError } from '../contract/errors.js';
-import type { GuestOp, GuestRequests } from '../contract/guest.js';
+import type { ExecSpec, GuestOp, GuestRequests } from '../contract/guest.js';
 import type { Channel } from '../wire/channel.js';
 import { explainFileError } from '../wire/file-errors.js';
 import type { Identity } from './claim.js';
+import { Command } from './command.js';
 import { commandHandlers } from './commands.js';
 import { fileHandlers } from './files.js';
 import type { Handlers } from './handler.js';
@@ -12,19 +13,22 @@ type Request<Op extends GuestOp> = GuestRequests[Op] & { op: Op; secret: unknown
 
 /** To kill(2), every process but the caller and PID 1. */
 const EVERYONE_ELSE = -1;
+const BEFORE_CLAIM: GuestOp[] = ['warm', 'claim'];
+const WARM_UP: ExecSpec = { command: ['echo'], cwd: '/', env: {}, user: 'user', stdin: false, hold: false };
 
 /** Returns the function that serves one connection. */
 export function createService(identity: Identity): (channel: Channel) => Promise<void> {
   const handlers: Handlers<GuestOp> = {
     ...commandHandlers(() => identity.variables),
     ...fileHandlers,
+    warm: async () => void (await new Command('warm', WARM_UP, {}).exit),
     claim: async (claim) => identity.take(claim),
     freeze: async () => signal(EVERYONE_ELSE, 'SIGSTOP'),
     thaw: async () => signal(EVERYONE_ELSE, 'SIGCONT'),
   };
 
   async function answer<Op extends GuestOp>(request: Request<Op>, channel: Channel): Promise<void> {
-    if (!identity.accepts(String(request.secret)) || (!identity.claimed && request.op !== 'claim')) return;
+    if (!identity.accepts(String(request.secret)) || !(identity.claimed || BEFORE_CLAIM.includes(request.op))) return;
     if (!Object.hasOwn(handlers, request.op)) {
       const message = `This box started before the server was upgraded, and cannot do ${request.op}.`;
       throw new SandpenError('wrong_state', message, 'Restart it: sandpen box stop BOX && sandpen box wake BOX');

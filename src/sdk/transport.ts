@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import type { OutgoingHttpHeaders } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, ignore } from '../contract/errors.js';
@@ -33,7 +32,7 @@ export class Transport {
   }
 
   call<Key extends RouteKey>(key: Key, parts: NoInfer<Parts<Key>> = {}): Promise<Output<Key, 'reply'>> {
-    const headers = { ...(key.startsWith('POST') && { 'idempotency-key': randomUUID() }), ...parts.headers };
+    const headers = { ...(key.startsWith('POST') && { 'idempotency-key': newAttemptKey() }), ...parts.headers };
     const repeatable = !(typeof parts.upload === 'object' && Symbol.asyncIterator in parts.upload);
     const attempt = async (retrying: boolean): Promise<Output<Key, 'reply'>> => {
       const opened = this.open(key, { ...parts, headers }, retrying);
@@ -114,4 +113,9 @@ export class Transport {
 /** An empty name, or one of dots, would lead to another route. The server finds nothing by the name that it gets. */
 function segment(name = ''): string {
   return encodeURIComponent(/^\.{0,2}$/.test(name) ? `"${name}"` : name);
+}
+
+/** It need only be unique, and loading node:crypto would slow each start of the CLI. */
+function newAttemptKey(): string {
+  return [Date.now(), Math.random(), Math.random(), Math.random()].map((number) => number.toString(36)).join('');
 }

@@ -21,7 +21,9 @@ export async function unpackFolder(tar: AsyncIterable<Uint8Array>, root: string,
       entry.resume();
     }
     await feeding;
-  } catch (error) {
+  } catch (thrown) {
+    // An entry only says that it was destroyed. The feed knows why.
+    const error = messageOf(thrown) === 'Stream was destroyed' ? await feeding.catch((cause) => cause) : thrown;
     if (!/tar header|end of data/.test(messageOf(error))) throw error;
     throw new SandpenError(
       'invalid_request',

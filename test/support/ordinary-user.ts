@@ -1,7 +1,7 @@
 import { chmodSync, chownSync, mkdirSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
-export const ORDINARY_UID = 54_321;
+const ORDINARY_UID = 54_321;
 
 const SCRIPT = `set -e; stage=$1 checkout=$2 node=$3; shift 3
 for name in passwd subuid subgid; do mount --bind "$stage/$name" "/etc/$name"; done

@@ -8,8 +8,8 @@ import { createDatabase } from './postgres.js';
 import { type LaunchOptions, launch, succeed } from './processes.js';
 
 export const CHECKOUT = resolve(import.meta.dirname, '../..');
-export const CLI = [process.execPath, join(CHECKOUT, 'dist/cli.cjs')];
-export const isRoot = process.getuid?.() === 0;
+export const CLI = [process.execPath, '--', join(CHECKOUT, 'dist/cli.cjs')];
+const isRoot = process.getuid?.() === 0;
 
 /** A data folder, and the built CLI pointed at it. With `start`, a real server runs on it. */
 class Installation {
@@ -124,7 +124,10 @@ class Installation {
   async #deleteBoxes() {
     const local = (...args: string[]) => this.json(['--profile', 'local', ...args]);
     const orgs = await local('org', 'list');
-    const [{ url }, apiKey] = [await local('server', 'status'), readFileSync(join(this.home, 'owner.key'), 'utf8')];
+    const [{ url }, apiKey] = [
+      JSON.parse(readFileSync(join(this.home, 'server.json'), 'utf8')),
+      readFileSync(join(this.home, 'owner.key'), 'utf8'),
+    ];
     for (const org of orgs.items) {
       const client = new Sandpen({
         url,

@@ -9,7 +9,7 @@ export const run: Register = (parent, context) => {
     const box = await context.client.boxes.create({ ...boxSettingsOf(flags), throwaway: true });
     try {
       await uploadInto(box, flags);
-      await execute(context, box, argv, { ...flags, env: [] }, ['SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGHUP']);
+      await execute(context, box, argv, { ...flags, env: [], envFile: [] }, ['SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGHUP']);
     } catch (error) {
       // A server that is out of reach deletes the box by itself once it is back.
       if (!hasCode(error, 'unreachable')) await box.delete().catch(() => {});

@@ -12,6 +12,7 @@ export interface ExecFlags {
   timeout?: number;
   cwd?: string;
   env?: string[];
+  envFile?: string[];
   user?: string;
   interactive?: boolean;
   tty?: boolean;

@@ -1,12 +1,11 @@
 import { availableParallelism } from 'node:os';
-import { SandpenError } from '../../contract/errors.js';
 import { guestReplies } from '../../contract/guest.js';
 import type { BoxRow } from '../store/schema.js';
 import { newId, newSecret } from '../support/ids.js';
 import { createQueue } from '../support/tasks.js';
 import { buildClaim } from './claim.js';
 import type { BoxContext } from './context.js';
-import { Guest } from './guest-client.js';
+import { bareGuest } from './guest-client.js';
 import type { Pool, PreStarted } from './pool.js';
 import { settingsOf } from './rows.js';
 import { defaultLimits } from './settings.js';
@@ -20,13 +19,8 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
   const queue = createQueue(availableParallelism() * 3);
 
   async function claim(box: BoxRow, { instance_id, boot_secret }: PreStarted): Promise<string> {
-    const guest = new Guest({
-      dial: () => driver.dial(instance_id),
-      secret: boot_secret,
-      explainLoss: async () => new SandpenError('box_failed', 'The box ended as it started.'),
-    });
     const handoff = buildClaim(box, driver);
-    await guest.ask('claim', handoff, guestReplies.done, signal);
+    await bareGuest(driver, instance_id, boot_secret).ask('claim', handoff, guestReplies.done, signal);
     return handoff.host_secret;
   }
 

@@ -5,7 +5,7 @@ import { theServer } from '../support/calls.js';
 import { createQueue, createTurns } from '../support/tasks.js';
 import type { Boot } from './boot.js';
 import type { BoxContext } from './context.js';
-import { Guest } from './guest-client.js';
+import { bareGuest } from './guest-client.js';
 import { readBox } from './rows.js';
 import { NO_LEASE, transition } from './transitions.js';
 
@@ -22,8 +22,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
 
   async function setFrozen(box: BoxRow, instance: string, frozen: boolean): Promise<void> {
     if (driver.canFreeze) return driver.setFrozen(instance, frozen);
-    const explainLoss = async () => new Error(GUEST_DIED);
-    const guest = new Guest({ dial: () => driver.dial(instance), secret: box.host_secret ?? '', explainLoss });
+    const guest = bareGuest(driver, instance, box.host_secret ?? '');
     await guest.ask(frozen ? 'freeze' : 'thaw', {}, guestReplies.done, signal);
   }
 

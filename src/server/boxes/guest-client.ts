@@ -4,6 +4,7 @@ import { SandpenError } from '../../contract/errors.js';
 import { type GuestOp, type GuestRequests, guestReplies } from '../../contract/guest.js';
 import { Channel } from '../../wire/channel.js';
 import type { DataFrame } from '../../wire/frames.js';
+import type { Driver } from '../drivers/driver.js';
 
 /** For a request that a healthy guest answers at once, even when its box is short of CPU. */
 const ANSWER_MS = 60_000;
@@ -118,4 +119,10 @@ export function patiently<Answer>(answer: Promise<Answer>): Promise<Answer> {
     const timer = setTimeout(() => reject(new SandpenError('timed_out', 'The box does not answer.', hint)), ANSWER_MS);
     answer.then(resolve, reject).finally(() => clearTimeout(timer));
   });
+}
+
+/** For a guest whose box has no row to consult: one that is nobody's yet, or is being changed. */
+export function bareGuest(driver: Driver, instance: string, secret: string): Guest {
+  const explainLoss = async () => new SandpenError('box_failed', "The box's guest has gone.");
+  return new Guest({ dial: () => driver.dial(instance), secret, explainLoss });
 }

@@ -1,6 +1,8 @@
+import { guestReplies } from '../../contract/guest.js';
 import { newId, newSecret } from '../support/ids.js';
 import { createShared, inBackground, pause } from '../support/tasks.js';
 import type { BoxContext } from './context.js';
+import { bareGuest } from './guest-client.js';
 import { defaultLimits } from './settings.js';
 
 /** The box that was just taken gets the CPU first. */
@@ -38,6 +40,7 @@ export function createPool(context: BoxContext): Pool {
     await db.insertInto('pool').values({ instance_id, server_id: serverId, boot_secret: secret, ready: 0 }).execute();
     try {
       await driver.start(instance_id, { secret, limits: defaultLimits(driver, settings) });
+      await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
     } catch (error) {
       await discard(instance_id);
       throw error;

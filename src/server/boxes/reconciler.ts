@@ -65,7 +65,9 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
     const pooled = await db.selectFrom('pool').select('instance_id').execute();
     const owned = await db.selectFrom('boxes').select('instance_id').where('instance_id', 'is not', null).execute();
     const known = new Set([...pooled, ...owned].map(({ instance_id }) => instance_id));
-    for (const instance of found) if (!known.has(instance)) await driver.destroy(instance);
+    for (const instance of found) {
+      if (!known.has(instance)) await inBackground(context, 'clearing a stray', driver.destroy(instance));
+    }
   }
 
   return {

@@ -31,16 +31,16 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
   const watch: Watch = createWatch(base, boxes);
   bus.on('box.changed', (trx, { box }) => followBox(base, trx, box));
 
-  /** Returns the box too, unless it stopped running meanwhile. */
+  /** Returns the box, unless it is not ready or the id is taken. */
   function record(actor: Actor, exec: ExecRow): Promise<BoxRow | undefined> {
     return db.transaction().execute(async (trx) => {
       const box = await boxes.touch(trx, exec.box_id);
-      if (!box) return undefined;
+      if (box?.lease_until !== null) return undefined;
       const insert = trx
         .insertInto('execs')
         .values(exec)
         .onConflict((conflict) => conflict.doNothing());
-      if (!(await insert.returning('id').executeTakeFirst())) return undefined;
+      if (!(await insert.executeTakeFirst()).numInsertedOrUpdatedRows) return undefined;
       await audit(trx, actor, 'exec.start', exec.id, { box_id: exec.box_id });
       await bus.announce(trx, 'exec.started', { exec });
       return box;
@@ -48,12 +48,7 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
   }
 
   async function start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow> {
-    for (;;) {
-      const earlier = await db.selectFrom('execs').selectAll().where('id', '=', id).executeTakeFirst();
-      if (earlier?.reason === 'start_failed') throw new SandpenError('invalid_request', earlier.message ?? '');
-      if (earlier) return earlier;
-
-      await target.awake();
+    for (; ; await target.awake()) {
       const exec: ExecRow = {
         id,
         org_id: actor.org_id,
@@ -70,9 +65,12 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
         ended_at: null,
       };
       const box = await record(actor, exec);
-      if (!box) continue;
-      await patiently(watch(exec, box).started);
-      return exec;
+      if (box) return patiently(watch(exec, box).started).then(() => exec);
+
+      const earlier = await db.selectFrom('execs').selectAll().where('id', '=', id).executeTakeFirst();
+      if (earlier?.reason === 'start_failed') throw new SandpenError('invalid_request', earlier.message ?? '');
+      if (earlier?.ended_at === null) await patiently(watch(earlier).started);
+      if (earlier) return earlier;
     }
   }
 

@@ -1,4 +1,3 @@
-import { createHash } from 'node:crypto';
 import type { Command } from 'commander';
 import { SandpenError } from '../../../contract/errors.js';
 import type { Session as SessionInfo } from '../../../contract/sessions.js';
@@ -11,6 +10,7 @@ import { fields } from '../../print.js';
 export async function memoryName({ connection }: Context): Promise<string> {
   if (connection.profile) return connection.profile;
   const { url, key } = await connection.locate(false);
+  const { createHash } = await import('node:crypto');
   return `.${createHash('sha256').update(`${url} ${key}`).digest('hex').slice(0, 16)}`;
 }
 

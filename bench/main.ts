@@ -1,0 +1,27 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { availableParallelism, cpus, release, tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { benchBoxes } from './boxes.js';
+import type { Row } from './measure.js';
+import { preparePodman } from './podman.js';
+
+const SUITES: Record<string, (folder: string) => AsyncGenerator<Row>> = {
+  async *boxes(folder) {
+    yield* benchBoxes(folder, await preparePodman(join(folder, 'podman')));
+  },
+};
+
+if (process.getuid?.() !== 0) throw new Error('Run the benchmark as root, so that both sides have their limits.');
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SUITES);
+
+console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Linux ${release()}, Node ${process.version}\n`);
+console.log('| Work | Sandpen | Beside | Result | Goal |\n| --- | --- | --- | --- | --- |');
+for (const name of chosen) {
+  const suite = SUITES[name];
+  if (!suite) throw new Error(`The suites are: ${Object.keys(SUITES).join(', ')}.`);
+  const folder = mkdtempSync(join(tmpdir(), 'sandpen-bench-'));
+  for await (const { work, ours, theirs, result, goal } of suite(folder)) {
+    console.log(`| ${[work, ours, theirs, result, goal].join(' | ')} |`);
+  }
+  rmSync(folder, { recursive: true });
+}

@@ -1,0 +1,56 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+
+export interface Sample {
+  median: number;
+  p95: number;
+}
+
+export interface Row {
+  work: string;
+  ours: string;
+  theirs: string;
+  result: string;
+  goal: string;
+}
+
+export async function run(argv: string[], env: NodeJS.ProcessEnv = process.env): Promise<string> {
+  const [program = '', ...args] = argv;
+  return (await promisify(execFile)(program, args, { env })).stdout;
+}
+
+export async function timed(work: () => Promise<unknown>): Promise<number> {
+  const began = performance.now();
+  await work();
+  return performance.now() - began;
+}
+
+/** Each trial returns its own milliseconds. They take turns, so that a busy moment costs them alike. */
+export async function compare(rounds: number, ...trials: (() => Promise<number>)[]): Promise<Sample[]> {
+  const times = trials.map((): number[] => []);
+  const warmUp = Math.ceil(rounds / 10);
+  for (let round = -warmUp; round < rounds; round++) {
+    for (const [index, trial] of trials.entries()) {
+      const ms = await trial();
+      if (round >= 0) times[index]?.push(ms);
+    }
+  }
+  return times.map((all) => {
+    const at = (share: number) => all.sort((a, b) => a - b)[Math.ceil(all.length * share) - 1] ?? Number.NaN;
+    return { median: at(0.5), p95: at(0.95) };
+  });
+}
+
+export function inMs(sample: Sample | undefined): string {
+  const show = (ms = 0) => ms.toFixed(ms < 100 ? 1 : 0);
+  return `${show(sample?.median)} ms (p95 ${show(sample?.p95)})`;
+}
+
+export function speedUp(work: string, goal: string, peer: string, [ours, theirs]: Sample[]): Row {
+  const result = `${((theirs?.median ?? 0) / (ours?.median ?? 1)).toFixed(2)} ×`;
+  return { work, ours: inMs(ours), theirs: `${peer} ${inMs(theirs)}`, result, goal };
+}
+
+export function expectOutput(output: string, expected: string): void {
+  if (!output.includes(expected)) throw new Error(`Expected ${expected}, and got ${JSON.stringify(output)}.`);
+}
