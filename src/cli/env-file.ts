@@ -1,4 +1,5 @@
 import { SandpenError } from '../contract/errors.js';
+import { decodeText } from './text.js';
 
 const SKIPPED = /[^\S\n]*(?:#.*)?(?:\n|$)/y;
 const NAME = /[^\S\n]*(?:export[^\S\n]+)?([A-Za-z_][\w.-]*)[^\S\n]*=/y;
@@ -7,22 +8,11 @@ const OPEN_QUOTE = /[^\S\n]*['"]/y;
 const BARE = /[^\n]*/y;
 const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$', '`': '`', '\n': '' };
 
-/** Editors and PowerShell add byte-order marks, UTF-16 and other line ends. */
-function decode(bytes: Uint8Array, file: string): string {
-  const [first, second] = bytes;
-  const little = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
-  const big = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
-  try {
-    const text = new TextDecoder(little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8', { fatal: true }).decode(bytes);
-    return text.replace(/\r+\n|\r/g, '\n').replaceAll('\x1a', '');
-  } catch {
-    throw new SandpenError('invalid_request', `${file} is not UTF-8 or UTF-16 text.`, 'Save it as UTF-8.');
-  }
-}
-
 /** Reads `NAME=value` lines. Nothing is expanded. Errors quote no value, since it may be a secret. */
 export function parseEnvFile(bytes: Uint8Array, file: string): Record<string, string> {
-  const text = decode(bytes, file);
+  const text = decodeText(bytes, file)
+    .replace(/\r+\n|\r/g, '\n')
+    .replaceAll('\x1a', '');
   const variables = new Map<string, string>();
   let at = 0;
 

@@ -9,7 +9,7 @@ import { parseEnvFile } from './env-file.js';
 import { withProgress } from './progress.js';
 
 /** Commander then names the flag in the error. */
-function flag<Value>(parse: (text: string) => Value): (text: string) => Value {
+export function flag<Value>(parse: (text: string) => Value): (text: string) => Value {
   return (text) => {
     try {
       return parse(text);
@@ -28,9 +28,15 @@ function cores(text: string): number {
   throw new InvalidArgumentError('Give a number of cores, such as 2 or 0.5.');
 }
 
-function repeated(value: string, earlier: string[] = []): string[] {
+export function repeated(value: string, earlier: string[] = []): string[] {
   return [...earlier, value];
 }
+
+export const ALLOW = [
+  '--allow <host[:port]>',
+  'let it reach a name, *.example.com or *; with no port, 80 and 443',
+  repeated,
+] as const;
 
 export interface BoxFlags {
   image?: string;
@@ -40,6 +46,8 @@ export interface BoxFlags {
   cpus?: number;
   disk?: number;
   idleTimeout?: number;
+  allow?: string[];
+  secret?: string[];
   upload?: string;
 }
 
@@ -54,6 +62,8 @@ export function addBoxFlags(command: Command): Command {
     .option('--cpus <n>', 'the CPU limit, in cores', cores)
     .option('--disk <size>', 'the disk limit', size)
     .option('--idle-timeout <duration>', 'pause after this long without use; 0 for never', duration)
+    .option(...ALLOW)
+    .option('--secret <name>', "set its variable to a placeholder, and allow the secret's hosts", repeated)
     .option('--upload <dir>', "copy a folder's contents into the working directory");
 }
 
@@ -83,9 +93,9 @@ function readEnvFile(file: string): Record<string, string> {
 
 /** Checks what it can here, before there is a box to clean up. */
 export function boxSettingsOf(flags: BoxFlags): Omit<Input<'POST /v1/boxes', 'body'>, 'name' | 'throwaway'> {
-  const { image, memory, cpus, disk, idleTimeout, upload } = flags;
+  const { image, memory, cpus, disk, idleTimeout, allow, secret, upload } = flags;
   if (upload !== undefined) statSync(upload);
-  return { image, env: variablesOf(flags), memory, cpus, disk, idle_timeout: idleTimeout };
+  return { image, env: variablesOf(flags), memory, cpus, disk, idle_timeout: idleTimeout, allow, secrets: secret };
 }
 
 export async function uploadInto(holder: Holder, { upload }: BoxFlags): Promise<void> {

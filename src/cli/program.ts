@@ -8,6 +8,7 @@ import { profile } from './commands/profile.js';
 import { run } from './commands/run.js';
 import { server } from './commands/server/index.js';
 import { session } from './commands/session/index.js';
+import { vault } from './commands/vault.js';
 import { Context } from './context.js';
 
 export function createProgram(): { program: Command; context: Context } {
@@ -21,7 +22,7 @@ export function createProgram(): { program: Command; context: Context } {
     .showHelpAfterError('Add --help to see how it is used.')
     .exitOverride();
   const context = new Context(program);
-  for (const register of [run, box, session, init, profile, auth, token, key, org, audit, server, doctor])
+  for (const register of [run, box, session, vault, init, profile, auth, token, key, org, audit, server, doctor])
     register(program, context);
   return { program, context };
 }

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { Name, PageQuery, PositiveDuration, pageOf, Time, text } from './fields.js';
+import { HostRules, Name, PageQuery, PositiveDuration, pageOf, SecretNames, Time, text } from './fields.js';
 import type { Route } from './route.js';
 import { DEFAULT_SCOPES, SCOPES } from './scopes.js';
 
@@ -15,12 +15,18 @@ const MaxBoxes = z
 const Org = z.object({ id: z.string(), name: z.string(), max_boxes: MaxBoxes, created_at: Time }).meta({ id: 'Org' });
 export type Org = z.output<typeof Org>;
 
+const Bounds = {
+  secrets: z.array(z.string()).describe('The secrets that it may use without `vault:read`.'),
+  allow: z.array(z.string()).nullable().describe('The hosts that it may open; null for any.'),
+};
+
 const Key = z
   .object({
     id: z.string(),
     org_id: z.string(),
     name: z.string().nullable(),
     scopes: Scopes,
+    ...Bounds,
     created_at: Time,
     expires_at: Time.nullable(),
     revoked_at: Time.nullable(),
@@ -35,6 +41,8 @@ const Grant = z.strictObject({
   org: OrgRef,
   name: text(200).optional().describe('A label for the key.'),
   scopes: Scopes.min(1).max(100).default(DEFAULT_SCOPES),
+  secrets: SecretNames.default([]),
+  allow: HostRules.optional(),
 });
 
 const AuditEntry = z
@@ -57,6 +65,7 @@ export const accessRoutes = {
       org: z.object({ id: z.string(), name: z.string() }),
       key_id: z.string(),
       scopes: Scopes,
+      ...Bounds,
       expires_at: Time.nullable(),
     }),
   },

@@ -1,5 +1,17 @@
 import { z } from 'zod';
-import { Duration, Empty, Name, PageQuery, pageOf, Size, Time, text, Variables } from './fields.js';
+import {
+  Duration,
+  Empty,
+  HostRules,
+  Name,
+  PageQuery,
+  pageOf,
+  SecretNames,
+  Size,
+  Time,
+  text,
+  Variables,
+} from './fields.js';
 import { LIMITS } from './limits.js';
 import type { Route } from './route.js';
 import { BOX_STATES } from './states.js';
@@ -19,6 +31,8 @@ export const BoxSettings = z.strictObject({
   ).optional(),
   cpus: z.number().min(0.01).optional(),
   disk: Size.optional(),
+  allow: HostRules.optional(),
+  secrets: SecretNames.optional().describe('Each sets its variable to a placeholder, and allows its hosts.'),
   idle_timeout: Duration.optional().describe('Pause after this long with no command or request; 0 for never.'),
 });
 
@@ -28,7 +42,7 @@ const CreateBox = BoxSettings.extend({
 });
 export type CreateBox = z.output<typeof CreateBox>;
 
-const Box = z
+export const Box = z
   .object({
     id: z.string(),
     name: z.string().nullable(),
@@ -39,6 +53,8 @@ const Box = z
     cpus: z.number().nullable(),
     idle_timeout: z.number(),
     env_names: z.array(z.string()).describe('The names of its managed variables.'),
+    allow: z.array(z.string()),
+    secrets: z.array(z.string()),
     throwaway: z.boolean(),
     enforced: Enforced,
     created_at: Time,

@@ -58,6 +58,9 @@ const Exec = z
     reason: z.enum(EXEC_REASONS).nullable().describe("Why it ended, when that was not the command's own doing."),
     message: z.string().nullable().describe('The reason in words.'),
     output_bytes: z.int().nullable().describe('All that it wrote, once it has exited.'),
+    refused: z
+      .array(z.object({ host: z.string(), port: z.int().nullable(), message: z.string(), hint: z.string() }))
+      .describe('The first hosts that the firewall refused the box while this ran.'),
     started_at: Time,
     ended_at: Time.nullable(),
   })

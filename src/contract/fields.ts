@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { SandpenError } from './errors.js';
+import { normalizeRule } from './hosts.js';
 import { LIMITS } from './limits.js';
 import { formatSize, parseDuration, parseSize } from './units.js';
 
@@ -13,16 +14,21 @@ export function text(maxBytes: number): z.ZodString {
     .refine((value) => value.length * 3 <= maxBytes || byteLength(value) <= maxBytes, `is over ${maxBytes} bytes`);
 }
 
-function numberOrText(parse: (text: string) => number) {
-  return z.union([z.number(), z.string()], 'must be a number or a string').transform((value, context) => {
+/** Makes one of the parsers that the CLI uses too into a transform. */
+function parsedBy<Value>(parse: (text: string) => Value) {
+  return <Given>(value: Given | string, context: z.RefinementCtx): Value | Exclude<Given, string> => {
     try {
-      return typeof value === 'number' ? value : parse(value);
+      return typeof value === 'string' ? parse(value) : (value as Exclude<Given, string>);
     } catch (error) {
       if (!(error instanceof SandpenError)) throw error;
       context.addIssue(`${error.message} ${error.hint}`);
       return z.NEVER;
     }
-  });
+  };
+}
+
+function numberOrText(parse: (text: string) => number) {
+  return z.union([z.number(), z.string()], 'must be a number or a string').transform(parsedBy(parse)<number>);
 }
 
 export const Duration = numberOrText(parseDuration)
@@ -58,6 +64,18 @@ export const Variables = z.record(z.string(), text(LIMITS.argumentBytes)).superR
     if ((sizes[index] ?? 0) > LIMITS.argumentBytes) context.addIssue(`${shown} is too long for Linux`);
   }
 });
+
+const distinct = (items: string[]): string[] => [...new Set(items)];
+
+export const HostRules = z
+  .array(z.string().transform(parsedBy(normalizeRule)<string>))
+  .max(LIMITS.hostRules)
+  .transform(distinct)
+  .describe('Each is a name, `*.example.com`, an address or `*`, with an optional `:PORT`. No port means 80 and 443.');
+
+export const SecretName = z.string().regex(/^[a-zA-Z_]\w{0,127}$/, 'must be the name of a variable, such as API_KEY');
+
+export const SecretNames = z.array(SecretName).max(LIMITS.secretsPerBox).transform(distinct);
 
 export const QueryFlag = z.stringbool().or(z.boolean());
 export const QueryCount = z.coerce.number<number>().int().min(0);

@@ -17,3 +17,12 @@ export function bundled(program: string): string[] {
 }
 
 export const TINI = `${BUNDLE_DIR}/bin/tini`;
+
+export const EGRESS_DIR = `${PRIVATE_DIR}/egress`;
+export const EGRESS_SOCKET_NAME = 'proxy.sock';
+export const EGRESS_SOCKET = `${EGRESS_DIR}/${EGRESS_SOCKET_NAME}`;
+/** Above the ports that the kernel hands out, and that programs usually choose. */
+export const PROXY = { host: '127.0.0.1', port: 61_080 } as const;
+/** The certificates that a box is to trust beyond its image's, and the same together with its image's. */
+export const CA_FILE = '/run/sandpen/ca.pem';
+export const CA_BUNDLE_FILE = '/run/sandpen/ca-bundle.pem';

@@ -12,7 +12,20 @@ export interface Claim {
   identity: { box_id: string; org_id: string; name: string | null };
   host_secret: string;
   env: Record<string, string>;
+  /** The rules only tell the guest which names to answer for. The proxy decides. */
+  egress: { token: string; rules: string[]; certificates?: string };
 }
+
+/**
+ * The first line of each connection to the egress proxy. With no host, a client of the proxy speaks next. With a host
+ * and port, the bytes are for there. With a host alone, the guest only reports a name that it would not resolve.
+ */
+export const Greeting = z.object({
+  token: z.string().regex(/^[a-z0-9.]+$/),
+  host: z.string().optional(),
+  port: z.int().min(1).max(65_535).optional(),
+});
+export type Greeting = z.output<typeof Greeting>;
 
 export interface ExecSpec {
   command: string[] | string;
@@ -40,6 +53,8 @@ export interface GuestRequests {
   'exec.signal': { id: string; signal: Signal };
   'exec.resize': { id: string; size: TerminalSize };
   'exec.kill': { id: string; grace: number };
+  /** Answers `done`. After one newline from the server, the connection is the port's, with no frames. */
+  'port.connect': { port: number };
   'file.list': { path: string; limit: number; cursor?: string };
   'file.stat': { path: string };
   'file.read': { path: string };
@@ -58,7 +73,15 @@ const Offset = z.int().min(0);
 export const guestReplies = {
   error: z.object({
     error: z.object({
-      code: z.enum(['invalid_request', 'not_found', 'wrong_state', 'file_error', 'host_full', 'process_limit']),
+      code: z.enum([
+        'invalid_request',
+        'not_found',
+        'wrong_state',
+        'file_error',
+        'host_full',
+        'process_limit',
+        'port_closed',
+      ]),
       message: z.string().max(10_000),
       hint: z.string().max(1000),
     }),

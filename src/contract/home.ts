@@ -19,6 +19,8 @@ export interface ServerFile {
   pid: number;
   started: string | undefined;
   embedded: boolean;
+  /** With TLS. It is made out to a public name, so local clients know the server by this very certificate. */
+  certificate?: string;
 }
 
 type Env = Record<string, string | undefined>;

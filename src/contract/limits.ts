@@ -22,6 +22,14 @@ export const LIMITS = {
   spoolBytes: 32 * MiB,
   /** The end of each command's output that the server keeps once it has exited. */
   tailBytes: 256 * KiB,
+  hostRules: 256,
+  secretsPerBox: 100,
+  secretBytes: 64 * KiB,
+  /** Open at once, from one box through the proxy. */
+  connections: 512,
+  /** The distinct entries that a box's egress log keeps. */
+  egressEntries: 1000,
+  ticketSeconds: 24 * 3600,
   runningExecs: 256,
   processes: 1024,
   minMemoryBytes: 32 * MiB,

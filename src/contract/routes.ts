@@ -3,13 +3,25 @@ import { accessRoutes } from './access.js';
 import { boxRoutes } from './boxes.js';
 import { execRoutes } from './execs.js';
 import { fileRoutes } from './files.js';
+import { egressRoutes, gateRoutes } from './network.js';
 import { HOLDERS, type Holder, type Route } from './route.js';
 import type { Scope } from './scopes.js';
 import { serverRoutes } from './server.js';
 import { sessionRoutes } from './sessions.js';
+import { vaultRoutes } from './vault.js';
 
 /** The whole HTTP API. The server validates with it, the SDK takes its types from it, and OpenAPI describes it. */
-const routes = { ...boxRoutes, ...sessionRoutes, ...execRoutes, ...fileRoutes, ...accessRoutes, ...serverRoutes };
+const routes = {
+  ...boxRoutes,
+  ...sessionRoutes,
+  ...execRoutes,
+  ...fileRoutes,
+  ...egressRoutes,
+  ...gateRoutes,
+  ...vaultRoutes,
+  ...accessRoutes,
+  ...serverRoutes,
+};
 
 export type Routes = typeof routes;
 export type RouteKey = keyof Routes;

@@ -1,4 +1,6 @@
+import { isIP } from 'node:net';
 import { SandpenError } from './errors.js';
+import { isAddress, normalizeHost, normalizeRule } from './hosts.js';
 import { parseCount, parseDuration, parseSize } from './units.js';
 
 interface Setting<Value> {
@@ -25,11 +27,56 @@ function url(...protocols: string[]): (text: string) => string {
   };
 }
 
+function listOf(parse: (item: string) => string): (text: string) => string[] {
+  return (text) =>
+    text
+      .split(/[\s,]+/)
+      .filter(Boolean)
+      .map(parse);
+}
+
+function domain(text: string): string {
+  const name = normalizeHost(text.replace(/^\*?\./, ''));
+  if (name && !isAddress(name)) return name;
+  throw new SandpenError(
+    'invalid_request',
+    `${JSON.stringify(text)} is not a domain.`,
+    'Give one like boxes.example.com',
+  );
+}
+
+/** One address is a range of its own. */
+function range(text: string): string {
+  const [, address = '', bits] = /^([^/%]+)(?:\/(\d{1,3}))?$/.exec(text) ?? [];
+  const width = { 4: 32, 6: 128 }[isIP(address)];
+  if (width && Number(bits ?? width) <= width) return `${address}/${Number(bits ?? width)}`;
+  throw new SandpenError(
+    'invalid_request',
+    `${JSON.stringify(text)} is not a range of addresses.`,
+    'Give one like 10.0.0.0/8',
+  );
+}
+
 /** Each is a flag of `server start`, a `SANDPEN_` variable, and a name for `server config set`. */
 export const SETTINGS = {
   host: { value: 'ADDRESS', help: 'the address to listen on', fallback: '127.0.0.1', parse: asText },
   port: { value: 'PORT', help: '0 picks a free one (default: 8081)', parse: (text) => parseCount(text, 65_535) },
   'public-url': { value: 'URL', help: 'where clients on other machines reach it', parse: url('http:', 'https:') },
+  'tls-cert': { value: 'FILE', help: 'serve TLS, with this chain of PEM certificates', parse: asText },
+  'tls-key': { value: 'FILE', help: "the certificate's private key", parse: asText },
+  'gate-domain': { value: 'DOMAIN', help: "boxes' ports are served under it", fallback: 'localhost', parse: domain },
+  'allow-private': {
+    value: 'CIDR,...',
+    help: 'special addresses that boxes may reach',
+    fallback: '',
+    parse: listOf(range),
+  },
+  'max-allow': {
+    value: 'HOST,...',
+    help: 'the hosts that any key may open',
+    fallback: '*',
+    parse: listOf(normalizeRule),
+  },
   'pool-size': { value: 'N', help: 'pre-started boxes', fallback: '4', parse: (text) => parseCount(text, 1000) },
   driver: { value: 'NAME', help: 'what runs boxes', fallback: 'local', parse: oneOf('local') },
   runtime: { value: 'PROGRAM', help: 'the OCI runtime', fallback: 'runc', parse: asText },

@@ -34,6 +34,11 @@ export function parseCount(text: string, max: number = Number.MAX_SAFE_INTEGER):
   throw new SandpenError('invalid_request', `${JSON.stringify(text)} is not a whole number${range}.`);
 }
 
+export function parsePort(text: string): number {
+  if (/^\d+$/.test(text) && Number(text) >= 1 && Number(text) <= 65_535) return Number(text);
+  throw new SandpenError('invalid_request', `${JSON.stringify(text)} is not a port.`, 'Give a number from 1 to 65535.');
+}
+
 export function formatSize(bytes: number): string {
   const [unit, size] = Object.entries(BYTES).findLast(([, size]) => bytes >= size) ?? ['', 1];
   return `${Number((bytes / size).toFixed(1))}${unit.toUpperCase() || 'B'}`;

@@ -5,9 +5,12 @@ import { explainFileError } from '../wire/file-errors.js';
 import type { Identity } from './claim.js';
 import { Command } from './command.js';
 import { commandHandlers } from './commands.js';
+import type { Egress } from './egress.js';
 import { fileHandlers } from './files.js';
 import type { Handlers } from './handler.js';
+import { portHandlers } from './ports.js';
 import { signal } from './processes.js';
+import { writeTrust } from './trust.js';
 
 type Request<Op extends GuestOp> = GuestRequests[Op] & { op: Op; secret: unknown };
 
@@ -17,12 +20,17 @@ const BEFORE_CLAIM: GuestOp[] = ['warm', 'claim'];
 const WARM_UP: ExecSpec = { command: ['echo'], cwd: '/', env: {}, user: 'user', stdin: false, hold: false };
 
 /** Returns the function that serves one connection. */
-export function createService(identity: Identity): (channel: Channel) => Promise<void> {
+export function createService(identity: Identity, egress: Egress): (channel: Channel) => Promise<void> {
   const handlers: Handlers<GuestOp> = {
     ...commandHandlers(() => identity.variables),
     ...fileHandlers,
+    ...portHandlers,
     warm: async () => void (await new Command('warm', WARM_UP, {}).exit),
-    claim: async (claim) => identity.take(claim),
+    async claim(claim) {
+      if (claim.egress.certificates) await writeTrust(claim.egress.certificates);
+      await egress.take(claim.egress);
+      identity.take(claim);
+    },
     freeze: async () => signal(EVERYONE_ELSE, 'SIGSTOP'),
     thaw: async () => signal(EVERYONE_ELSE, 'SIGCONT'),
   };

@@ -1,5 +1,6 @@
 import type { Box as BoxInfo } from '../contract/boxes.js';
 import { ignore } from '../contract/errors.js';
+import type { Input } from '../contract/routes.js';
 import type { BoxState } from '../contract/states.js';
 import { Holder } from './holder.js';
 import type { Reply } from './http.js';
@@ -45,6 +46,12 @@ export class Box extends Holder implements AsyncDisposable {
 
   wake(options?: Abortable): Promise<this> {
     return this.#update('POST /v1/boxes/{id}/wake', options);
+  }
+
+  /** Replaces the rules, or with `add` adds to them. Connections that they no longer allow are closed. */
+  async setNetwork({ signal, ...body }: Abortable & Input<'PUT /v1/boxes/{id}/network', 'body'>): Promise<this> {
+    this.info = await this.#transport.call('PUT /v1/boxes/{id}/network', { params: { id: this.id }, body, signal });
+    return this;
   }
 
   async delete({ signal }: Abortable = {}): Promise<void> {

@@ -30,6 +30,11 @@ export class Sandpen {
     list: Lists<'GET /v1/orgs'>;
     set(idOrName: string, options: Input<'PATCH /v1/orgs/{id}', 'body'>): Reply<'PATCH /v1/orgs/{id}'>;
   };
+  readonly vault: {
+    set(name: string, options: Input<'PUT /v1/vault/{name}', 'body'>): Reply<'PUT /v1/vault/{name}'>;
+    list: Lists<'GET /v1/vault'>;
+    remove(name: string): Promise<void>;
+  };
   readonly audit: { list: Lists<'GET /v1/audit'> };
   readonly server: { status(): Reply<'GET /v1/server'>; stop: Sends<'POST /v1/server/stop'> };
 
@@ -54,6 +59,11 @@ export class Sandpen {
       create: (body) => transport.call('POST /v1/orgs', { body }),
       list: (query) => transport.call('GET /v1/orgs', { query }),
       set: (id, body) => transport.call('PATCH /v1/orgs/{id}', { params: { id }, body }),
+    };
+    this.vault = {
+      set: (name, body) => transport.call('PUT /v1/vault/{name}', { params: { name }, body }),
+      list: (query) => transport.call('GET /v1/vault', { query }),
+      remove: (name) => transport.call('DELETE /v1/vault/{name}', { params: { name } }),
     };
     this.audit = { list: (query) => transport.call('GET /v1/audit', { query }) };
     this.server = {

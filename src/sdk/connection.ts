@@ -7,6 +7,7 @@ import { LOCAL_PROFILE, type Profile, Profiles } from './profiles.js';
 interface Address {
   url: string;
   key: string | undefined;
+  certificate?: string;
 }
 
 /** Which server to talk to, and as whom. */
@@ -80,7 +81,11 @@ function local(home: Home, start: Starter, key: string | undefined): Connection 
     const server = readServerFile(home);
     if (server?.alive) {
       managedByOthers = !server.embedded;
-      return { url: server.url, key: key ?? readFileSync(home.ownerKeyFile, 'utf8').trim() };
+      return {
+        url: server.url,
+        certificate: server.certificate,
+        key: key ?? readFileSync(home.ownerKeyFile, 'utf8').trim(),
+      };
     }
     // A server that somebody else started, or stopped on purpose, is theirs to start again.
     if (managedByOthers || (retrying && !server)) throw new SandpenError('unreachable', 'The server has stopped.');

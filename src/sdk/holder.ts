@@ -1,8 +1,10 @@
 import type { Exec, ExecResult } from '../contract/execs.js';
 import type { Page } from '../contract/fields.js';
+import type { EgressEntry } from '../contract/network.js';
 import type { Input, Params } from '../contract/routes.js';
 import { Command } from './command.js';
 import { Files } from './files.js';
+import { Ports } from './ports.js';
 import type { Abortable, Transport } from './transport.js';
 
 /** A program and its arguments, or a line for `bash -c`. */
@@ -10,15 +12,17 @@ export type CommandLine = readonly string[] | string;
 export type ExecOptions = Abortable & Omit<Input<'POST /v1/{holder}/{id}/exec', 'body'>, 'command'>;
 export type SpawnOptions = Abortable & Omit<Input<'POST /v1/{holder}/{id}/execs', 'body'>, 'command'>;
 
-/** What a box and a session have in common: commands and files. */
+/** What a box and a session have in common: commands, files and ports. */
 export class Holder {
   readonly files: Files;
+  readonly ports: Ports;
   readonly #transport: Transport;
   readonly #params: Params<'POST /v1/{holder}/{id}/exec'>;
 
   /** @internal */
   constructor(transport: Transport, params: Params<'POST /v1/{holder}/{id}/exec'>) {
     this.files = new Files(transport, params);
+    this.ports = new Ports(transport, params);
     this.#transport = transport;
     this.#params = params;
   }
@@ -43,5 +47,13 @@ export class Holder {
 
   commands({ signal, ...query }: Abortable & Input<'GET /v1/{holder}/{id}/execs', 'query'> = {}): Promise<Page<Exec>> {
     return this.#transport.call('GET /v1/{holder}/{id}/execs', { params: this.#params, query, signal });
+  }
+
+  /** What the firewall allowed and refused. */
+  egress({
+    signal,
+    ...query
+  }: Abortable & Input<'GET /v1/{holder}/{id}/egress', 'query'> = {}): Promise<Page<EgressEntry>> {
+    return this.#transport.call('GET /v1/{holder}/{id}/egress', { params: this.#params, query, signal });
   }
 }

@@ -10,6 +10,8 @@ interface Request {
   method: string;
   headers: OutgoingHttpHeaders;
   body?: Body;
+  /** The only one to accept, whatever names it is for. */
+  certificate?: string;
   signal?: AbortSignal;
 }
 
@@ -25,18 +27,24 @@ export class Broken extends SandpenError {
   }
 }
 
-const plain = { request, agent: new Agent({ keepAlive: true, keepAliveMsecs: 15_000 }) };
+const plain = { request, options: { agent: new Agent({ keepAlive: true, keepAliveMsecs: 15_000 }) } };
+
+async function secure(certificate: string | undefined): Promise<{ request: typeof request; options: object }> {
+  const [https, { X509Certificate }] = [await import('node:https'), await import('node:crypto')];
+  const checkServerIdentity = (_: string, { raw }: { raw: Buffer }) =>
+    raw.equals(new X509Certificate(certificate ?? '').raw)
+      ? undefined
+      : new Error('its certificate is not the one expected');
+  return {
+    request: https.request,
+    options: certificate ? { ca: certificate, allowPartialTrustChain: true, checkServerIdentity } : {},
+  };
+}
 
 /** `fetch` takes 30 ms to load, and ends any reply that is quiet for five minutes. Resolves for a success only. */
-export async function send(url: URL, { method, headers, body, signal }: Request): Promise<Reply> {
-  const client =
-    url.protocol === 'https:' ? { request: (await import('node:https')).request, agent: undefined } : plain;
-  const outgoing = client.request(url, {
-    method,
-    headers: { ...headers, te: 'trailers' },
-    agent: client.agent,
-    signal,
-  });
+export async function send(url: URL, { method, headers, body, signal, certificate }: Request): Promise<Reply> {
+  const client = url.protocol === 'https:' ? await secure(certificate) : plain;
+  const outgoing = client.request(url, { ...client.options, method, headers: { ...headers, te: 'trailers' }, signal });
   const incoming = await new Promise<IncomingMessage>((resolve, reject) => {
     let delivered = false;
     onceConnected(outgoing, url, () => {

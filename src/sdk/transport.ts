@@ -85,7 +85,7 @@ export class Transport {
       ...parts.headers,
     };
     const bytes = body ? JSON.stringify(body) : typeof upload === 'function' ? upload() : upload;
-    const reply = await send(url, { method, headers, body: bytes, signal });
+    const reply = await send(url, { method, headers, body: bytes, signal, certificate: address.certificate });
     this.#hasAnswered = true;
     return reply;
   }

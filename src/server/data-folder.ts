@@ -13,7 +13,7 @@ export interface DataFolder extends Disposable {
   /** The port that the last server here listened on, which its clients may still be trying. */
   lastPort: number | undefined;
   /** Tells this user's clients where the server is. */
-  publish(url: string, embedded: boolean): void;
+  publish(server: Omit<ServerFile, 'pid' | 'started'>): void;
 }
 
 export function holdDataFolder(home: Home): DataFolder {
@@ -30,9 +30,9 @@ export function holdDataFolder(home: Home): DataFolder {
     serverId: id,
     databaseFile: join(storeDir, 'sandpen.db'),
     lastPort: port,
-    publish(url, embedded) {
-      const file: ServerFile = { url, pid: process.pid, started: startOf(process.pid), embedded };
-      writePrivately(identityFile, JSON.stringify({ id, port: Number(new URL(url).port) }));
+    publish(server) {
+      const file: ServerFile = { ...server, pid: process.pid, started: startOf(process.pid) };
+      writePrivately(identityFile, JSON.stringify({ id, port: Number(new URL(server.url).port) || undefined }));
       writePrivately(home.serverFile, JSON.stringify(file));
       published = true;
     },

@@ -7,21 +7,32 @@ import { createBoxes } from './boxes/index.js';
 import { boxHandlers } from './boxes/routes.js';
 import type { FindTarget } from './boxes/target.js';
 import type { Driver } from './drivers/driver.js';
+import { createAuthority } from './egress/authority.js';
+import { createFirewall } from './egress/firewall.js';
+import { createProxy } from './egress/proxy.js';
+import { egressHandlers } from './egress/routes.js';
 import { withEvents } from './events/index.js';
 import { createExecs } from './execs/index.js';
 import { execHandlers } from './execs/routes.js';
 import { fileHandlers } from './files/routes.js';
+import { createGate } from './gate/index.js';
+import { gateHandlers } from './gate/routes.js';
+import { createTickets } from './gate/tickets.js';
 import type { Service } from './http/serve.js';
+import { createDialler } from './net/dialler.js';
 import { createMetrics } from './operations/metrics.js';
 import { serverHandlers } from './operations/routes.js';
 import { createSessions } from './sessions/index.js';
 import { sessionHandlers } from './sessions/routes.js';
 import type { Core } from './support/core.js';
 import { repeat } from './support/tasks.js';
+import { createVault } from './vault/index.js';
+import { openKeyring } from './vault/keyring.js';
+import { vaultHandlers } from './vault/routes.js';
 
 export interface Features extends Service {
-  /** Starts the timers and the pool. They end with the core's signal. */
-  run(): void;
+  /** Starts the proxy, the timers and the pool, once the server's own ports are known. They end with the core's signal. */
+  run(): Promise<void>;
   /** Call once the core's signal has aborted. */
   finish(): Promise<void>;
 }
@@ -31,7 +42,13 @@ export async function createFeatures(core: Core, home: Home, driver: Driver, sto
   const base = withEvents(core);
   const owner = await ensureOwner(base, home.ownerKeyFile);
   const keyWatch = createKeyWatch(base);
-  const boxes = createBoxes(base, driver);
+  const keyring = openKeyring(home.data);
+  const [vault, dialler] = [createVault(base, keyring), createDialler(base)];
+  const authority = createAuthority(keyring.folder, base.clock);
+  const firewall = createFirewall(base, vault, authority);
+  const proxy = createProxy(base, firewall, dialler, authority);
+  const boxes = createBoxes(base, { driver, firewall, vault });
+  const tickets = createTickets(keyring.ticketKey, base.clock);
   const execs = createExecs(base, boxes);
   const sessions = createSessions(base, boxes, execs);
   const metrics = createMetrics(base, boxes);
@@ -46,12 +63,21 @@ export async function createFeatures(core: Core, home: Home, driver: Driver, sto
       ...boxHandlers(base, boxes),
       ...execHandlers(base, boxes, execs, findTarget),
       ...fileHandlers(base, boxes, findTarget),
+      ...vaultHandlers(base, vault, async (org_id, name) => {
+        await proxy.recheck();
+        await boxes.spreadSecret(org_id, name);
+      }),
+      ...egressHandlers(base, boxes, proxy, findTarget),
+      ...gateHandlers(base, boxes, tickets, findTarget),
       ...sessionHandlers(base, boxes, sessions),
       ...serverHandlers(base, { boxes, driver, metrics, stop }),
     },
     keyWatch,
+    gate: createGate(base, boxes, tickets, keyWatch),
     observe: metrics.observe,
-    run() {
+    async run() {
+      await driver.serveEgress(proxy.accept, base.signal);
+      repeat(base, 'checking open connections', 1000, proxy.recheck);
       boxes.reconciler.run();
       repeat(base, 'ending sessions', 250, sessions.sweep);
       repeat(base, 'checking the keys of open streams', 1000, keyWatch.recheck);

@@ -1,4 +1,6 @@
+import { X509Certificate } from 'node:crypto';
 import { once, setMaxListeners } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { isIPv6 } from 'node:net';
 import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
 import { SandpenError } from '../contract/errors.js';
@@ -41,15 +43,21 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
   try {
     const [installation, bundle] = [await installationId(db), await releaseBundle(home.data)];
     const driver = await createLocalDriver({ dataDir: home.data, installation, runtime, bundle, log });
-    const core = { db, clock: Date, log, settings, serverId: folder.serverId, signal };
+    const core = { db, clock: Date, log, settings, serverId: folder.serverId, ports: [] as number[], signal };
     const features = await createFeatures(core, home, driver, () => stopping.abort());
 
     const app = createApp(core, features);
     const anyPort = embedded ? [folder.lastPort ?? USUAL_PORT, 0] : [USUAL_PORT];
     const port = await listen(app, settings.host, settings.port === undefined ? anyPort : [settings.port]);
-    const address = localUrl(settings.host, port);
-    features.run();
-    folder.publish(address, embedded);
+    const address = localUrl(settings, port);
+    core.ports.push(port);
+    await features.run();
+    const certFile = settings['tls-cert'];
+    folder.publish({
+      url: address,
+      embedded,
+      certificate: certFile && new X509Certificate(readFileSync(certFile)).toString(),
+    });
     log.info({ url: address, version: VERSION, enforced: driver.enforced }, 'listening');
     onReady(address);
 
@@ -77,7 +85,7 @@ function requireFitHost(runtime: string): string {
   return findProgram(runtime) ?? runtime;
 }
 
-function localUrl(host: string, port: number): string {
+function localUrl({ host, 'tls-cert': secure }: Settings, port: number): string {
   const reachable = { '0.0.0.0': '127.0.0.1', '::': '::1' }[host] ?? host;
-  return `http://${isIPv6(reachable) ? `[${reachable}]` : reachable}:${port}`;
+  return `${secure ? 'https' : 'http'}://${isIPv6(reachable) ? `[${reachable}]` : reachable}:${port}`;
 }

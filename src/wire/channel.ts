@@ -13,6 +13,7 @@ export class Channel {
   readonly #decoder = new FrameDecoder();
   readonly #received: Frame[] = [];
   #failure: unknown;
+  #detached = false;
   #wakeReader: (() => void) | undefined;
   #wakeWriter: (() => void) | undefined;
 
@@ -60,7 +61,7 @@ export class Channel {
   }
 
   send(message: object): void {
-    this.#socket.write(encodeMessage(message));
+    if (!this.#detached) this.#socket.write(encodeMessage(message));
   }
 
   async sendData({ kind, data }: DataFrame): Promise<void> {
@@ -77,12 +78,19 @@ export class Channel {
 
   /** Sends what is queued, and discards what the peer still sends: a reset could cost it our last message. */
   end(): void {
-    this.#socket.removeAllListeners('data').resume().end();
+    if (!this.#detached) this.#socket.removeAllListeners('data').resume().end();
+  }
+
+  /** Hands the socket over for another protocol. The peer must not be sending just now. */
+  detach(): Duplex {
+    this.#detached = true;
+    this.#socket.allowHalfOpen = true;
+    return this.#socket.removeAllListeners('data').pause();
   }
 
   destroy(cause?: unknown): void {
     this.#failure ??= cause;
-    this.#socket.destroy();
+    if (!this.#detached) this.#socket.destroy();
   }
 
   #receive(chunk: Uint8Array): void {

@@ -2,6 +2,7 @@ import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, inject, onTestFinished } from 'vitest';
+import { chooseConnection } from '../../src/sdk/connection.js';
 import { Sandpen } from '../../src/sdk/index.js';
 import { asOrdinaryUser } from './ordinary-user.js';
 import { createDatabase } from './postgres.js';
@@ -123,18 +124,11 @@ class Installation {
 
   async #deleteBoxes() {
     const local = (...args: string[]) => this.json(['--profile', 'local', ...args]);
-    const orgs = await local('org', 'list');
-    const [{ url }, apiKey] = [
-      JSON.parse(readFileSync(join(this.home, 'server.json'), 'utf8')),
-      readFileSync(join(this.home, 'owner.key'), 'utf8'),
-    ];
-    for (const org of orgs.items) {
-      const client = new Sandpen({
-        url,
-        apiKey: (await new Sandpen({ url, apiKey }).keys.create({ org: org.id })).key,
-      });
-      for (const { id } of (await client.boxes.list({ limit: 1000 })).items)
-        await (await client.boxes.get(id)).delete();
+    for (const org of (await local('org', 'list')).items) {
+      const { key } = await local('key', 'create', '--org', org.id, '--scope', 'admin');
+      const connection = chooseConnection({ profile: 'local', apiKey: key }, undefined, this.env);
+      const { boxes } = new Sandpen({ connection });
+      for (const { id } of (await boxes.list({ limit: 1000 })).items) await (await boxes.get(id)).delete();
     }
   }
 }

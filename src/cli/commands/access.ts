@@ -2,13 +2,15 @@ import { type Command, InvalidArgumentError } from 'commander';
 import type { AuditEntry, Key, Org } from '../../contract/access.js';
 import { SCOPES, type Scope } from '../../contract/scopes.js';
 import type { Register } from '../context.js';
-import { count, duration } from '../flags.js';
+import { count, duration, repeated } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';
 
 interface GrantFlags {
   org?: string;
   name?: string;
   scope?: Scope[];
+  secret?: string[];
+  allow?: string[];
   ttl?: number;
 }
 
@@ -24,10 +26,12 @@ function addGrantFlags(command: Command): Command {
   return command
     .option(...ORG)
     .option('--scope <scope>', 'what the key may do (default: write to sessions, boxes, skills and storage)', scopes)
+    .option('--secret <name>', 'a secret that it may use, with its hosts', repeated)
+    .option('--allow <host[:port]>', 'a host that it may open (default: any that you may)', repeated)
     .option('--name <name>', 'a label for the key');
 }
 
-const grantOf = ({ org, name, scope, ttl }: GrantFlags) => ({ org, name, scopes: scope, ttl });
+const grantOf = ({ scope, secret, ...rest }: GrantFlags) => ({ ...rest, scopes: scope, secrets: secret });
 
 export const token: Register = (parent, context) => {
   const group = parent.command('token').description('one-time bootstrap tokens');
@@ -130,8 +134,15 @@ export const auth: Register = (parent, context) => {
     .command('introspect')
     .description('show whose key it is, and what it may do')
     .action(async () =>
-      context.print(await context.client.auth.introspect(), ({ org, key_id, scopes, expires_at }) =>
-        fields({ org: `${org.name} (${org.id})`, key_id, scopes: scopes.join(' '), expires_at: expires_at ?? 'never' }),
+      context.print(await context.client.auth.introspect(), ({ org, key_id, scopes, secrets, allow, expires_at }) =>
+        fields({
+          org: `${org.name} (${org.id})`,
+          key_id,
+          scopes: scopes.join(' '),
+          secrets: secrets.join(' '),
+          allow: allow && (allow.join(' ') || 'nothing'),
+          expires_at: expires_at ?? 'never',
+        }),
       ),
     );
 };

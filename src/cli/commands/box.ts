@@ -3,10 +3,11 @@ import type { Box } from '../../contract/boxes.js';
 import { BOX_STATES, type BoxState } from '../../contract/states.js';
 import { formatDuration, formatSize } from '../../contract/units.js';
 import type { Register } from '../context.js';
-import { addBoxFlags, type BoxFlags, boxSettingsOf, count, uploadInto } from '../flags.js';
+import { ALLOW, addBoxFlags, type BoxFlags, boxSettingsOf, count, uploadInto } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';
 import { addCopyVerb } from './copy.js';
-import { addHolderVerbs } from './holder.js';
+import { addHolderVerbs, type Naming } from './holder.js';
+import { addNetworkVerbs } from './ports.js';
 
 const NAMED = ['<box>', 'its id or name'] as const;
 const CHANGES = {
@@ -27,7 +28,8 @@ const boxTable = table<Box>(
   'There are no boxes. Make one: sandpen box create',
 );
 
-function describe({ id, name, state, error, image, memory, cpus, idle_timeout, env_names, created_at }: Box): string {
+function describe(info: Box): string {
+  const { id, name, state, error, image, memory, cpus, idle_timeout, env_names, allow, secrets, created_at } = info;
   return fields({
     id,
     name,
@@ -38,6 +40,8 @@ function describe({ id, name, state, error, image, memory, cpus, idle_timeout, e
     cpus: cpus ?? 'not limited',
     idle_timeout: idle_timeout ? formatDuration(idle_timeout) : 'never',
     variables: env_names.join(' '),
+    allow: allow.join(' '),
+    secrets: secrets.join(' '),
     created_at,
   });
 }
@@ -75,11 +79,27 @@ export const box: Register = (parent, context) => {
     .argument(...NAMED)
     .action(async (ref: string) => context.print((await context.client.boxes.get(ref)).info, describe));
 
-  addHolderVerbs(group, context, {
+  const naming: Naming = {
     declare: (command) => command.argument(...NAMED),
     find: async ({ processedArgs: [ref, ...args] }) => ({ holder: context.client.boxes.at(ref), args }),
-  });
+  };
+  addHolderVerbs(group, context, naming);
+  addNetworkVerbs(group, context, naming);
   addCopyVerb(group, 'BOX:/path', async (ref) => context.client.boxes.at(ref));
+
+  group
+    .command('network')
+    .description("replace a box's rules; with no --allow, it reaches only its secrets' hosts")
+    .argument(...NAMED)
+    .option(...ALLOW)
+    .option('--add', 'keep the present rules too')
+    .action(async (ref: string, { allow = [], add }: { allow?: string[]; add?: boolean }) => {
+      const changed = await (await context.client.boxes.get(ref)).setNetwork({ allow, add });
+      context.print(
+        changed.info,
+        (info) => void note(`The rules of ${ref} are now: ${info.allow.join(' ') || 'none'}`),
+      );
+    });
 
   for (const verb of ['pause', 'stop', 'wake'] as const) {
     group

@@ -7,7 +7,7 @@ import { formatSize } from '../../contract/units.js';
 import type { Holder } from '../../sdk/holder.js';
 import type { Context } from '../context.js';
 import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';
-import { printResult, relay } from '../exec/sinks.js';
+import { noteRefusals, printResult, relay } from '../exec/sinks.js';
 import { addEnvFlag, count, duration } from '../flags.js';
 import { ago, gather, note, shellQuote, table } from '../print.js';
 
@@ -45,19 +45,26 @@ const fileTable = table<FileEntry>(
   'The folder is empty.',
 );
 
+export function declareVerb(group: Command, naming: Naming, name: string, description: string): Command {
+  return naming.declare(group.command(name).description(description));
+}
+
+export function act<Args extends unknown[], Flags>(
+  naming: Naming,
+  command: Command,
+  action: (holder: Holder, args: Args, flags: Flags) => Promise<void>,
+): void {
+  command.action(async () => {
+    const { holder, args } = await naming.find(command);
+    await action(holder, args as Args, command.opts() as Flags);
+  });
+}
+
 export function addHolderVerbs(group: Command, context: Context, naming: Naming): void {
-  const verb = (name: string, description: string) => naming.declare(group.command(name).description(description));
-  function act<Args extends unknown[], Flags>(
-    command: Command,
-    action: (holder: Holder, args: Args, flags: Flags) => Promise<void>,
-  ): void {
-    command.action(async () => {
-      const { holder, args } = await naming.find(command);
-      await action(holder, args as Args, command.opts() as Flags);
-    });
-  }
+  const verb = (name: string, description: string) => declareVerb(group, naming, name, description);
 
   act<[string[]], ExecFlags>(
+    naming,
     addEnvFlag(addExecFlags(verb('exec', 'run a command'))).option(
       '-d, --detach',
       'print its id, and leave it running',
@@ -66,11 +73,13 @@ export function addHolderVerbs(group: Command, context: Context, naming: Naming)
   );
 
   act<[], { limit?: number }>(
+    naming,
     verb('ps', 'list commands, newest first').option('--limit <n>', 'at most this many', count),
     async (holder, _, { limit }) => context.print(await gather((page) => holder.commands(page), limit), execTable),
   );
 
   act<[string | undefined], { follow?: boolean; offset?: number }>(
+    naming,
     verb('logs', "print a command's output")
       .argument('[exec]', 'its id (default: the newest)')
       .option('-f, --follow', 'go on until it ends')
@@ -79,6 +88,7 @@ export function addHolderVerbs(group: Command, context: Context, naming: Naming)
       const id = named ?? (await holder.commands({ limit: 1 })).items[0]?.id;
       if (!id) throw new SandpenError('not_found', 'No command has run here.', `Run one: sandpen ${group.name()} exec`);
       const exec = await (context.json ? printResult : relay)(holder.command(id).output({ follow, offset }));
+      noteRefusals(exec);
       if (exec.state === 'failed')
         throw new SandpenError('box_failed', exec.message ?? '', 'Its output may be incomplete.');
       if (exec.exit_code) note(`sandpen: ${exec.message ?? `The command exited with ${exec.exit_code}.`}`);
@@ -86,6 +96,7 @@ export function addHolderVerbs(group: Command, context: Context, naming: Naming)
   );
 
   act<[string], { grace?: number; signal?: Signal }>(
+    naming,
     verb('kill', 'end a command and all that it started')
       .argument('<exec>', 'its id')
       .option('--grace <duration>', 'send SIGTERM this long before SIGKILL', duration)
@@ -98,6 +109,7 @@ export function addHolderVerbs(group: Command, context: Context, naming: Naming)
   );
 
   act<[string | undefined], unknown>(
+    naming,
     verb('ls', 'list a folder').argument('[path]', 'by default the working directory'),
     async (holder, [path]) => context.print(await gather((page) => holder.files.list(path, page)), fileTable),
   );

@@ -6,7 +6,7 @@ import type { Context } from '../context.js';
 import { duration, variablesOf } from '../flags.js';
 import { note } from '../print.js';
 import { attachInput, forwardSignals, terminalSize } from './attach.js';
-import { exitCodeOf, printResult, relay, SANDPEN_FAILED } from './sinks.js';
+import { exitCodeOf, noteRefusals, printResult, relay, SANDPEN_FAILED } from './sinks.js';
 
 export interface ExecFlags {
   timeout?: number;
@@ -68,6 +68,7 @@ export async function execute(
       using _input = attachInput(command, { stdin, tty });
       return await (context.json ? printResult : relay)(command.output());
     })();
+    noteRefusals(exec);
     if (exec.message) note(`sandpen: ${exec.message}`);
     process.exitCode = exec.exit_code ?? SANDPEN_FAILED;
   } catch (error) {

@@ -48,3 +48,7 @@ export async function printResult(events: AsyncIterable<OutputEvent>): Promise<E
   }
   throw new Error('The output had no end.');
 }
+
+export function noteRefusals({ refused }: Exec): void {
+  for (const { message, hint } of refused) note(`sandpen: ${message.replace(/^Sandpen /, 'the firewall ')} ${hint}`);
+}

@@ -2,7 +2,7 @@ import type { Key, NewKey } from '../../contract/access.js';
 import { SandpenError } from '../../contract/errors.js';
 import { covers, type Scope } from '../../contract/scopes.js';
 import type { Base } from '../events/index.js';
-import type { Database, KeyRow } from '../store/schema.js';
+import type { Database, GrantColumns, KeyRow } from '../store/schema.js';
 import type { Caller, Identity } from '../support/calls.js';
 import { type Core, timeOf } from '../support/core.js';
 import { sha256 } from '../support/ids.js';
@@ -10,12 +10,16 @@ import { sha256 } from '../support/ids.js';
 const KEY_PREFIX = 'sp_';
 export const TOKEN_PREFIX = 'spt_';
 
-/** What a key, or the key that a token will become, may do. */
-export type Grant = Pick<KeyRow, 'org_id' | 'name' | 'scopes' | 'expires_at'>;
+export type Grant = GrantColumns & Pick<KeyRow, 'expires_at'>;
 
-export function presentKey({ id, org_id, name, scopes, created_at, expires_at, revoked_at }: KeyRow): Key {
+export function rightsOf({ scopes, secrets, allow }: GrantColumns): Pick<Caller, 'scopes' | 'secrets' | 'allow'> {
+  return { scopes: JSON.parse(scopes), secrets: JSON.parse(secrets), allow: JSON.parse(allow ?? 'null') };
+}
+
+export function presentKey(key: KeyRow): Key {
+  const { id, org_id, name, created_at, expires_at, revoked_at } = key;
   const times = { created_at: timeOf(created_at), expires_at: timeOf(expires_at), revoked_at: timeOf(revoked_at) };
-  return { id, org_id, name, scopes: JSON.parse(scopes), ...times };
+  return { id, org_id, name, ...rightsOf(key), ...times };
 }
 
 export function requireScopes(caller: Caller, needed: readonly Scope[]): void {
@@ -44,7 +48,7 @@ export async function authenticate({ db, clock }: Core, authorization: string | 
   if (!key) throw new SandpenError('unauthorized', 'This server does not know the key.');
   const refusal = refusalOf(key, clock.now());
   if (refusal) throw refusal;
-  return { org_id: key.org_id, key_id: key.id, scopes: JSON.parse(key.scopes), expires_at: key.expires_at };
+  return { org_id: key.org_id, key_id: key.id, ...rightsOf(key), expires_at: key.expires_at };
 }
 
 /** Storing one identity twice gives the same key. */
@@ -53,15 +57,27 @@ export async function storeKey(
   trx: Database,
   by: string | null,
   { id, secret }: Identity,
-  { org_id, name, scopes, expires_at }: Grant,
+  grant: Grant,
 ): Promise<NewKey> {
+  const { org_id, name, scopes, secrets, allow, expires_at } = grant;
   const created = await trx
     .insertInto('keys')
-    .values({ id, org_id, name, scopes, expires_at, hash: sha256(secret), created_at: clock.now(), revoked_at: null })
+    .values({
+      id,
+      org_id,
+      name,
+      scopes,
+      secrets,
+      allow,
+      expires_at,
+      hash: sha256(secret),
+      created_at: clock.now(),
+      revoked_at: null,
+    })
     .onConflict((conflict) => conflict.doNothing())
     .returningAll()
     .executeTakeFirst();
-  if (created) await audit(trx, { org_id, key_id: by }, 'key.create', id, { scopes: JSON.parse(scopes) });
+  if (created) await audit(trx, { org_id, key_id: by }, 'key.create', id, rightsOf(grant));
   const row = created ?? (await trx.selectFrom('keys').selectAll().where('id', '=', id).executeTakeFirstOrThrow());
   return { ...presentKey(row), key: `${KEY_PREFIX}${secret}` };
 }

@@ -22,7 +22,7 @@ export async function ensureOwner(base: Base, keyFile: string): Promise<Caller> 
       .onConflict((conflict) => conflict.column('name').doUpdateSet({ name: DEFAULT_ORG }))
       .returning('id')
       .executeTakeFirstOrThrow();
-    const grant = { org_id, name: 'owner', scopes: JSON.stringify(['operator']), expires_at: null };
+    const grant = { org_id, name: 'owner', scopes: '["operator"]', secrets: '[]', allow: null, expires_at: null };
     return storeKey(base, trx, null, { id: newId('key'), secret: newSecret() }, grant);
   });
   writePrivately(keyFile, `${key}\n`);

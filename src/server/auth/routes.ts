@@ -6,6 +6,7 @@ import type { Base } from '../events/index.js';
 import { fetchPage } from '../store/paging.js';
 import type { Caller, HandlersOf } from '../support/calls.js';
 import { msOf, timeOf } from '../support/core.js';
+import { requireGrants } from './grants.js';
 import type { KeyWatch } from './key-watch.js';
 import { type Grant, presentKey, requireScopes, revokeKey, storeKey, TOKEN_PREFIX } from './keys.js';
 import { createOrg, findOrg, presentOrg, setQuota } from './orgs.js';
@@ -15,13 +16,17 @@ export function accessHandlers(base: Base, owner: Caller, keyWatch: KeyWatch): H
   const { db, clock } = base;
 
   /** Nobody grants more than they hold, or for longer. */
-  async function grantOf(caller: Caller, { org, name, scopes, ttl }: Output<'POST /v1/keys', 'body'>): Promise<Grant> {
+  async function grantOf(caller: Caller, asked: Output<'POST /v1/keys', 'body'>): Promise<Grant> {
+    const { org, name, scopes, secrets, allow = caller.allow, ttl } = asked;
     requireScopes(caller, scopes);
+    await requireGrants(base, caller, { allow: allow ?? [], secrets });
     const end = Math.min(caller.expires_at ?? Infinity, ttl ? clock.now() + msOf(ttl) : Infinity);
     return {
       org_id: (await findOrg(db, caller, org)).id,
       name: name ?? null,
       scopes: JSON.stringify([...new Set(scopes)]),
+      secrets: JSON.stringify(secrets),
+      allow: allow && JSON.stringify(allow),
       expires_at: end === Infinity ? null : end,
     };
   }
@@ -29,7 +34,8 @@ export function accessHandlers(base: Base, owner: Caller, keyWatch: KeyWatch): H
   return {
     async 'GET /v1/auth/introspect'({ caller }) {
       const { id, name } = await findOrg(db, caller);
-      return { org: { id, name }, key_id: caller.key_id, scopes: caller.scopes, expires_at: timeOf(caller.expires_at) };
+      const { key_id, scopes, secrets, allow, expires_at } = caller;
+      return { org: { id, name }, key_id, scopes, secrets, allow, expires_at: timeOf(expires_at) };
     },
 
     'POST /v1/auth/enrol': ({ body, identify }) => spendToken(base, body.token.trim(), () => identify('key')),

@@ -4,7 +4,7 @@ import type { Base } from '../events/index.js';
 import type { TokenRow } from '../store/schema.js';
 import type { Caller, Identity } from '../support/calls.js';
 import { sha256 } from '../support/ids.js';
-import { type Grant, refusalOf, storeKey, TOKEN_PREFIX } from './keys.js';
+import { type Grant, refusalOf, rightsOf, storeKey, TOKEN_PREFIX } from './keys.js';
 
 export function storeToken(
   { db, clock, audit }: Base,
@@ -20,7 +20,7 @@ export function storeToken(
       .returningAll()
       .executeTakeFirst();
     if (!created) return trx.selectFrom('tokens').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
-    await audit(trx, { ...caller, org_id: grant.org_id }, 'token.create', id, { scopes: JSON.parse(grant.scopes) });
+    await audit(trx, { ...caller, org_id: grant.org_id }, 'token.create', id, rightsOf(grant));
     return created;
   });
 }

@@ -13,6 +13,7 @@ export interface Activity {
   touch(db: Database, id: string): Promise<BoxRow | undefined>;
   /** Keeps a running box from pausing. The timeout starts again at the next `touch`, or the last renewal. */
   hold(id: string): Disposable;
+  holdUntil(id: string, signal: AbortSignal): void;
   /** Keeps a throwaway box from being deleted. */
   tether(id: string): Promise<Disposable>;
   renew(): Promise<void>;
@@ -59,6 +60,10 @@ export function createActivity({ db, clock }: BoxContext): Activity {
   return {
     touch: (on, id) => running(on, 'timeout').where('id', '=', id).returningAll().executeTakeFirst(),
     hold: (id) => held.add(id),
+    holdUntil(id, signal) {
+      signal.throwIfAborted();
+      signal.addEventListener('abort', held.add(id)[Symbol.dispose], { once: true });
+    },
     async tether(id) {
       await extend([id]);
       return tethered.add(id);

@@ -1,9 +1,8 @@
 import { availableParallelism } from 'node:os';
-import { guestReplies } from '../../contract/guest.js';
 import type { BoxRow } from '../store/schema.js';
 import { newId, newSecret } from '../support/ids.js';
 import { createQueue } from '../support/tasks.js';
-import { buildClaim } from './claim.js';
+import { deliverClaim } from './claim.js';
 import type { BoxContext } from './context.js';
 import { bareGuest } from './guest-client.js';
 import type { Pool, PreStarted } from './pool.js';
@@ -14,14 +13,14 @@ import { defaultLimits } from './settings.js';
 export type Boot = (box: BoxRow) => Promise<string>;
 
 export function createBoot(context: BoxContext, pool: Pool): Boot {
-  const { db, driver, settings, signal, log, requireRoom } = context;
+  const { db, driver, settings, log, requireRoom } = context;
   // A start also waits on the kernel, so a few for each core keep them all busy. More only makes each one slower.
   const queue = createQueue(availableParallelism() * 3);
 
   async function claim(box: BoxRow, { instance_id, boot_secret }: PreStarted): Promise<string> {
-    const handoff = buildClaim(box, driver);
-    await bareGuest(driver, instance_id, boot_secret).ask('claim', handoff, guestReplies.done, signal);
-    return handoff.host_secret;
+    const hostSecret = newSecret();
+    await deliverClaim(context, bareGuest(driver, instance_id, boot_secret), box, hostSecret);
+    return hostSecret;
   }
 
   async function adopt(box: BoxRow, instance: PreStarted): Promise<string> {

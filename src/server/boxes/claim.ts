@@ -1,14 +1,22 @@
-import type { Claim } from '../../contract/guest.js';
-import type { Driver } from '../drivers/driver.js';
+import { type Claim, guestReplies } from '../../contract/guest.js';
 import type { BoxRow } from '../store/schema.js';
-import { newSecret } from '../support/ids.js';
+import type { BoxContext } from './context.js';
+import type { Guest } from './guest-client.js';
 import { settingsOf } from './rows.js';
 
-/** The whole handoff. Every start of a box delivers what this returns, and nothing else. */
-export function buildClaim(box: BoxRow, driver: Driver): Claim {
-  return {
+/** The whole handoff. Every start of a box, and every change to a live one, delivers this and nothing else. */
+export async function deliverClaim(
+  { driver, firewall, signal }: BoxContext,
+  guest: Guest,
+  box: BoxRow,
+  host_secret: string,
+): Promise<void> {
+  const { egress, defaults, secrets } = await firewall.handoff(box, host_secret);
+  const claim: Claim = {
     identity: { box_id: box.id, org_id: box.org_id, name: box.name },
-    host_secret: newSecret(),
-    env: { ...driver.imageVariables, ...settingsOf(box).env },
+    host_secret,
+    env: { ...driver.imageVariables, ...defaults, ...settingsOf(box).env, ...secrets },
+    egress,
   };
+  await guest.ask('claim', claim, guestReplies.done, signal);
 }

@@ -4,6 +4,7 @@ import type { BoxRow } from '../store/schema.js';
 import { theServer } from '../support/calls.js';
 import { createQueue, createTurns } from '../support/tasks.js';
 import type { Boot } from './boot.js';
+import { deliverClaim } from './claim.js';
 import type { BoxContext } from './context.js';
 import { bareGuest } from './guest-client.js';
 import { readBox } from './rows.js';
@@ -26,6 +27,15 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     await guest.ask(frozen ? 'freeze' : 'thaw', {}, guestReplies.done, signal);
   }
 
+  /** Its rules or secrets may have changed. The proxy knows that already, so a guest that misses this harms only itself. */
+  async function renewClaim(box: BoxRow, instance: string): Promise<void> {
+    const secret = box.host_secret ?? '';
+    await deliverClaim(context, bareGuest(driver, instance, secret), box, secret).catch(async (err) => {
+      if (!(await driver.isAlive(instance))) throw err;
+      log.warn({ err, box: box.id }, 'a box did not take its new claim');
+    });
+  }
+
   async function release(box: BoxRow): Promise<void> {
     await db
       .updateTable('boxes')
@@ -46,6 +56,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
       return transition(context, box, { to: 'running', done: { host_secret: await boot(box) } });
     }
     await setFrozen(box, box.instance_id, box.state === 'paused');
+    if (box.state === 'running') await renewClaim(box, box.instance_id);
     await release(box);
     return undefined;
   }

@@ -1,13 +1,14 @@
 import type { CreateBox } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
 import { RECONNECT_MS } from '../../contract/limits.js';
+import { requireGrants, requireWithinServer } from '../auth/grants.js';
 import type { BoxRow, Database } from '../store/schema.js';
-import { type Actor, theServer } from '../support/calls.js';
+import { type Actor, type Caller, theServer } from '../support/calls.js';
 import { msOf } from '../support/core.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import type { Lifecycle } from './lifecycle.js';
-import { labelOf, liveBoxes, readBox } from './rows.js';
+import { labelOf, liveBoxes, readBox, settingsOf } from './rows.js';
 import { settleSettings } from './settings.js';
 import { leaseOf } from './transitions.js';
 
@@ -15,10 +16,10 @@ import { leaseOf } from './transitions.js';
 type Alongside = (trx: Database, box: BoxRow) => Promise<void>;
 
 /** Returns once the box runs. Creating an id again waits for that same box. */
-export type Create = (actor: Actor, id: string, asked: CreateBox, alongside?: Alongside) => Promise<BoxRow>;
+export type Create = (caller: Caller, id: string, asked: CreateBox, alongside?: Alongside) => Promise<BoxRow>;
 
 export function createCreate(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Create {
-  const { db, driver, settings, clock, audit, requireRoom } = context;
+  const { db, driver, vault, settings, clock, audit, requireRoom } = context;
 
   function draft(actor: Actor, id: string, asked: CreateBox): BoxRow {
     const now = clock.now();
@@ -67,8 +68,13 @@ export function createCreate(context: BoxContext, converge: Converge, lifecycle:
     });
   }
 
-  return async (actor, id, asked, alongside) => {
-    await record(actor, draft(actor, id, asked), alongside);
+  return async (caller, id, asked, alongside) => {
+    const drafted = draft(caller, id, asked);
+    const reach = settingsOf(drafted);
+    await requireGrants(context, caller, reach);
+    const secrets = await vault.require(caller.org_id, reach.secrets);
+    requireWithinServer(context, [...reach.allow, ...secrets.flatMap(({ hosts }) => hosts)]);
+    await record(caller, drafted, alongside);
     try {
       const box = await converge(id);
       if (box.state === 'failed') throw new SandpenError('box_failed', box.error ?? 'The box could not start.');

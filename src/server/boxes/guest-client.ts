@@ -60,6 +60,12 @@ export class Conversation implements Disposable {
     return Promise.race([reply, sent]);
   }
 
+  detach(): Duplex {
+    const socket = this.#channel.detach();
+    socket.write('\n');
+    return socket;
+  }
+
   acknowledge(): void {
     this.#channel.send({});
     this.#channel.end();
@@ -110,6 +116,13 @@ export class Guest {
   ): Promise<z.output<Schema>> {
     using conversation = await this.open(op, fields, signal);
     return await patiently(conversation.expect(schema));
+  }
+
+  /** A connection to a TCP port on the box's loopback. */
+  async connect(port: number, signal: AbortSignal): Promise<Duplex> {
+    using conversation = await this.open('port.connect', { port }, signal);
+    await patiently(conversation.expect(guestReplies.done));
+    return conversation.detach();
   }
 }
 

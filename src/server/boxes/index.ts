@@ -1,20 +1,22 @@
 import type { Box } from '../../contract/boxes.js';
 import { ignore } from '../../contract/errors.js';
 import { WORKSPACE } from '../../contract/guest-paths.js';
-import type { Driver } from '../drivers/driver.js';
+import { requireGrants } from '../auth/grants.js';
 import type { Base } from '../events/index.js';
 import type { BoxRow } from '../store/schema.js';
-import type { Actor } from '../support/calls.js';
+import type { Actor, Caller } from '../support/calls.js';
 import { type Activity, createActivity } from './activity.js';
 import { createBoot } from './boot.js';
+import type { BoxContext } from './context.js';
 import { type Converge, createConverge } from './converge.js';
 import { type Create, createCreate } from './create.js';
 import { createLifecycle, type Lifecycle } from './lifecycle.js';
 import { createPool, type Pool } from './pool.js';
 import { createReconciler, type Reconciler } from './reconciler.js';
 import { createRoomCheck, type RequireRoom } from './room.js';
-import { findBox, liveBoxes, notRunning, presentBox } from './rows.js';
+import { findBox, liveBoxes, notRunning, presentBox, type StoredSettings, settingsOf } from './rows.js';
 import type { Target } from './target.js';
+import { amend, type Deed } from './transitions.js';
 
 export interface Boxes extends Lifecycle, Activity {
   create: Create;
@@ -22,7 +24,11 @@ export interface Boxes extends Lifecycle, Activity {
   settled: Converge;
   /** Returns the box once it runs. A failed one is woken only on purpose, so that its failure is noticed. */
   awake(actor: Actor, id: string): Promise<BoxRow>;
-  target(actor: Actor, ref: string): Promise<Target>;
+  /** Refuses a caller who does not hold the box's secrets and hosts. */
+  target(caller: Caller, ref: string): Promise<Target>;
+  amend(id: string, by: Deed, change: (settings: StoredSettings) => StoredSettings): Promise<void>;
+  /** Returns once the running boxes that have a secret have their new claims. Others get theirs as they wake. */
+  spreadSecret(org_id: string, name: string): Promise<void>;
   present(box: BoxRow): Box;
   stopAll(key_id: string): Promise<void>;
   requireRoom: RequireRoom;
@@ -30,9 +36,9 @@ export interface Boxes extends Lifecycle, Activity {
   reconciler: Reconciler;
 }
 
-export function createBoxes(base: Base, driver: Driver): Boxes {
-  const { db } = base;
-  const context = { ...base, driver, requireRoom: createRoomCheck(driver, base.settings) };
+export function createBoxes(base: Base, parts: Pick<BoxContext, 'driver' | 'firewall' | 'vault'>): Boxes {
+  const [{ db }, { driver }] = [base, parts];
+  const context = { ...base, ...parts, requireRoom: createRoomCheck(driver, base.settings) };
   const pool = createPool(context);
   const converge = createConverge(context, createBoot(context, pool));
   const lifecycle = createLifecycle(context, converge);
@@ -52,9 +58,20 @@ export function createBoxes(base: Base, driver: Driver): Boxes {
     create: createCreate(context, converge, lifecycle),
     settled: converge,
     awake,
-    async target(actor, ref) {
-      const { id } = await findBox(db, actor.org_id, ref);
-      return { box_id: id, session_id: null, cwd: WORKSPACE, awake: () => awake(actor, id) };
+    async target(caller, ref) {
+      const box = await findBox(db, caller.org_id, ref);
+      await requireGrants(base, caller, settingsOf(box));
+      return { box_id: box.id, session_id: null, cwd: WORKSPACE, awake: () => awake(caller, box.id) };
+    },
+    amend: (id, by, change) => amend(context, id, by, change),
+    async spreadSecret(org_id, name) {
+      const up = await liveBoxes(db)
+        .where('org_id', '=', org_id)
+        .where('state', 'in', ['starting', 'running'])
+        .execute();
+      const renew = ({ id }: BoxRow) =>
+        amend(context, id, undefined, (same) => same).then(() => converge(id), ignore('not_found'));
+      await Promise.all(up.filter((box) => settingsOf(box).secrets.includes(name)).map(renew));
     },
     present: (box) => presentBox(box, driver.enforced),
     async stopAll(key_id) {

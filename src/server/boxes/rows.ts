@@ -1,11 +1,12 @@
 import type { Box, Enforced } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
+import type { Reach } from '../auth/grants.js';
 import type { Limits } from '../drivers/driver.js';
 import type { BoxRow, Database } from '../store/schema.js';
 import { timeOf } from '../support/core.js';
 
 /** What the `settings` column holds. */
-export interface StoredSettings extends Limits {
+export interface StoredSettings extends Limits, Reach {
   image: string;
   env: Record<string, string>;
 }
@@ -49,7 +50,7 @@ export function notRunning(box: BoxRow): SandpenError {
 }
 
 export function presentBox(box: BoxRow, enforced: Enforced): Box {
-  const { image, memory, cpus, env } = settingsOf(box);
+  const { image, memory, cpus, env, allow, secrets } = settingsOf(box);
   return {
     id: box.id,
     name: box.name,
@@ -60,6 +61,8 @@ export function presentBox(box: BoxRow, enforced: Enforced): Box {
     cpus,
     idle_timeout: (box.idle_timeout_ms ?? 0) / 1000,
     env_names: Object.keys(env).sort(),
+    allow,
+    secrets,
     throwaway: box.expires_at !== null,
     enforced,
     created_at: timeOf(box.created_at),

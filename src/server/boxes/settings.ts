@@ -21,11 +21,11 @@ export function settleSettings(asked: CreateBox, driver: Driver, settings: Setti
     const hint = `Leave --${limit} out, or see what the host lacks: sandpen doctor`;
     throw new SandpenError('unsupported', `This host cannot enforce a limit on a box's ${limit}.`, hint);
   }
-  const { image = HOST_IMAGE, env = {} } = asked;
+  const { image = HOST_IMAGE, env = {}, allow = [], secrets = [] } = asked;
   if (image !== HOST_IMAGE) {
     throw new SandpenError('not_found', `There is no image ${JSON.stringify(image)}.`, `Use --image ${HOST_IMAGE}.`);
   }
   const defaults = defaultLimits(driver, settings);
   const cpus = asked.cpus === undefined ? defaults.cpus : Math.min(asked.cpus, availableParallelism());
-  return { image, env, memory: asked.memory ?? defaults.memory, cpus };
+  return { image, env, allow, secrets, memory: asked.memory ?? defaults.memory, cpus };
 }

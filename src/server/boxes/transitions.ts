@@ -3,10 +3,12 @@ import type { BoxCause } from '../events/bus.js';
 import type { BoxRow, Database } from '../store/schema.js';
 import type { Actor } from '../support/calls.js';
 import type { BoxContext } from './context.js';
-import { settingsOf } from './rows.js';
+import { notRunning, readBox, type StoredSettings, settingsOf } from './rows.js';
 
 /** Longer than any one step of a driver. */
 const LEASE_MS = 120_000;
+
+export type Deed = [actor: Actor, action: string, details?: object];
 
 export interface Transition {
   to: BoxState | 'deleted';
@@ -15,7 +17,7 @@ export interface Transition {
   /** The change is a fact already, and leaves the driver nothing to do. */
   done?: { host_secret: string };
   /** Recorded in the audit trail, when given. */
-  by?: [actor: Actor, action: string];
+  by?: Deed;
 }
 
 export function leaseOf({ serverId, clock }: BoxContext): Pick<BoxRow, 'lease_owner' | 'lease_until'> {
@@ -56,8 +58,28 @@ export function transition(context: BoxContext, box: BoxRow, change: Transition)
       .returningAll()
       .executeTakeFirst();
     if (!changed) return undefined;
-    if (by) await audit(trx, ...by, box.id, cause === 'asked' ? {} : { cause });
+    if (by) await audit(trx, by[0], by[1], box.id, cause === 'asked' ? by[2] : { cause });
     await bus.announce(trx, 'box.changed', { box: changed, cause });
     return changed;
   });
+}
+
+/** Changes a box's settings. The lease that it takes stays until a live guest has the new claim. */
+export async function amend(
+  context: BoxContext,
+  id: string,
+  by: Deed | undefined,
+  change: (settings: StoredSettings) => StoredSettings,
+): Promise<void> {
+  const { db, audit } = context;
+  const box = await readBox(db, id);
+  if (box.deleted_at !== null) throw notRunning(box);
+  const columns = { settings: JSON.stringify(change(settingsOf(box))), ...leaseOf(context), version: box.version + 1 };
+  const changed = await db.transaction().execute(async (trx) => {
+    const row = trx.updateTable('boxes').set(columns).where('id', '=', id).where('version', '=', box.version);
+    const won = await row.returning('id').executeTakeFirst();
+    if (won && by) await audit(trx, by[0], by[1], id, by[2]);
+    return won;
+  });
+  if (!changed) await amend(context, id, by, change);
 }

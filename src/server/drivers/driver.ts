@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Enforced } from '../../contract/boxes.js';
 
@@ -23,6 +24,8 @@ export interface Driver {
   start(instance: string, boot: { secret: string; limits: Limits }): Promise<void>;
   setLimits(instance: string, limits: Limits): Promise<void>;
   dial(instance: string): Promise<Duplex>;
+  /** Hands over each connection that a guest makes to the egress proxy, until the signal aborts. */
+  serveEgress(accept: (socket: Socket) => void, signal: AbortSignal): Promise<void>;
   isAlive(instance: string): Promise<boolean>;
   setFrozen(instance: string, frozen: boolean): Promise<void>;
   /** Ends its processes, quickly, and leaves the tidying to `stop` or `destroy`. */

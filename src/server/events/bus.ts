@@ -1,3 +1,4 @@
+import type { Exec } from '../../contract/execs.js';
 import type { BoxRow, Database, ExecRow } from '../store/schema.js';
 
 /** Why a box changed, where its new state does not say. */
@@ -8,6 +9,7 @@ interface Events {
   'box.changed': { box: BoxRow; cause: BoxCause };
   'exec.started': { exec: ExecRow };
   'exec.ended': { exec: ExecRow };
+  'egress.refused': { box_id: string; refusal: Exec['refused'][number] };
 }
 
 type Listener<Type extends keyof Events> = (trx: Database, event: Events[Type]) => Promise<void>;
@@ -26,6 +28,7 @@ export function createBus(): Bus {
     'box.changed': [],
     'exec.started': [],
     'exec.ended': [],
+    'egress.refused': [],
   };
   return {
     on: (type, listener) => void listeners[type].push(listener),

@@ -13,7 +13,7 @@ import { untilAborted } from '../support/tasks.js';
 import { followBox } from './ending.js';
 import { createWatch, type Watch } from './monitor.js';
 import { createReadOutput, type ReadOutput } from './output.js';
-import { readExec, runningExecs } from './rows.js';
+import { noteRefusal, readExec, runningExecs } from './rows.js';
 
 export interface Execs {
   /** Returns once the guest has the command. Starting an id again attaches to it. */
@@ -30,6 +30,7 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
   const { db, bus, audit, clock } = base;
   const watch: Watch = createWatch(base, boxes);
   bus.on('box.changed', (trx, { box }) => followBox(base, trx, box));
+  bus.on('egress.refused', (trx, { box_id, refusal }) => noteRefusal(trx, box_id, refusal));
 
   /** Returns the box, unless it is not ready or the id is taken. */
   function record(actor: Actor, exec: ExecRow): Promise<BoxRow | undefined> {
@@ -61,6 +62,7 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
         reason: null,
         message: null,
         output_bytes: null,
+        refused: '[]',
         started_at: clock.now(),
         ended_at: null,
       };

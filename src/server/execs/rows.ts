@@ -51,7 +51,24 @@ export function presentExec(exec: ExecRow): Exec {
     reason: exec.reason,
     message: exec.message,
     output_bytes: exec.output_bytes,
+    refused: JSON.parse(exec.refused),
     started_at: timeOf(exec.started_at),
     ended_at: timeOf(exec.ended_at),
   };
+}
+
+const KEPT_REFUSALS = 10;
+
+/** The proxy cannot tell which command asked, so each that runs takes note. */
+export async function noteRefusal(trx: Database, box_id: string, refusal: Exec['refused'][number]): Promise<void> {
+  for (const exec of await runningExecs(trx).where('box_id', '=', box_id).execute()) {
+    const known: Exec['refused'] = JSON.parse(exec.refused);
+    if (known.length >= KEPT_REFUSALS || known.some(({ host, hint }) => host === refusal.host && hint === refusal.hint))
+      continue;
+    await trx
+      .updateTable('execs')
+      .set({ refused: JSON.stringify([...known, refusal]) })
+      .where('id', '=', exec.id)
+      .execute();
+  }
 }

@@ -22,9 +22,7 @@ export function fileHandlers(base: Base, boxes: Boxes, findTarget: FindTarget): 
   async function open<Op extends FileOp>(call: FileCall, op: Op, fields: GuestRequests[Op]): Promise<Conversation> {
     const target = await findTarget(call);
     const box = await target.awake();
-    call.signal.throwIfAborted();
-    const hold = boxes.hold(box.id);
-    call.signal.addEventListener('abort', () => hold[Symbol.dispose](), { once: true });
+    boxes.holdUntil(box.id, call.signal);
 
     const paths = {
       path: posix.resolve(target.cwd, fields.path),

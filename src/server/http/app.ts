@@ -4,10 +4,9 @@ import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest }
 import { hasCode, messageOf, SandpenError } from '../../contract/errors.js';
 import { endpoints } from '../../contract/routes.js';
 import type { Core } from '../support/core.js';
+import { createFront } from './front.js';
 import { sendError } from './reply.js';
 import { createRouteHandler, type Service } from './serve.js';
-
-const KEEPALIVE_MS = 15_000;
 
 export function createApp(core: Core, service: Service): FastifyInstance {
   const refuse = (error: SandpenError, request: FastifyRequest, reply: FastifyReply) =>
@@ -22,8 +21,7 @@ export function createApp(core: Core, service: Service): FastifyInstance {
     exposeHeadRoutes: false,
     frameworkErrors: malformed,
     routerOptions: { maxParamLength: 10_000, ignoreTrailingSlash: true },
-    // A client whose machine has gone must not hold its command back for good.
-    http: { keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS },
+    serverFactory: (api) => createFront(core, service.gate, api),
   });
   // Bodies are read after the key has been checked, and by the route's own rules.
   app.removeAllContentTypeParsers();

@@ -34,7 +34,13 @@ export function parseJson(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch (error) {
-    throw new SandpenError('invalid_request', `The request's body is not JSON: ${messageOf(error).slice(0, 200)}`);
+    // The parser quotes the text, which may hold a secret.
+    throw new SandpenError(
+      'invalid_request',
+      `The request's body is not JSON: ${messageOf(error)
+        .replace(/, (\.\.\.)?".*/s, '')
+        .slice(0, 200)}`,
+    );
   }
 }
 

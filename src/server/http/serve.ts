@@ -6,6 +6,7 @@ import type { Endpoint, RouteKey } from '../../contract/routes.js';
 import { identify } from '../auth/idempotency.js';
 import type { KeyWatch } from '../auth/key-watch.js';
 import { authenticate, requireScopes } from '../auth/keys.js';
+import type { Gate } from '../gate/index.js';
 import type { Call, Caller, Download, Handlers } from '../support/calls.js';
 import type { Core } from '../support/core.js';
 import { chunksOf, parseJson, readText } from './body.js';
@@ -20,6 +21,7 @@ const OVER = new Error('The call is over.');
 export interface Service {
   handlers: Handlers<RouteKey>;
   keyWatch: KeyWatch;
+  gate: Gate;
   observe(endpoint: Endpoint, status: number, seconds: number): void;
 }
 

@@ -3,10 +3,12 @@ import { messageOf } from '../../contract/errors.js';
 import { guestReplies } from '../../contract/guest.js';
 import { WORKSPACE } from '../../contract/guest-paths.js';
 import type { Connect } from '../../contract/sessions.js';
+import { requireGrants } from '../auth/grants.js';
 import type { Boxes } from '../boxes/index.js';
+import { readBox, settingsOf } from '../boxes/rows.js';
 import type { Base } from '../events/index.js';
 import type { BoxRow, Database, SessionRow } from '../store/schema.js';
-import type { Actor } from '../support/calls.js';
+import type { Caller } from '../support/calls.js';
 import { msOf } from '../support/core.js';
 import { newId } from '../support/ids.js';
 import type { Ending } from './ending.js';
@@ -17,16 +19,16 @@ import { liveSessions, readSession } from './rows.js';
 class Outrun extends Error {}
 
 /** Returns the client id's live session. If there is none, it makes one, with the given id. */
-export type ConnectSession = (actor: Actor, id: string, asked: Connect) => Promise<SessionRow>;
+export type ConnectSession = (caller: Caller, id: string, asked: Connect) => Promise<SessionRow>;
 
 export function createConnect(base: Base, boxes: Boxes, ending: Ending): ConnectSession {
   const { db, clock, audit, signal } = base;
 
-  async function record(trx: Database, actor: Actor, id: string, asked: Connect, box: BoxRow): Promise<void> {
+  async function record(trx: Database, caller: Caller, id: string, asked: Connect, box: BoxRow): Promise<void> {
     const { client_id, cwd = '.', keep, max_execs = null, max_duration } = asked;
     const session: SessionRow = {
       id,
-      org_id: actor.org_id,
+      org_id: caller.org_id,
       client_id,
       box_id: box.id,
       state: 'pending',
@@ -49,32 +51,33 @@ export function createConnect(base: Base, boxes: Boxes, ending: Ending): Connect
       .onConflict((conflict) => conflict.doNothing());
     if (!(await insert.returning('id').executeTakeFirst())) throw new Outrun();
     await logEvent(base, trx, id, { type: 'session.created', state: 'pending', client_id, box_id: box.id });
-    await audit(trx, actor, 'session.create', id, { client_id, box_id: box.id });
+    await audit(trx, caller, 'session.create', id, { client_id, box_id: box.id });
   }
 
   async function makeCwd({ cwd }: SessionRow, box: BoxRow): Promise<void> {
     if (cwd !== WORKSPACE) await boxes.guestOf(box).ask('file.mkdir', { path: cwd }, guestReplies.done, signal);
   }
 
-  async function create(actor: Actor, id: string, asked: Connect): Promise<SessionRow> {
-    const box = await boxes.create(actor, newId('box'), asked, (trx, row) => record(trx, actor, id, asked, row));
+  async function create(caller: Caller, id: string, asked: Connect): Promise<SessionRow> {
+    const box = await boxes.create(caller, newId('box'), asked, (trx, row) => record(trx, caller, id, asked, row));
     const session = await readSession(db, id);
     try {
       await makeCwd(session, box);
     } catch (error) {
-      await ending.end(actor, session, { state: 'failed', reason: messageOf(error) }, 0);
-      await boxes.remove(actor, box);
+      await ending.end(caller, session, { state: 'failed', reason: messageOf(error) }, 0);
+      await boxes.remove(caller, box);
       throw error;
     }
     return session;
   }
 
-  async function reattach(actor: Actor, session: SessionRow, resume: boolean): Promise<SessionRow> {
-    await (resume ? boxes.apply('wake', actor, session.box_id) : boxes.settled(session.box_id));
+  async function reattach(caller: Caller, session: SessionRow, resume: boolean): Promise<SessionRow> {
+    await requireGrants(base, caller, settingsOf(await readBox(db, session.box_id)));
+    await (resume ? boxes.apply('wake', caller, session.box_id) : boxes.settled(session.box_id));
     const box = await db.transaction().execute(async (trx) => {
       const running = await boxes.touch(trx, session.box_id);
       await logEvent(base, trx, session.id, { type: 'session.reconnected' });
-      await audit(trx, actor, 'session.reconnect', session.id);
+      await audit(trx, caller, 'session.reconnect', session.id);
       return running;
     });
     // The connect that made the session may not have come so far.
@@ -82,19 +85,19 @@ export function createConnect(base: Base, boxes: Boxes, ending: Ending): Connect
     return readSession(db, session.id);
   }
 
-  return async (actor, id, asked) => {
+  return async (caller, id, asked) => {
     for (;;) {
-      const { org_id } = actor;
+      const { org_id } = caller;
       const live = await liveSessions(db)
         .where((row) => row.and({ org_id, client_id: asked.client_id }))
         .executeTakeFirst();
-      if (live?.ending) await ending.finish(actor, live);
-      else if (live) return reattach(actor, live, asked.resume_paused ?? false);
+      if (live?.ending) await ending.finish(caller, live);
+      else if (live) return reattach(caller, live, asked.resume_paused ?? false);
 
       const ended = await db.selectFrom('sessions').selectAll().where('id', '=', id).executeTakeFirst();
       if (ended?.ended_at) return ended;
       try {
-        return await create(actor, id, asked);
+        return await create(caller, id, asked);
       } catch (error) {
         if (!(error instanceof Outrun)) throw error;
       }

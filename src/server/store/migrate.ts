@@ -1,10 +1,20 @@
-import { type Migration, Migrator } from 'kysely';
+import { type Migration, Migrator, sql } from 'kysely';
 import { messageOf, SandpenError } from '../../contract/errors.js';
-import { up as core } from './migrations/0001-core.js';
+import { core } from './migrations/0001-core.js';
+import { firewall } from './migrations/0002-firewall.js';
 import type { Database } from './schema.js';
 
+/** Plain SQL that both databases read alike. */
+function script(text: string): Migration {
+  return {
+    async up(db) {
+      for (const statement of text.split(';')) await sql.raw(statement).execute(db);
+    },
+  };
+}
+
 /** Applied in the order of their names. One that has been released never changes. */
-const MIGRATIONS: Record<string, Migration> = { '0001-core': { up: core } };
+const MIGRATIONS: Record<string, Migration> = { '0001-core': script(core), '0002-firewall': script(firewall) };
 
 export async function migrate(db: Database): Promise<void> {
   const { error } = await new Migrator({ db, provider: { getMigrations: async () => MIGRATIONS } }).migrateToLatest();

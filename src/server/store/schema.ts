@@ -12,23 +12,27 @@ export interface OrgRow {
   created_at: number;
 }
 
-export interface KeyRow {
-  id: string;
+/** What a key, or the key that a token will become, may do. */
+export interface GrantColumns {
   org_id: string;
   name: string | null;
-  hash: string;
   scopes: Json;
+  secrets: Json;
+  /** Null where it may open any host. */
+  allow: Json | null;
+}
+
+export interface KeyRow extends GrantColumns {
+  id: string;
+  hash: string;
   created_at: number;
   expires_at: number | null;
   revoked_at: number | null;
 }
 
-export interface TokenRow {
+export interface TokenRow extends GrantColumns {
   id: string;
-  org_id: string;
-  name: string | null;
   hash: string;
-  scopes: Json;
   created_by: string;
   created_at: number;
   expires_at: number;
@@ -72,6 +76,7 @@ export interface ExecRow {
   reason: ExecReason | null;
   message: string | null;
   output_bytes: number | null;
+  refused: Json;
   started_at: number;
   ended_at: number | null;
 }
@@ -97,7 +102,33 @@ export interface SessionRow {
   ended_at: number | null;
 }
 
+export interface SecretRow {
+  id: string;
+  org_id: string;
+  name: string;
+  sealed: string;
+  hosts: Json;
+  plain: Flag;
+  created_at: number;
+  updated_at: number;
+}
+
+/** `port` and `reason` are part of the key, so they are 0 and '' in place of null. */
+interface EgressRow {
+  id: string;
+  box_id: string;
+  host: string;
+  port: number;
+  reason: string;
+  secrets: Json;
+  count: number;
+  first_at: number;
+  last_at: number;
+}
+
 export interface Tables {
+  secrets: SecretRow;
+  egress: EgressRow;
   installation: { singleton: 1; id: string };
   orgs: OrgRow;
   keys: KeyRow;

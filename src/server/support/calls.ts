@@ -12,6 +12,8 @@ export interface Actor {
 export interface Caller extends Actor {
   key_id: string;
   scopes: Scope[];
+  secrets: string[];
+  allow: string[] | null;
   expires_at: number | null;
 }
 

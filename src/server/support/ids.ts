@@ -1,6 +1,17 @@
 import { createHash, randomBytes, randomInt } from 'node:crypto';
 
-const PREFIXES = { audit: 'a', box: 'b', exec: 'e', instance: 'i', key: 'k', org: 'o', session: 's', token: 't' };
+const PREFIXES = {
+  audit: 'a',
+  box: 'b',
+  exec: 'e',
+  egress: 'g',
+  secret: 'v',
+  instance: 'i',
+  key: 'k',
+  org: 'o',
+  session: 's',
+  token: 't',
+};
 export type IdKind = keyof typeof PREFIXES;
 
 let lastTick = 0;

@@ -5,7 +5,8 @@ import type { Register } from '../../context.js';
 import { count, duration } from '../../flags.js';
 import { ago, gather, note, table } from '../../print.js';
 import { addCopyVerb } from '../copy.js';
-import { addHolderVerbs } from '../holder.js';
+import { addHolderVerbs, type Naming } from '../holder.js';
+import { addNetworkVerbs } from '../ports.js';
 import { connect } from './connect.js';
 import { current, currentId, describe } from './current.js';
 import { watch } from './watch.js';
@@ -57,10 +58,12 @@ export const session: Register = (parent, context) => {
       context.print(found, sessionTable);
     });
 
-  addHolderVerbs(group, context, {
+  const naming: Naming = {
     declare: (command) => command,
     find: async (command) => ({ holder: await holderOf(command), args: command.processedArgs }),
-  });
+  };
+  addHolderVerbs(group, context, naming);
+  addNetworkVerbs(group, context, naming);
   addCopyVerb(group, ':/path', async (id, command) => (id ? context.client.sessions.at(id) : holderOf(command)));
   watch(group, context);
 

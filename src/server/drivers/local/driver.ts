@@ -7,6 +7,7 @@ import { KiB } from '../../../contract/limits.js';
 import { newId, newSecret } from '../../support/ids.js';
 import type { Driver } from '../driver.js';
 import { findCgroups, NO_CGROUPS } from './cgroups.js';
+import { serveEgress } from './egress-socket.js';
 import { createEnter } from './enter.js';
 import { ensureHostImage, HOST_IMAGE_VARIABLES } from './host-image.js';
 import { recordedIdMap } from './id-map.js';
@@ -36,6 +37,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     start: (id, { secret, limits }) => instance(id).start(secret, limits),
     setLimits: (id, limits) => instance(id).setLimits(limits),
     dial: (id) => instance(id).dial(),
+    serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
     isAlive: async (id) => instance(id).livePid() !== undefined,
     setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
     kill: (id) => instance(id).kill(),
@@ -58,17 +60,22 @@ async function prepareHost({ dataDir, installation, runtime, bundle }: Options):
   // Boxes leave setuid files in these, which no other user may reach.
   for (const folder of [instancesDir, imagesDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });
 
+  const egressDir = join(dataDir, 'egress', installation);
+  mkdirSync(dirname(egressDir), { recursive: true, mode: 0o700 });
+  mkdirSync(egressDir, { recursive: true });
+
   const stage = chooseStage([dataDir, runtime]);
   const ownsUsr = !ids.operator && (await succeeds(enter(idmapProbe(stage, ids))));
   return {
     installation,
     instancesDir,
     instancesFd: openSync(instancesDir, 'r'),
+    egressDir,
     runtime,
     ids,
     enter,
     cgroups: findCgroups(),
-    plan: planMounts(stage, ids, ownsUsr),
+    plan: planMounts(stage, ids, ownsUsr, egressDir),
     image: await ensureHostImage({ imagesDir, ids, enter, ownsUsr }),
     bundle,
   };

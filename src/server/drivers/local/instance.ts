@@ -34,6 +34,7 @@ export interface Host {
   instancesDir: string;
   /** Through this descriptor a socket's path fits in 107 bytes, however deep the data folder is. */
   instancesFd: number;
+  egressDir: string;
   runtime: string;
   ids: IdMap;
   enter: Enter;

@@ -1,6 +1,6 @@
 import { existsSync, lstatSync, realpathSync } from 'node:fs';
 import { SandpenError } from '../../../contract/errors.js';
-import { BUNDLE_DIR, SCRATCH_DIR } from '../../../contract/guest-paths.js';
+import { BUNDLE_DIR, EGRESS_DIR, SCRATCH_DIR } from '../../../contract/guest-paths.js';
 import type { Step } from './enter.js';
 import { HIDDEN_IN_USR } from './host-image.js';
 import { ID_COUNT, type IdMap, outerId } from './id-map.js';
@@ -48,7 +48,7 @@ export function idmapProbe(stage: string, ids: IdMap): Step[] {
   ];
 }
 
-export function planMounts(stage: string, ids: IdMap, ownsUsr: boolean): MountPlan {
+export function planMounts(stage: string, ids: IdMap, ownsUsr: boolean, egressDir: string): MountPlan {
   const boxRoot = outerId(ids, 0);
   const flavour = ids.operator ? 'userxattr' : 'redirect_dir=on,index=off,metacopy=off';
 
@@ -91,7 +91,13 @@ export function planMounts(stage: string, ids: IdMap, ownsUsr: boolean): MountPl
       ...usr.steps,
       ...bind('bind_read_only', 'bundle/.', 'bundle'),
       ...bind('bind', 'scratch', 'scratch'),
+      ...bind('bind_read_only', egressDir, 'egress'),
     ],
-    mounts: [...usr.mounts, bindMount(`${stage}/bundle`, BUNDLE_DIR), bindMount(`${stage}/scratch`, SCRATCH_DIR)],
+    mounts: [
+      ...usr.mounts,
+      bindMount(`${stage}/bundle`, BUNDLE_DIR),
+      bindMount(`${stage}/scratch`, SCRATCH_DIR),
+      bindMount(`${stage}/egress`, EGRESS_DIR),
+    ],
   };
 }

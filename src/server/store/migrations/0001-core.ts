@@ -1,6 +1,4 @@
-import { type Kysely, sql } from 'kysely';
-
-const STATEMENTS = `
+export const core = `
 create table installation (singleton integer primary key, id text not null);
 
 create table orgs (id text primary key, name text not null unique, max_boxes integer, created_at bigint not null);
@@ -68,7 +66,3 @@ create table session_events (
   session_id text not null references sessions, seq integer not null, type text not null, time bigint not null,
   details text not null, primary key (session_id, seq)
 )`;
-
-export async function up(db: Kysely<unknown>): Promise<void> {
-  for (const statement of STATEMENTS.split(';')) await sql.raw(statement).execute(db);
-}

@@ -1,0 +1,78 @@
+import { SandpenError } from '../../contract/errors.js';
+import { LIMITS } from '../../contract/limits.js';
+import { formatSize } from '../../contract/units.js';
+import type { Secret } from '../../contract/vault.js';
+import type { Register } from '../context.js';
+import { repeated } from '../flags.js';
+import { ago, gather, note, table } from '../print.js';
+import { decodeText } from '../text.js';
+
+const secretTable = table<Secret>(
+  {
+    NAME: ({ name }) => name,
+    'BOXES GET': ({ plain }) => (plain ? 'the value' : 'a placeholder'),
+    UPDATED: ({ updated_at }) => ago(updated_at),
+    HOSTS: ({ hosts }) => hosts.join(' '),
+  },
+  'There are no secrets. Store one: sandpen vault set NAME --host HOST',
+);
+
+/** Never from an argument, where other users and the shell's history would see it. */
+async function readValue(name: string): Promise<string> {
+  if (process.stdin.isTTY) {
+    const typed = await (await import('@clack/prompts')).password({
+      message: `The value of ${name}`,
+      output: process.stderr,
+    });
+    return typeof typed === 'string' ? typed : '';
+  }
+  let bytes = Buffer.alloc(0);
+  for await (const chunk of process.stdin) {
+    bytes = Buffer.concat([bytes, chunk]);
+    if (bytes.length > LIMITS.secretBytes * 2) {
+      throw new SandpenError(
+        'too_large',
+        `A secret holds at most ${formatSize(LIMITS.secretBytes)}.`,
+        'Check what is on stdin.',
+      );
+    }
+  }
+  return decodeText(bytes, 'The value').replace(/\r?\n$/, '');
+}
+
+export const vault: Register = (parent, context) => {
+  const group = parent.command('vault').description('secrets that boxes can use, and never read');
+
+  group
+    .command('set')
+    .description('store a secret; the value comes on stdin, less one final newline')
+    .argument('<name>', 'the variable that boxes get')
+    .option('--host <host>', 'a host that may receive it (default: those that it has)', repeated)
+    .option('--plain', 'give boxes the value itself, which they can then keep or leak')
+    .action(async (name: string, { host, plain }: { host?: string[]; plain?: boolean }) => {
+      const value = await readValue(name);
+      if (!value)
+        throw new SandpenError(
+          'invalid_request',
+          'The value is empty.',
+          `Pipe it in: sandpen vault set ${name} < FILE`,
+        );
+      const secret = await context.client.vault.set(name, { value, hosts: host, plain });
+      context.print(secret, () => void note(`Stored ${name}. Give it to a box with --secret ${name}.`));
+      if (!plain && secret.hosts.length === 0) note('No host may receive it yet. Store it again with --host HOST.');
+    });
+
+  group
+    .command('list')
+    .description('list secrets, without their values')
+    .action(async () => context.print(await gather(context.client.vault.list), secretTable));
+
+  group
+    .command('rm')
+    .description('remove a secret, from live boxes too')
+    .argument('<name>', 'its name')
+    .action(async (name: string) => {
+      await context.client.vault.remove(name);
+      context.print({ deleted: [name] }, () => void note(`Removed ${name}.`));
+    });
+};

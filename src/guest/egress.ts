@@ -1,0 +1,105 @@
+import { once } from 'node:events';
+import { connect, createServer, type Server, type Socket } from 'node:net';
+import type { Claim, Greeting } from '../contract/guest.js';
+import { EGRESS_SOCKET, PROXY } from '../contract/guest-paths.js';
+import { type Destination, hostOf, portsOf } from '../contract/hosts.js';
+import { readLine, splice } from '../wire/splice.js';
+
+/** A bound on the listeners that wildcard rules can lead to. */
+const MAX_NAMES = 256;
+/** In 127.0.0.0/8, far from the addresses that programs choose for themselves. */
+const NAME_PREFIX = '127.200';
+
+/** Programs turn these into loopback without asking a name server. */
+function loopbackOf(host: string): string | undefined {
+  if (/^127\.[\d.]+$/.test(host)) return host;
+  return /^([^*]+\.)?localhost$/.test(host) ? '127.0.0.1' : undefined;
+}
+
+/**
+ * Leads connections to the proxy outside, which alone decides. A program that honours proxy variables finds the proxy
+ * port. For any other, an allowed name resolves to a loopback address of its own, where we listen on its ports.
+ */
+export class Egress {
+  #claim: Claim['egress'] = { token: '', rules: [] };
+  /** Least recently used first. */
+  readonly #addresses = new Map<string, string>();
+  readonly #listeners = new Map<string, { server: Server; to: Destination }>();
+  #given = 0;
+
+  start(): Promise<unknown> {
+    return once(this.#serve({}).listen(PROXY.port, PROXY.host), 'listening');
+  }
+
+  async take(claim: Claim['egress']): Promise<void> {
+    this.#claim = claim;
+    this.#close(({ host, port }) => !portsOf(claim.rules, host).includes(port));
+    for (const rule of claim.rules) {
+      const [host, address] = [hostOf(rule), loopbackOf(hostOf(rule))];
+      // With no port named, the box keeps its own 80 and 443.
+      if (address && (rule !== host || address !== '127.0.0.1'))
+        await this.#listen(address, host, portsOf([rule], host));
+    }
+    for (const [host, address] of this.#addresses) await this.#listen(address, host, portsOf(claim.rules, host));
+  }
+
+  /** The address for a name, if it is allowed. No lookup goes any further than this. */
+  async resolve(host: string): Promise<string | undefined> {
+    if (loopbackOf(host)) return loopbackOf(host);
+    const ports = portsOf(this.#claim.rules, host);
+    if (ports.length === 0) return this.#report(host);
+
+    const address = this.#addresses.get(host) ?? this.#nextAddress();
+    this.#addresses.delete(host);
+    this.#addresses.set(host, address);
+    for (const [oldest] of this.#addresses) {
+      if (this.#addresses.size <= MAX_NAMES) break;
+      this.#addresses.delete(oldest);
+      this.#close((to) => to.host === oldest);
+    }
+    await this.#listen(address, host, ports);
+    return address;
+  }
+
+  #nextAddress(): string {
+    this.#given = (this.#given % 0xfffe) + 1;
+    return `${NAME_PREFIX}.${this.#given >> 8}.${this.#given & 0xff}`;
+  }
+
+  /** The answer waits for this, so that the refusal is on record before the command that met it ends. */
+  async #report(host: string): Promise<undefined> {
+    const socket = this.#dial({ host }).setTimeout(1000, () => socket.destroy());
+    await readLine(socket);
+    socket.destroy();
+    return undefined;
+  }
+
+  #dial(wanted: Omit<Greeting, 'token'>): Socket {
+    const socket = connect({ path: EGRESS_SOCKET, allowHalfOpen: true }).on('error', () => {});
+    socket.write(`${JSON.stringify({ ...wanted, token: this.#claim.token })}\n`);
+    return socket;
+  }
+
+  #serve(to: Partial<Destination>): Server {
+    return createServer({ allowHalfOpen: true, noDelay: true }, (socket) => splice(socket, this.#dial(to)));
+  }
+
+  async #listen(address: string, host: string, ports: number[]): Promise<void> {
+    for (const port of ports) {
+      const key = `${address}:${port}`;
+      if (this.#listeners.has(key)) continue;
+      const server = this.#serve({ host, port });
+      this.#listeners.set(key, { server, to: { host, port } });
+      // A program in the box may have the port already. The next lookup tries again.
+      await once(server.listen(port, address), 'listening').catch(() => this.#listeners.delete(key));
+    }
+  }
+
+  #close(isStale: (to: Destination) => boolean): void {
+    for (const [key, { server, to }] of this.#listeners) {
+      if (!isStale(to)) continue;
+      server.close();
+      this.#listeners.delete(key);
+    }
+  }
+}

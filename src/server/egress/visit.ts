@@ -1,0 +1,51 @@
+import type { Socket } from 'node:net';
+import { hasCode, SandpenError } from '../../contract/errors.js';
+import type { Destination } from '../../contract/hosts.js';
+import type { Base } from '../events/index.js';
+import { boxOfToken, type Firewall } from './firewall.js';
+import { type Attempt, logAttempt } from './log.js';
+import { type Policy, refusalOf } from './policy.js';
+
+/** One connection from a box. */
+export class Visit {
+  readonly token: string;
+  readonly socket: Socket;
+  /** Where it has led so far. It stays open only while all of these are allowed. */
+  readonly destinations = new Map<string, Destination>();
+  readonly #base: Base;
+  readonly #firewall: Firewall;
+
+  constructor(base: Base, firewall: Firewall, token: string, socket: Socket) {
+    this.token = token;
+    this.socket = socket;
+    this.#base = base;
+    this.#firewall = firewall;
+  }
+
+  /** Returns the box's policy if it allows the destination, and otherwise logs and throws the refusal. */
+  async admit(to: { host: string; port?: number }): Promise<Policy> {
+    const { host, port } = to;
+    // Before the policy is read, so that a change which comes in between finds it.
+    if (port) this.destinations.set(`${host}:${port}`, { host, port });
+    const policy = await this.#firewall.policyOf(this.token);
+    if (!policy) throw new SandpenError('refused', 'Sandpen refused this: the box is not running.');
+    const refusal = refusalOf(policy, to);
+    if (!refusal) return policy;
+    this.destinations.delete(`${host}:${port}`);
+    return this.refuse(to, refusal);
+  }
+
+  async refuse(to: Attempt, refusal: SandpenError): Promise<never> {
+    await this.log({ ...to, refusal });
+    throw refusal;
+  }
+
+  /** Logs a refusal of the dialler's, which may know better than the rules. */
+  dial<Result>(to: Destination, dialling: Promise<Result>): Promise<Result> {
+    return dialling.catch((error) => (hasCode(error, 'refused') ? this.refuse(to, error) : Promise.reject(error)));
+  }
+
+  log(attempt: Attempt): Promise<void> {
+    return logAttempt(this.#base, boxOfToken(this.token), attempt);
+  }
+}

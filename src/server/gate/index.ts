@@ -1,0 +1,102 @@
+import { randomUUID } from 'node:crypto';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { TLSSocket } from 'node:tls';
+import { ERRORS, SandpenError } from '../../contract/errors.js';
+import type { KeyWatch } from '../auth/key-watch.js';
+import { refusalOf } from '../auth/keys.js';
+import type { Boxes } from '../boxes/index.js';
+import { liveBoxes } from '../boxes/rows.js';
+import { forward } from '../net/forward.js';
+import { headersOf } from '../net/headers.js';
+import type { Actor } from '../support/calls.js';
+import type { Core } from '../support/core.js';
+import { confineCookies, SIGN_IN_PATH, signInCookie, ticketsIn, withoutTickets } from './browser.js';
+import { doorOf } from './origins.js';
+import type { Door, Pass, Tickets } from './tickets.js';
+
+/** The one way in to a box's ports. */
+export interface Gate {
+  owns(request: IncomingMessage): boolean;
+  serve(request: IncomingMessage, response: ServerResponse): void;
+}
+
+export function createGate(core: Core, boxes: Boxes, tickets: Tickets, keyWatch: KeyWatch): Gate {
+  const { db, clock, log, settings, signal } = core;
+
+  async function admit(candidates: string[], door: Door): Promise<Pass & Actor> {
+    for (const ticket of candidates) {
+      const pass = await tickets.verify(ticket, door);
+      if (!pass) continue;
+      const key = await db.selectFrom('keys').selectAll().where('id', '=', pass.key_id).executeTakeFirst();
+      const box = await liveBoxes(db).where('id', '=', door.box_id).executeTakeFirst();
+      if (key && box && !refusalOf(key, clock.now())) return { ...pass, org_id: box.org_id };
+    }
+    const problem =
+      candidates.length > 0 ? 'The ticket is not for this port, or has ended.' : 'This port needs a ticket.';
+    throw new SandpenError('unauthorized', problem, `Get a link: sandpen box url ${door.box_id} ${door.port}`);
+  }
+
+  async function signIn(request: IncomingMessage, response: ServerResponse, door: Door): Promise<void> {
+    const ticket = new URLSearchParams(request.url?.slice(SIGN_IN_PATH.length)).get('ticket') ?? '';
+    const { expires_at } = await admit([ticket], door);
+    const behindTls = settings['gate-domain'] !== 'localhost' && settings['public-url']?.startsWith('https:');
+    const cookie = signInCookie(
+      ticket,
+      (expires_at - clock.now()) / 1000,
+      behindTls || request.socket instanceof TLSSocket,
+    );
+    response
+      .writeHead(303, {
+        location: '/',
+        'set-cookie': cookie,
+        'cache-control': 'no-store',
+        'referrer-policy': 'no-referrer',
+      })
+      .end();
+  }
+
+  async function pass(request: IncomingMessage, response: ServerResponse, door: Door): Promise<void> {
+    const visitor = await admit(ticketsIn(request.method, request.headers), door);
+    const box = await boxes.awake(visitor, door.box_id);
+    if (request.socket.destroyed) return;
+    const [hold, unwatch] = [boxes.hold(box.id), keyWatch.watch(visitor.key_id, () => response.destroy())];
+    response.once('close', () => {
+      hold[Symbol.dispose]();
+      unwatch();
+    });
+    await forward(request, response, {
+      key: `${door.port} ${box.host_secret}`,
+      connect: () => boxes.guestOf(box).connect(door.port, signal),
+      path: request.url ?? '/',
+      headers: withoutTickets(headersOf(request.rawHeaders)),
+      rewriteReply: confineCookies,
+    });
+  }
+
+  function refuse(request: IncomingMessage, response: ServerResponse, err: unknown): void {
+    if (response.headersSent || signal.aborted) return void response.destroy();
+    const request_id = randomUUID();
+    if (!(err instanceof SandpenError)) log.error({ err, request_id }, 'the gate failed');
+    const { code, message, hint } =
+      err instanceof SandpenError ? err : new SandpenError('internal', 'The gate failed.');
+    const forPerson = request.headers.accept?.includes('text/html');
+    response.writeHead(ERRORS[code].status, {
+      'content-type': forPerson ? 'text/plain; charset=utf-8' : 'application/json; charset=utf-8',
+      'x-content-type-options': 'nosniff',
+      'cache-control': 'no-store',
+      ...(code === 'unauthorized' && { 'www-authenticate': 'Bearer' }),
+    });
+    response.end(
+      `${forPerson ? `${message}\n${hint}` : JSON.stringify({ error: { code, message, hint, request_id } })}\n`,
+    );
+  }
+
+  return {
+    owns: ({ headers }) => doorOf(core, headers.host) !== undefined,
+    serve(request, response) {
+      const door = doorOf(core, request.headers.host) ?? { box_id: '', port: 0 };
+      const step = request.url?.startsWith(`${SIGN_IN_PATH}?`) ? signIn : pass;
+      step(request, response, door).catch((error) => refuse(request, response, error));
+    },
+  };
+}

@@ -1,0 +1,49 @@
+import ipaddr from 'ipaddr.js';
+
+export interface AddressPolicy {
+  /** Ranges that the operator has opened. */
+  allowPrivate: readonly string[];
+  /** This host's addresses, which may well be public ones. */
+  ownAddresses: readonly string[];
+  ownPorts: readonly number[];
+}
+
+type Address = ipaddr.IPv4 | ipaddr.IPv6;
+
+const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
+
+/** It gives an IPv4 address that is written as IPv6 its true form. */
+const parse = (text: string): Address => ipaddr.process(text.replace(/%.*/, ''));
+
+function isIn(address: Address, [base, bits]: [Address, number]): boolean {
+  return address.kind() === base.kind() && address.match(base, bits);
+}
+
+/** Returns what is wrong with dialling an address, or nothing. `never` is beyond the operator's leave. */
+export function judgeAddress(
+  text: string,
+  port: number,
+  policy: AddressPolicy,
+): { kind: string; never?: true } | undefined {
+  const address = parse(text);
+  const range = address.range();
+  const isListed = policy.ownAddresses.some((own) => parse(own).toNormalizedString() === address.toNormalizedString());
+  const isOwn = isListed || range === 'loopback' || range === 'unspecified';
+  if (isOwn && policy.ownPorts.includes(port)) return { kind: "the server's own API", never: true };
+
+  const isPublic = range === 'unicast' && (address.kind() === 'ipv4' || isIn(address, GLOBAL_IPV6));
+  if ((isPublic && !isOwn) || policy.allowPrivate.some((cidr) => isIn(address, ipaddr.parseCIDR(cidr))))
+    return undefined;
+  if (isPublic) return { kind: "an address of the server's host" };
+  const names: Record<string, string> = {
+    loopback: 'loopback',
+    private: 'private',
+    uniqueLocal: 'private',
+    linkLocal: 'link-local',
+  };
+  return { kind: `a ${names[range] ?? 'special'} address` };
+}
+
+export function isInRange(text: string, cidr: string): boolean {
+  return ipaddr.isValid(text) && ipaddr.isValidCIDR(cidr) && isIn(parse(text), ipaddr.parseCIDR(cidr));
+}

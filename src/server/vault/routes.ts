@@ -1,0 +1,37 @@
+import { SandpenError } from '../../contract/errors.js';
+import { SecretName } from '../../contract/fields.js';
+import type { vaultRoutes } from '../../contract/vault.js';
+import { requireGrants } from '../auth/grants.js';
+import { fetchPage } from '../store/paging.js';
+import type { HandlersOf } from '../support/calls.js';
+import type { Core } from '../support/core.js';
+import { presentSecret, type Vault } from './index.js';
+
+/** `spread` returns once live boxes have the change. */
+export function vaultHandlers(
+  core: Core,
+  vault: Vault,
+  spread: (org_id: string, name: string) => Promise<void>,
+): HandlersOf<typeof vaultRoutes> {
+  return {
+    async 'PUT /v1/vault/{name}'({ caller, params: { name }, body }) {
+      if (!SecretName.safeParse(name).success) {
+        // It may be a value that was typed in the wrong place, so it is not repeated.
+        const hint = 'Use a name such as API_KEY. The value goes on stdin.';
+        throw new SandpenError('invalid_request', "A secret's name must be the name of a variable.", hint);
+      }
+      // Boxes that have the secret are about to reach these hosts.
+      await requireGrants(core, caller, { allow: body.hosts ?? [], secrets: [] });
+      const secret = await vault.set(caller, name, body);
+      await spread(caller.org_id, name);
+      return presentSecret(secret);
+    },
+
+    'GET /v1/vault': ({ caller, query }) =>
+      fetchPage(core.db.selectFrom('secrets').selectAll().where('org_id', '=', caller.org_id), query, presentSecret),
+
+    async 'DELETE /v1/vault/{name}'({ caller, params: { name } }) {
+      await vault.remove(caller, name).finally(() => spread(caller.org_id, name));
+    },
+  };
+}
