@@ -38,6 +38,8 @@ function agentFor(client: Socket, { key, connect }: Forwarding): Agent {
         // So that the agent drops it as soon as the far side has closed.
         socket.allowHalfOpen = false;
         done(null, socket);
+        // The request takes the socket on the next tick, and does not itself resume one that was paused.
+        process.nextTick(() => socket.resume());
         if (client.destroyed) socket.destroy();
       }, done);
     },
