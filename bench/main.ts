@@ -3,12 +3,14 @@ import { availableParallelism, cpus, release, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { benchBoxes } from './boxes.js';
 import type { Row } from './measure.js';
+import { benchNetwork } from './network.js';
 import { preparePodman } from './podman.js';
 
 const SUITES: Record<string, (folder: string) => AsyncGenerator<Row>> = {
   async *boxes(folder) {
     yield* benchBoxes(folder, await preparePodman(join(folder, 'podman')));
   },
+  network: benchNetwork,
 };
 
 if (process.getuid?.() !== 0) throw new Error('Run the benchmark as root, so that both sides have their limits.');

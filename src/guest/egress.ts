@@ -1,9 +1,10 @@
 import { once } from 'node:events';
-import { connect, createServer, type Server, type Socket } from 'node:net';
+import { connect, createServer, type Server } from 'node:net';
 import type { Claim, Greeting } from '../contract/guest.js';
 import { EGRESS_SOCKET, PROXY } from '../contract/guest-paths.js';
 import { type Destination, hostOf, portsOf } from '../contract/hosts.js';
-import { readLine, splice } from '../wire/splice.js';
+import { readLine } from '../wire/splice.js';
+import { dial } from './dial.js';
 
 /** A bound on the listeners that wildcard rules can lead to. */
 const MAX_NAMES = 256;
@@ -68,20 +69,23 @@ export class Egress {
 
   /** The answer waits for this, so that the refusal is on record before the command that met it ends. */
   async #report(host: string): Promise<undefined> {
-    const socket = this.#dial({ host }).setTimeout(1000, () => socket.destroy());
+    const socket = connect(EGRESS_SOCKET).on('error', () => {});
+    socket.setTimeout(1000, () => socket.destroy()).write(this.#greeting({ host }));
     await readLine(socket);
     socket.destroy();
     return undefined;
   }
 
-  #dial(wanted: Omit<Greeting, 'token'>): Socket {
-    const socket = connect({ path: EGRESS_SOCKET, allowHalfOpen: true }).on('error', () => {});
-    socket.write(`${JSON.stringify({ ...wanted, token: this.#claim.token })}\n`);
-    return socket;
+  #greeting(wanted: Omit<Greeting, 'token'>): string {
+    return `${JSON.stringify({ ...wanted, token: this.#claim.token })}\n`;
   }
 
   #serve(to: Partial<Destination>): Server {
-    return createServer({ allowHalfOpen: true, noDelay: true }, (socket) => splice(socket, this.#dial(to)));
+    return createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
+      const proxy = dial({ path: EGRESS_SOCKET });
+      proxy.socket.write(this.#greeting(to));
+      proxy.join(client);
+    });
   }
 
   async #listen(address: string, host: string, ports: number[]): Promise<void> {

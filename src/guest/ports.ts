@@ -1,13 +1,13 @@
 import { once } from 'node:events';
-import { connect, type Socket } from 'node:net';
 import { SandpenError } from '../contract/errors.js';
-import { readLine, splice } from '../wire/splice.js';
+import { readLine } from '../wire/splice.js';
+import { dial } from './dial.js';
 import type { Handlers } from './handler.js';
 
-async function reach(host: string, port: number): Promise<Socket> {
-  const socket = connect({ host, port, allowHalfOpen: true, noDelay: true });
-  await once(socket, 'connect');
-  return socket.on('error', () => {});
+async function reach(host: string, port: number): Promise<ReturnType<typeof dial>> {
+  const app = dial({ host, port, noDelay: true });
+  await once(app.socket, 'connect');
+  return app;
 }
 
 export const portHandlers: Handlers<'port.connect'> = {
@@ -17,7 +17,7 @@ export const portHandlers: Handlers<'port.connect'> = {
       .catch(() => Promise.reject(new SandpenError('port_closed', `Nothing listens on port ${port} in the box.`)));
     channel.send({});
     const outside = channel.detach();
-    if ((await readLine(outside)) === undefined) app.destroy();
-    splice(outside, app);
+    if ((await readLine(outside)) === undefined) outside.destroy();
+    app.join(outside);
   },
 };

@@ -2,9 +2,11 @@ import { X509Certificate } from 'node:crypto';
 import { once, setMaxListeners } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { isIPv6 } from 'node:net';
+import { setDefaultHighWaterMark } from 'node:stream';
 import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
 import { SandpenError } from '../contract/errors.js';
 import type { Home } from '../contract/home.js';
+import { KiB } from '../contract/limits.js';
 import type { Settings } from '../contract/settings.js';
 import { VERSION } from '../contract/version.js';
 import { releaseBundle } from './bundles/release.js';
@@ -32,6 +34,8 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
   setMaxListeners(0, signal);
   // Images are built under it, and other users' programs in a box must be able to read them.
   process.umask(0o022);
+  // At Node 20's 16 KB, a relay stops and starts its source for every TLS record.
+  setDefaultHighWaterMark(false, 256 * KiB);
   const log = createLog(settings);
   const runtime = requireFitHost(settings.runtime);
   using folder = holdDataFolder(home);

@@ -19,7 +19,7 @@ export class Channel {
 
   constructor(socket: Duplex) {
     this.#socket = socket;
-    socket.on('data', (chunk: Uint8Array) => this.#receive(chunk));
+    socket.on('data', this.#receive);
     socket.on('drain', () => this.#wakeWriter?.());
     socket.on('error', (error) => {
       this.#failure = error;
@@ -78,14 +78,14 @@ export class Channel {
 
   /** Sends what is queued, and discards what the peer still sends: a reset could cost it our last message. */
   end(): void {
-    if (!this.#detached) this.#socket.removeAllListeners('data').resume().end();
+    if (!this.#detached) this.#socket.off('data', this.#receive).resume().end();
   }
 
   /** Hands the socket over for another protocol. The peer must not be sending just now. */
   detach(): Duplex {
     this.#detached = true;
     this.#socket.allowHalfOpen = true;
-    return this.#socket.removeAllListeners('data').pause();
+    return this.#socket.off('data', this.#receive).pause();
   }
 
   destroy(cause?: unknown): void {
@@ -93,7 +93,7 @@ export class Channel {
     if (!this.#detached) this.#socket.destroy();
   }
 
-  #receive(chunk: Uint8Array): void {
+  readonly #receive = (chunk: Uint8Array): void => {
     if (this.#received.length > 0) this.#socket.pause();
     try {
       for (const frame of this.#decoder.push(chunk)) this.#received.push(frame);
@@ -101,5 +101,5 @@ export class Channel {
       this.destroy(error);
     }
     this.#wakeReader?.();
-  }
+  };
 }
