@@ -65,10 +65,11 @@ describe('bytes', () => {
   });
 
   test('with no reader, the oldest output is dropped, and the gap is reported', async () => {
-    const command = await box.spawn('head -c 40M /dev/zero', { detach: true });
-    await command.wait();
+    const command = await box.spawn('head -c 40M /dev/zero', { timeout: 30 });
+    expect((await command.wait()).exit_code).toBe(0);
+    expect((await command.text().next()).value).toMatchObject({ missing: 40 * MiB - LIMITS.spoolBytes });
     const [first, second] = await collect(command.output());
-    expect(first).toEqual({ type: 'gap', offset: 0, bytes: 40 * MiB - LIMITS.spoolBytes });
+    expect(first).toEqual({ type: 'gap', offset: 0, bytes: 40 * MiB - LIMITS.spoolBytes, paused: false });
     expect(second).toMatchObject({ type: 'stdout', offset: 40 * MiB - LIMITS.spoolBytes });
   });
 });
@@ -207,6 +208,18 @@ describe('input', () => {
     relay.repliesToLose = 2;
     await command.write('two', { close: true });
     expect(await textOf(command)).toBe('one two');
+  });
+
+  test('two writers do not mistake each other for a retry', async () => {
+    const command = await box.spawn(['cat'], { stdin: true });
+    await command.write('one ');
+    await box.command(command.id).write('two ');
+    await command.write('three', { close: true });
+    expect(await textOf(command)).toBe('one two three');
+  });
+
+  test('with a terminal and no stdin, cat ends', async () => {
+    expect((await server.cli(['box', 'exec', box.id, '-t', '--', 'sh', '-c', 'cat; echo end'])).stdout).toBe('end\r\n');
   });
 
   test('a terminal has a size, follows a resize, and turns Ctrl+C into a signal', async () => {

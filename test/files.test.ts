@@ -136,3 +136,14 @@ test('a download never follows a link that an earlier one left', async () => {
   await expect(box.files.download('out/.', into)).rejects.toThrow('in the way');
   expect(existsSync(join(outside, 'planted'))).toBe(false);
 });
+
+test('writes at once into a folder that is not there yet all succeed', async () => {
+  await Promise.all(Array.from({ length: 30 }, (_, index) => box.files.write(`new/${index % 5}/a/b/${index}`, 'x')));
+  expect((await box.exec('find new -type f | wc -l')).stdout).toBe('30\n');
+});
+
+test('a name that is not UTF-8 is listed, and a mode may be octal', async () => {
+  await box.exec(String.raw`mkdir odd; touch odd/$'a\xff'`);
+  await server.http('PUT', '/v1/boxes/files/files/content?path=odd/b&mode=0444', { body: '' });
+  expect((await box.files.list('odd')).items).toMatchObject([{ name: 'a\uFFFD' }, { name: 'b', mode: 0o444 }]);
+});

@@ -162,3 +162,19 @@ test('a killed guest fails its own box and no other, and the files survive', asy
   expect((await other.exec('echo fine')).stdout).toBe('fine\n');
   expect((await (await box.wake()).exec('cat file')).stdout).toBe('safe');
 });
+
+test("a running command's output can be read while its box is paused, and after it has stopped", async () => {
+  const box = await server.box();
+  const [long, command] = [await box.exec('seq 100000'), await box.spawn('echo important; sleep 600')];
+  await expect.poll(() => textOf(command, { follow: false })).toBe('important\n');
+  await box.pause();
+  expect([await textOf(command, { follow: false }), (await command.text().next()).value?.text]).toEqual([
+    'important\n',
+    'important\n',
+  ]);
+  expect((await server.cli(['box', 'logs', box.id, long.id])).stderr).toContain('paused');
+  await box.stop();
+  const { stdout } = await server.cli(['box', 'logs', box.id, command.id, '--json']);
+  expect(JSON.parse(stdout)).toMatchObject({ stdout: 'important\n', reason: 'box_stopped', truncated: true });
+  await expect(textOf(command)).rejects.toThrow('stopped');
+});

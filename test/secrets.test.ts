@@ -256,6 +256,17 @@ describe('with a credential injected', () => {
     expect(peakMemory(server.pid) - before).toBeLessThan(100 * MiB);
   });
 
+  test('a large reply of known length arrives whole, twice on one connection, or visibly cut', async () => {
+    const bytes = randomBytes(20 * MiB + 1);
+    const { box } = await brokered(({ url }, response) => {
+      response.setHeader('content-length', bytes.length + (url === '/cut' ? 1 : 0));
+      response.write(bytes, () => (url === '/cut' ? response.destroy() : response.end()));
+    });
+    const twice = createHash('md5').update(bytes).update(bytes).digest('hex');
+    expect((await box.exec(`${CURL} $URL $URL | { sleep 0.5; md5sum; }`)).stdout).toContain(twice);
+    expect([18, 56]).toContain((await box.exec(`${CURL} -o /dev/null $URL/cut`)).exit_code);
+  });
+
   test('a reply that breaks off does not look whole', async () => {
     const { box } = await brokered((_, response) => response.write('half', () => response.destroy()));
     expect([18, 52, 56]).toContain((await box.exec(`${CURL} $URL`)).exit_code);

@@ -180,3 +180,25 @@ test('a cwd that cannot be made fails the connect, and leaves the client id free
   );
   expect((await agent.sessions.connect({ client_id: 'bad' })).info).toMatchObject({ created: true, state: 'running' });
 });
+
+test('stdin that meets a paused session waits for the resume', async () => {
+  await json('connect', '--client-id', 'typist');
+  const client = server.spawn(['session', 'exec', '-i', '--', 'cat'], { env, input: 'open' });
+  client.child.stdin.write('one ');
+  await client.printed('one');
+  await json('pause');
+  client.child.stdin.end('two');
+  await expect.poll(() => client.text('stderr')).toContain('session resume');
+  await json('resume');
+  expect(await client.done).toMatchObject({ code: 0, stdout: 'one two' });
+});
+
+test('--upload is repeated until a command has run, and then never overwrites its work', async () => {
+  mkdirSync(join(server.folder, 'again'));
+  writeFileSync(join(server.folder, 'again/file'), 'uploaded');
+  const session = await agent.sessions.connect({ client_id: 'cut-short' });
+  await json('connect', '--client-id', 'cut-short', '--upload', 'again');
+  await session.exec('echo " and edited" >>file');
+  await json('connect', '--client-id', 'cut-short', '--upload', 'again');
+  expect(await session.files.readText('file')).toBe('uploaded and edited\n');
+});

@@ -1,3 +1,4 @@
+import { SandpenError } from '../contract/errors.js';
 import { formatSize } from '../contract/units.js';
 import type { CopyOptions } from '../sdk/copy.js';
 
@@ -15,7 +16,6 @@ function progressLine(bytes: number, total: number | undefined, seconds: number)
 
 /** Shows a bar on a terminal, once a copy has turned out to be long. */
 export async function withProgress(copy: (options: CopyOptions) => Promise<void>): Promise<void> {
-  if (!process.stderr.isTTY) return copy({});
   const began = performance.now();
   let drawn = 0;
   function on_progress(bytes: number, total: number | undefined): void {
@@ -24,5 +24,15 @@ export async function withProgress(copy: (options: CopyOptions) => Promise<void>
     drawn = ms;
     process.stderr.write(`\r${progressLine(bytes, total, ms / 1000)}\x1b[K`);
   }
-  await copy({ on_progress }).finally(() => drawn && process.stderr.write('\r\x1b[K'));
+  // Ending the copy, and not the process, lets it remove the file that it had begun.
+  const interrupted = new AbortController();
+  const interrupt = () =>
+    interrupted.abort(new SandpenError('file_error', 'The copy was interrupted.', 'Run it again.'));
+  process.once('SIGINT', interrupt).once('SIGTERM', interrupt);
+  try {
+    await copy({ signal: interrupted.signal, ...(process.stderr.isTTY && { on_progress }) });
+  } finally {
+    process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
+    if (drawn) process.stderr.write('\r\x1b[K');
+  }
 }

@@ -19,7 +19,11 @@ export const ERRORS = {
   box_failed: { status: 502, exit: 1, hint: 'Find the cause: sandpen doctor' },
   port_closed: { status: 502, exit: 1, hint: 'Start the program that should listen there.' },
   upstream_failed: { status: 502, exit: 1, hint: 'Check the host and the port.' },
-  unreachable: { status: 503, exit: 7, hint: 'Check the URL, and that the server runs: sandpen server status' },
+  unreachable: {
+    status: 503,
+    exit: 7,
+    hint: 'Check the URL. If the server is your own, start it: sandpen server start',
+  },
   timed_out: { status: 504, exit: 6, hint: 'Try again with a longer timeout.' },
   host_full: { status: 507, exit: 1, hint: 'Delete boxes that you no longer need: sandpen box list' },
 } as const;

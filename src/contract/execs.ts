@@ -44,7 +44,10 @@ export type StartExec = z.output<typeof StartExec>;
 const RunExec = Launch.extend({
   stdin: z.string().optional().describe('Text for the command to read.'),
   encoding: z.enum(['utf8', 'base64']).default('utf8').describe('For `stdin`, `stdout` and `stderr`.'),
-});
+}).refine(
+  ({ stdin = '', encoding }) => encoding === 'utf8' || /^[\w+/\s-]*={0,2}\s*$/.test(stdin),
+  'stdin is not base64',
+);
 
 const Exec = z
   .object({
@@ -57,7 +60,7 @@ const Exec = z
     timed_out: z.boolean(),
     reason: z.enum(EXEC_REASONS).nullable().describe("Why it ended, when that was not the command's own doing."),
     message: z.string().nullable().describe('The reason in words.'),
-    output_bytes: z.int().nullable().describe('All that it wrote, once it has exited.'),
+    output_bytes: z.int().nullable().describe('All that it is known to have written, once it has ended.'),
     refused: z
       .array(z.object({ host: z.string(), port: z.int().nullable(), message: z.string(), hint: z.string() }))
       .describe('The first hosts that the firewall refused the box while this ran.'),
@@ -78,7 +81,9 @@ export type ExecResult = z.output<typeof ExecResult>;
 const OutputLine = z
   .union([
     z.object({ type: z.enum(['stdout', 'stderr']), offset: z.int(), data: z.base64() }),
-    z.object({ type: z.literal('gap'), offset: z.int(), bytes: z.int() }).describe('These bytes are no longer kept.'),
+    z
+      .object({ type: z.literal('gap'), offset: z.int(), bytes: z.int(), paused: z.boolean() })
+      .describe('These bytes are no longer kept; or, with `paused`, only by a box that is paused.'),
     z.object({ type: z.literal('end'), exec: Exec }).describe('Always the last line.'),
   ])
   .meta({ id: 'OutputLine' });
@@ -86,7 +91,7 @@ const OutputLine = z
 /** One offset counts the bytes of both streams, in the order in which they were written. */
 export type OutputEvent =
   | { type: 'stdout' | 'stderr'; offset: number; data: Uint8Array }
-  | { type: 'gap'; offset: number; bytes: number }
+  | { type: 'gap'; offset: number; bytes: number; paused: boolean }
   | { type: 'end'; exec: Exec };
 
 export const execRoutes = {
@@ -128,7 +133,10 @@ export const execRoutes = {
     summary: "Write to a command's stdin",
     access: 'write',
     query: z.strictObject({
-      offset: QueryCount.optional().describe('Where these bytes start in the input, which makes a retry safe.'),
+      writer: text(100).optional().describe('Any name. Each writer has offsets of its own.'),
+      offset: QueryCount.optional().describe(
+        "Where these bytes start in this writer's input, which makes a retry safe.",
+      ),
       close: QueryFlag.default(false),
     }),
     upload: 'application/octet-stream',

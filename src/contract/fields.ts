@@ -39,7 +39,7 @@ export const PositiveDuration = Duration.refine((seconds) => seconds > 0, 'must 
 
 export const Size = numberOrText(parseSize).pipe(z.int().min(0)).describe('Bytes, or a string such as "512M" or "2G".');
 
-export const Time = z.iso.datetime();
+export const Time = z.iso.datetime({ offset: true });
 
 const ID_PATTERN = /^[a-z]0[a-z0-9]{18}$/;
 

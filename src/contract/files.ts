@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { PageQuery, Path, pageOf, QueryCount, QueryFlag, Time } from './fields.js';
+import { PageQuery, Path, pageOf, QueryFlag, Time } from './fields.js';
 import type { Route } from './route.js';
 
 export const FileEntry = z
@@ -13,6 +13,12 @@ export const FileEntry = z
   })
   .meta({ id: 'FileEntry' });
 export type FileEntry = z.output<typeof FileEntry>;
+
+const Mode = z
+  .union([z.number(), z.string().regex(/^(0[0-7]*|[1-9]\d*)$/)])
+  .transform((mode) => (typeof mode === 'number' ? mode : Number.parseInt(mode, mode.startsWith('0') ? 8 : 10)))
+  .pipe(z.int().min(0).max(0o777))
+  .describe('In decimal, or in octal with a leading 0.');
 
 const At = z.strictObject({ path: Path.describe("Absolute, or relative to /workspace or the session's `cwd`.") });
 
@@ -38,7 +44,7 @@ export const fileRoutes = {
   'PUT /v1/{holder}/{id}/files/content': {
     summary: 'Write a file whole or not at all, making its folders',
     access: 'write',
-    query: At.extend({ mode: QueryCount.max(0o777).optional().describe('In decimal.'), modified_at: Time.optional() }),
+    query: At.extend({ mode: Mode.optional(), modified_at: Time.optional() }),
     upload: 'application/octet-stream',
     reply: FileEntry,
   },

@@ -49,7 +49,11 @@ export interface GuestRequests {
   'exec.watch': { id: string; spec: ExecSpec };
   /** Answers with data, a `skip` wherever bytes were dropped, and `done`. */
   'exec.read': { id: string; offset: number; follow: boolean };
-  'exec.stdin': { id: string; offset: number | undefined; close: boolean };
+  /** Answers `peek`, the tail so far and `done`. */
+  'exec.peek': { id: string };
+  /** The reader that the command was being held back for is not coming. */
+  'exec.unhold': { id: string };
+  'exec.stdin': { id: string; writer?: string; offset?: number; close: boolean };
   'exec.signal': { id: string; signal: Signal };
   'exec.resize': { id: string; size: TerminalSize };
   'exec.kill': { id: string; grace: number };
@@ -92,6 +96,7 @@ export const guestReplies = {
     reason: z.enum(['timed_out', 'killed', 'out_of_memory', 'process_limit']).nullable(),
     output_bytes: Offset,
   }),
+  peek: z.object({ output_bytes: Offset }),
   skipOrDone: z.strictObject({ skip: Offset.optional() }),
   stdin: z.object({ offset: Offset, open: z.boolean() }),
   entry: FileEntry,

@@ -64,13 +64,21 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
 
     'exec.read': async ({ id, offset, follow }, channel) => find(id).output.sendTo(channel, offset, follow),
 
-    async 'exec.stdin'({ id, offset, close }, channel) {
+    async 'exec.peek'({ id }, channel) {
+      const { output } = find(id);
+      channel.send({ output_bytes: output.bytes });
+      for (const frame of output.tail()) await channel.sendData(frame);
+    },
+
+    'exec.unhold': async ({ id }) => find(id).output.unholdStart(),
+
+    async 'exec.stdin'({ id, writer = '', offset, close }, channel) {
       const { input } = find(id);
       if (!input)
         throw new SandpenError('wrong_state', 'The command has no stdin.', 'Start it with -i, or `stdin: true`.');
-      await input.write(channel.data(), offset);
+      await input.write(channel.data(), writer, offset);
       if (close) await input.close();
-      return input.state;
+      return input.stateFor(writer);
     },
 
     'exec.signal': async ({ id, signal }) => find(id).signal(signal),

@@ -1,6 +1,6 @@
 import { constants, type Stats } from 'node:fs';
 import { lstat, open, readdir, readlink, realpath, rename, rm, rmdir, stat } from 'node:fs/promises';
-import { basename, dirname, join } from 'node:path';
+import { basename, dirname } from 'node:path';
 import { ignore, SandpenError } from '../contract/errors.js';
 import type { FileEntry } from '../contract/files.js';
 import type { GuestOp } from '../contract/guest.js';
@@ -9,10 +9,10 @@ import type { Channel } from '../wire/channel.js';
 import { CHUNK_BYTES, makeFolder, placeFile } from '../wire/place.js';
 import type { Handlers } from './handler.js';
 
-async function describe(path: string, stats: Stats): Promise<FileEntry> {
+async function describe(path: string | Buffer, stats: Stats): Promise<FileEntry> {
   const isLink = stats.isSymbolicLink();
   return {
-    name: basename(path),
+    name: basename(`${path}`),
     type: isLink ? 'symlink' : stats.isDirectory() ? 'directory' : 'file',
     size: stats.size,
     mode: stats.mode & 0o7777,
@@ -43,11 +43,13 @@ export const fileHandlers: Handlers<Extract<GuestOp, `${'file' | 'archive'}.${st
     if (!(await stat(path).catch(ignore('ENOENT')))?.isDirectory()) {
       return { items: [await describe(path, await lstat(path))], next_cursor: null };
     }
-    const names = (await readdir(path)).filter((name) => name > cursor).sort();
+    const names = (await readdir(path, 'latin1')).filter((name) => name > cursor).sort();
     const items: FileEntry[] = [];
     for (const name of names.slice(0, limit)) {
-      const stats = await lstat(join(path, name)).catch(ignore('ENOENT'));
-      if (stats) items.push(await describe(join(path, name), stats));
+      // A name that is not UTF-8 is shown as well as it can be, but found by its bytes.
+      const found = Buffer.concat([Buffer.from(`${path}/`), Buffer.from(name, 'latin1')]);
+      const stats = await lstat(found).catch(ignore('ENOENT'));
+      if (stats) items.push(await describe(found, stats));
     }
     return { items, next_cursor: names.length > limit ? names[limit - 1] : null };
   },

@@ -14,7 +14,7 @@ test('bytes that are sent again are written once, and a gap is refused', async (
       const input = new Input({ write: async (bytes) => written.push(...bytes) > 0, closeInput: async () => {} });
       let reached = 0;
       for (const [offset, length] of sends) {
-        const writing = input.write(framesOf(text.subarray(offset, offset + length)), offset);
+        const writing = input.write(framesOf(text.subarray(offset, offset + length)), '', offset);
         if (offset > reached) await expect(writing).rejects.toThrow('gap');
         else reached = await writing.then(() => Math.max(reached, offset + length));
       }

@@ -69,6 +69,10 @@ export class Output {
     this.#readers.add(reader);
   }
 
+  unholdStart(): void {
+    for (const reader of this.#readers) if (reader.expiry && reader.offset === 0) this.#release(reader);
+  }
+
   async sendTo(channel: Channel, offset: number, follow: boolean): Promise<void> {
     const reader: Reader = { offset };
     const until = follow ? Number.POSITIVE_INFINITY : this.#spool.end;

@@ -3,9 +3,17 @@ import type { Exec, OutputEvent, TerminalSize } from '../contract/execs.js';
 import type { Params } from '../contract/routes.js';
 import type { Signal } from '../contract/states.js';
 import { FRAMES_MEDIA_TYPE, FrameDecoder } from '../wire/frames.js';
-import type { Abortable, Transport } from './transport.js';
+import { type Abortable, type Transport, uniqueText } from './transport.js';
 
 type Place = Params<'GET /v1/{holder}/{id}/execs/{exec}'>;
+
+/** With an offset, a retry writes nothing twice. */
+interface Position {
+  writer: string;
+  offset: number;
+}
+
+const newWriter = (): Position => ({ writer: uniqueText(), offset: 0 });
 
 export interface OutputOptions extends Abortable {
   /** Where to start, counted in bytes of both streams together. */
@@ -19,7 +27,7 @@ export class Command {
   readonly id: string;
   readonly #transport: Transport;
   readonly #params: Place;
-  #input: Promise<number | undefined> = Promise.resolve(undefined);
+  #input = Promise.resolve(newWriter());
 
   /** @internal */
   constructor(transport: Transport, params: Place) {
@@ -51,8 +59,13 @@ export class Command {
     );
   }
 
-  /** The output as text. A character that arrives in two parts comes whole. */
-  async *text(options?: OutputOptions): AsyncGenerator<{ stream: 'stdout' | 'stderr'; text: string }> {
+  /**
+   * The output as text. A character that arrives in two parts comes whole. An empty piece with `missing` marks a gap of
+   * that many bytes. It throws at the end if the box ended before the command.
+   */
+  async *text(
+    options?: OutputOptions,
+  ): AsyncGenerator<{ stream: 'stdout' | 'stderr'; text: string; missing?: number }> {
     const decoder = () => new TextDecoder('utf8', { ignoreBOM: true });
     const decoders = { stdout: decoder(), stderr: decoder() };
     for await (const event of this.output(options)) {
@@ -61,24 +74,27 @@ export class Command {
           'data' in event ? decoders[stream].decode(event.data, { stream: true }) : decoders[stream].decode();
         if (text) yield { stream, text };
       }
+      if (event.type === 'gap') yield { stream: 'stdout', text: '', missing: event.bytes };
+      if (event.type === 'end' && event.exec.state === 'failed') {
+        throw new SandpenError('box_failed', event.exec.message ?? '', 'Its output may be incomplete.');
+      }
     }
   }
 
   /** Resolves once the command has taken the data; to false if its stdin is closed. Writes keep their order. */
   write(data: string | Uint8Array, { close = false, signal }: Abortable & { close?: boolean } = {}): Promise<boolean> {
-    const post = (offset: number | undefined, upload: string | Uint8Array, last = false) =>
-      this.#transport.call('POST /v1/{holder}/{id}/execs/{exec}/stdin', {
-        params: this.#params,
-        query: { offset, close: last },
-        upload,
-        signal,
-      });
-    // With an offset, a retry writes nothing twice. An empty write asks for it.
-    const written = this.#input.then(async (offset) => post(offset ?? (await post(undefined, '')).offset, data, close));
-    this.#input = written.then(
-      ({ offset }) => offset,
-      () => undefined,
-    );
+    const post = ({ writer, offset }: Position) =>
+      this.#transport
+        .call('POST /v1/{holder}/{id}/execs/{exec}/stdin', {
+          params: this.#params,
+          query: { writer, offset, close },
+          upload: data,
+          signal,
+        })
+        .then((reply) => ({ ...reply, writer }));
+    const written = this.#input.then(post);
+    // After a failure, nobody knows how much arrived, so we go on as a new writer.
+    this.#input = written.catch(newWriter);
     return written.then(({ open }) => open);
   }
 

@@ -32,7 +32,7 @@ export class Transport {
   }
 
   call<Key extends RouteKey>(key: Key, parts: NoInfer<Parts<Key>> = {}): Promise<Output<Key, 'reply'>> {
-    const headers = { ...(key.startsWith('POST') && { 'idempotency-key': newAttemptKey() }), ...parts.headers };
+    const headers = { ...(key.startsWith('POST') && { 'idempotency-key': uniqueText() }), ...parts.headers };
     const repeatable = !(typeof parts.upload === 'object' && Symbol.asyncIterator in parts.upload);
     const attempt = async (retrying: boolean): Promise<Output<Key, 'reply'>> => {
       const opened = this.open(key, { ...parts, headers }, retrying);
@@ -116,6 +116,6 @@ function segment(name = ''): string {
 }
 
 /** It need only be unique, and loading node:crypto would slow each start of the CLI. */
-function newAttemptKey(): string {
+export function uniqueText(): string {
   return [Date.now(), Math.random(), Math.random(), Math.random()].map((number) => number.toString(36)).join('');
 }

@@ -35,7 +35,7 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
   // Images are built under it, and other users' programs in a box must be able to read them.
   process.umask(0o022);
   // At Node 20's 16 KB, a relay stops and starts its source for every TLS record.
-  setDefaultHighWaterMark(false, 256 * KiB);
+  setDefaultHighWaterMark(false, 64 * KiB);
   const log = createLog(settings);
   const runtime = requireFitHost(settings.runtime);
   using folder = holdDataFolder(home);

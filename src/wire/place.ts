@@ -52,13 +52,14 @@ async function writeAll(file: FileHandle, chunk: Uint8Array): Promise<void> {
 }
 
 /** Like `mkdir -p`, with each new folder given to `owner`. Returns whether `path` is new. */
-export async function makeFolder(path: string, owner?: Owner): Promise<boolean> {
+export async function makeFolder(path: string, owner?: Owner, parentIsMade = false): Promise<boolean> {
   try {
     await mkdir(path);
   } catch (error) {
     if (hasCode(error, 'EEXIST', 'EISDIR', 'EPERM') && (await stat(path)).isDirectory()) return false;
-    if (!hasCode(error, 'ENOENT') || !(await makeFolder(dirname(path), owner))) throw error;
-    return makeFolder(path, owner);
+    if (!hasCode(error, 'ENOENT') || parentIsMade) throw error;
+    await makeFolder(dirname(path), owner);
+    return makeFolder(path, owner, true);
   }
   if (owner) await lchown(path, owner.uid, owner.gid).then(() => chmod(path, 0o755));
   return true;

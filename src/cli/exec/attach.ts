@@ -1,5 +1,6 @@
 import { Writable } from 'node:stream';
-import { hasCode, messageOf } from '../../contract/errors.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode, messageOf, SandpenError } from '../../contract/errors.js';
 import type { TerminalSize } from '../../contract/execs.js';
 import { MiB } from '../../contract/limits.js';
 import type { Signal } from '../../contract/states.js';
@@ -8,13 +9,27 @@ import { note } from '../print.js';
 
 /** Presses of Ctrl+C after which a command that ignores them is killed. */
 const INSISTENCE = 3;
+const RETRY_MS = 250;
 
 export function terminalSize(): TerminalSize {
   return { cols: process.stdout.columns || 80, rows: process.stdout.rows || 24 };
 }
 
 function complain(error: unknown): void {
-  if (!hasCode(error, 'not_found', 'wrong_state')) note(`sandpen: ${messageOf(error)}`);
+  if (!hasCode(error, 'not_found')) note(`sandpen: ${messageOf(error)}`);
+}
+
+/** A paused session takes nothing until somebody resumes it. Once the command has ended, everything is taken. */
+async function whenAwake<Result>(send: () => Promise<Result>): Promise<Result> {
+  for (let told = false; ; told = true) {
+    try {
+      return await send();
+    } catch (error) {
+      if (!(error instanceof SandpenError) || error.code !== 'wrong_state') throw error;
+      if (!told) note(`sandpen: waiting. ${error.message} ${error.hint}`);
+      await sleep(RETRY_MS);
+    }
+  }
 }
 
 /** Passes our signals on, those that come before the command has started too. */
@@ -25,7 +40,7 @@ export function forwardSignals(starting: Promise<Command>, names: Signal[]): Dis
     // One press more, and the server must be out of reach.
     if (interrupts > INSISTENCE) process.exit(130);
     starting.then(
-      (command) => command.signal(insisting ? 'SIGKILL' : name).catch(complain),
+      (command) => whenAwake(() => command.signal(insisting ? 'SIGKILL' : name)).catch(complain),
       () => {},
     );
   };
@@ -43,9 +58,10 @@ function inputOf(command: Command): Writable {
     highWaterMark: 4 * MiB,
     writev(chunks, done) {
       // Once the command takes no more, neither do we.
-      command.write(Buffer.concat(chunks.map(({ chunk }) => chunk))).then((open) => open && done(), done);
+      const bytes = Buffer.concat(chunks.map(({ chunk }) => chunk));
+      whenAwake(() => command.write(bytes)).then((open) => open && done(), done);
     },
-    final: (done) => command.closeStdin().then(() => done(), done),
+    final: (done) => whenAwake(() => command.closeStdin()).then(() => done(), done),
   });
 }
 
@@ -57,6 +73,7 @@ export function attachInput(command: Command, { stdin, tty }: { stdin: boolean; 
   if (tty) process.stdout.on('resize', resize);
 
   if (stdin) process.stdin.on('error', complain).pipe(inputOf(command)).on('error', complain);
+  else if (tty) command.closeStdin().catch(complain);
 
   return {
     [Symbol.dispose]() {

@@ -19,7 +19,10 @@ export function writeTo(stream: NodeJS.WriteStream, data: Uint8Array | string): 
 export async function relay(events: AsyncIterable<OutputEvent>): Promise<Exec> {
   for await (const event of events) {
     if (event.type === 'end') return event.exec;
-    if (event.type === 'gap') note(`sandpen: truncated: ${formatSize(event.bytes)} of output is no longer kept.`);
+    if (event.type === 'gap')
+      note(
+        `sandpen: truncated: ${formatSize(event.bytes)} of output ${event.paused ? 'is in the box, which is paused. Wake or resume it to read that' : 'is no longer kept'}.`,
+      );
     else await writeTo(process[event.type], event.data);
   }
   throw new Error('The output had no end.');
@@ -34,6 +37,7 @@ export async function printResult(events: AsyncIterable<OutputEvent>): Promise<E
 
   for await (const event of events) {
     if (event.type === 'end') {
+      truncated ||= event.exec.state === 'failed';
       process.stdout.write(
         `${JSON.stringify({ ...event.exec, stdout: text('stdout'), stderr: text('stderr'), truncated })}\n`,
       );

@@ -2,12 +2,13 @@ import type { Box } from '../../contract/boxes.js';
 import { ignore } from '../../contract/errors.js';
 import { WORKSPACE } from '../../contract/guest-paths.js';
 import { requireGrants } from '../auth/grants.js';
+import type { Driver } from '../drivers/driver.js';
 import type { Base } from '../events/index.js';
 import type { BoxRow } from '../store/schema.js';
 import type { Actor, Caller } from '../support/calls.js';
 import { type Activity, createActivity } from './activity.js';
 import { createBoot } from './boot.js';
-import type { BoxContext } from './context.js';
+import type { BoxContext, Hooks } from './context.js';
 import { type Converge, createConverge } from './converge.js';
 import { type Create, createCreate } from './create.js';
 import { createLifecycle, type Lifecycle } from './lifecycle.js';
@@ -32,13 +33,15 @@ export interface Boxes extends Lifecycle, Activity {
   present(box: BoxRow): Box;
   stopAll(key_id: string): Promise<void>;
   requireRoom: RequireRoom;
+  hooks: Hooks;
+  driver: Driver;
   pool: Pool;
   reconciler: Reconciler;
 }
 
 export function createBoxes(base: Base, parts: Pick<BoxContext, 'driver' | 'firewall' | 'vault'>): Boxes {
   const [{ db }, { driver }] = [base, parts];
-  const context = { ...base, ...parts, requireRoom: createRoomCheck(driver, base.settings) };
+  const context = { ...base, ...parts, hooks: {}, requireRoom: createRoomCheck(driver, base.settings) };
   const pool = createPool(context);
   const converge = createConverge(context, createBoot(context, pool));
   const lifecycle = createLifecycle(context, converge);
@@ -81,6 +84,8 @@ export function createBoxes(base: Base, parts: Pick<BoxContext, 'driver' | 'fire
       await Promise.all(up.map(stop));
     },
     requireRoom: context.requireRoom,
+    hooks: context.hooks,
+    driver,
     pool,
     reconciler: createReconciler(context, { pool, converge, lifecycle, activity }),
   };

@@ -30,9 +30,11 @@ export const NO_LEASE = { lease_owner: null, lease_until: null };
  * Writes down what a box should become, provided that it is still as `box` shows it. Returns the new row, or
  * nothing if another change came first. The lease that it takes stays until the driver has made it so.
  */
-export function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
+export async function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
   const { db, bus, audit, clock } = context;
   const { to, cause = 'asked', error = null, done, by } = change;
+  if (box.state === 'running' && (to === 'paused' || to === 'stopped') && cause !== 'lost')
+    await context.hooks.beforeSleep?.(box);
   const now = clock.now();
   const columns: Partial<BoxRow> =
     to === 'deleted'

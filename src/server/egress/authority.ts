@@ -80,7 +80,14 @@ async function load(file: string, clock: Clock) {
         await x509.AuthorityKeyIdentifierExtension.create(root.publicKey),
       ],
     });
-    return createSecureContext({ cert: leaf.toString('pem'), key: privatePem(leafKeys.privateKey) });
+    // The cheapest strong cipher, since this server does the work for every box.
+    const ciphers = 'TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:ECDHE+AESGCM:ECDHE+CHACHA20';
+    return createSecureContext({
+      ciphers,
+      honorCipherOrder: true,
+      cert: leaf.toString('pem'),
+      key: privatePem(leafKeys.privateKey),
+    });
   }
   return { certificate: `${root.toString('pem')}\n`, issue };
 }

@@ -4,6 +4,7 @@ import { SandpenError } from '../../contract/errors.js';
 import { type Destination, normalizeHost } from '../../contract/hosts.js';
 import { splice } from '../../wire/splice.js';
 import type { Dialler } from '../net/dialler.js';
+import { collectBehind } from '../net/garbage.js';
 import type { Authority } from './authority.js';
 import { secretsFor } from './policy.js';
 import type { Interception } from './requests.js';
@@ -45,6 +46,7 @@ export async function tunnel(
   onConnected();
   if (secretsFor(policy, to).length === 0 || !(await opensWithTls(client, upstream))) {
     await visit.log(to).finally(() => splice(client, upstream));
+    for (const socket of [client, upstream]) collectBehind(socket);
     return;
   }
 

@@ -1,7 +1,8 @@
-import { concat, type DataFrame, FrameDecoder, frameHeader } from '../../wire/frames.js';
+import type { DataFrame } from '../../wire/frames.js';
 import type { Base } from '../events/index.js';
 import type { BoxRow, Database, ExecRow } from '../store/schema.js';
 import { EXPLANATIONS, readExec, runningExecs } from './rows.js';
+import { storeTail } from './tails.js';
 
 export type End = Pick<ExecRow, 'state' | 'reason' | 'message'> & Partial<Pick<ExecRow, 'exit_code' | 'output_bytes'>>;
 
@@ -21,17 +22,9 @@ export async function storeEnd(
     .returningAll()
     .executeTakeFirst();
   if (!exec) return readExec(trx, id);
-  if (tail.length > 0) {
-    const frames = concat(tail.flatMap(({ kind, data }) => [frameHeader(kind, data.length), data]));
-    await trx.insertInto('exec_tails').values({ exec_id: id, frames }).execute();
-  }
+  await storeTail(trx, id, tail);
   await bus.announce(trx, 'exec.ended', { exec });
   return exec;
-}
-
-export async function readTail(db: Database, id: string): Promise<DataFrame[]> {
-  const tail = await db.selectFrom('exec_tails').select('frames').where('exec_id', '=', id).executeTakeFirst();
-  return tail ? [...new FrameDecoder().push(tail.frames)].filter((frame) => frame.kind !== 'message') : [];
 }
 
 /** No command outlives its box's processes, and only a session's output outlives the box. */

@@ -3,7 +3,7 @@ import { ignore, SandpenError } from '../../contract/errors.js';
 import type { StartExec } from '../../contract/execs.js';
 import { type ExecSpec, guestReplies } from '../../contract/guest.js';
 import { DEFAULT_USER } from '../../contract/guest-paths.js';
-import { patiently } from '../boxes/guest-client.js';
+import { bareGuest, patiently } from '../boxes/guest-client.js';
 import type { Boxes } from '../boxes/index.js';
 import type { Target } from '../boxes/target.js';
 import type { Base } from '../events/index.js';
@@ -14,6 +14,7 @@ import { followBox } from './ending.js';
 import { createWatch, type Watch } from './monitor.js';
 import { createReadOutput, type ReadOutput } from './output.js';
 import { noteRefusal, readExec, runningExecs } from './rows.js';
+import { saveTailSoFar } from './tails.js';
 
 export interface Execs {
   /** Returns once the guest has the command. Starting an id again attaches to it. */
@@ -31,6 +32,12 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
   const watch: Watch = createWatch(base, boxes);
   bus.on('box.changed', (trx, { box }) => followBox(base, trx, box));
   bus.on('egress.refused', (trx, { box_id, refusal }) => noteRefusal(trx, box_id, refusal));
+
+  boxes.hooks.beforeSleep = async (box) => {
+    const running = await runningExecs(db).where('box_id', '=', box.id).execute();
+    const guest = bareGuest(boxes.driver, box.instance_id ?? '', box.host_secret ?? '');
+    await Promise.allSettled(running.map(({ id }) => saveTailSoFar(db, guest, id)));
+  };
 
   /** Returns the box, unless it is not ready or the id is taken. */
   function record(actor: Actor, exec: ExecRow): Promise<BoxRow | undefined> {

@@ -1,8 +1,6 @@
-import { hasCode, messageOf } from '../../contract/errors.js';
+import { messageOf, SandpenError } from '../../contract/errors.js';
 import { guestReplies } from '../../contract/guest.js';
-import { LIMITS } from '../../contract/limits.js';
 import type { DataFrame } from '../../wire/frames.js';
-import type { Conversation } from '../boxes/guest-client.js';
 import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
 import type { Base } from '../events/index.js';
@@ -10,6 +8,7 @@ import type { BoxRow, ExecRow } from '../store/schema.js';
 import { inBackground, pause } from '../support/tasks.js';
 import { type End, storeEnd } from './ending.js';
 import { EXPLANATIONS, readExec } from './rows.js';
+import { receiveTail } from './tails.js';
 
 const RETRY_MS = 500;
 
@@ -39,7 +38,7 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
     await conversation.expect(guestReplies.done);
     onStart();
     const exit = await conversation.expect(guestReplies.exit);
-    const tail = await receiveTail(conversation, Math.min(exit.output_bytes, LIMITS.tailBytes));
+    const tail = await receiveTail(conversation, exit.output_bytes);
     const ended = await end(
       exec,
       { ...exit, state: 'exited', message: exit.reason && EXPLANATIONS[exit.reason] },
@@ -61,7 +60,10 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
         return exec.ended_at === null ? await attend(exec, box, start.resolve) : exec;
       } catch (error) {
         signal.throwIfAborted();
-        if (hasCode(error, 'box_failed')) {
+        // The guest still has the command, whether it was its answer or our database that broke.
+        if (!(error instanceof SandpenError))
+          base.log.warn({ err: error, exec: exec.id }, 'a command will be watched again');
+        if (!(error instanceof SandpenError) || error.code === 'box_failed') {
           await pause(RETRY_MS, signal);
           continue;
         }
@@ -83,17 +85,6 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
     monitors.set(exec.id, { started: start.promise, ended });
     return { started: start.promise, ended };
   };
-}
-
-async function receiveTail(conversation: Conversation, maxBytes: number): Promise<DataFrame[]> {
-  const tail: DataFrame[] = [];
-  let bytes = 0;
-  for await (const frame of conversation.receive(guestReplies.done)) {
-    bytes += frame.data.length;
-    if (bytes > maxBytes) return conversation.reject();
-    tail.push(frame);
-  }
-  return tail;
 }
 
 interface Outcome {

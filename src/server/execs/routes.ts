@@ -75,6 +75,11 @@ export function execHandlers(
 
     async 'GET /v1/{holder}/{id}/execs/{exec}'(call) {
       const { exec } = await find(call);
+      if (call.query.wait && exec.ended_at === null) {
+        // Whoever waits is not about to read, and would otherwise wait on a command that waits on them.
+        const guest = boxes.guestOf(await readBox(db, exec.box_id));
+        guest.ask('exec.unhold', { id: exec.id }, guestReplies.done, call.signal).catch(() => {});
+      }
       return presentExec(call.query.wait ? await execs.wait(exec, call.signal) : exec);
     },
 
@@ -84,11 +89,11 @@ export function execHandlers(
     },
 
     async 'POST /v1/{holder}/{id}/execs/{exec}/stdin'(call) {
-      const { offset, close } = call.query;
+      const { offset } = call.query;
       const { target, exec } = await find(call);
       const closed = { offset: offset ?? 0, open: false };
       if (exec.ended_at !== null) return closed;
-      return (await feed(await target.awake(), { id: exec.id, offset, close }, call.upload, call.signal)) ?? closed;
+      return (await feed(await target.awake(), { ...call.query, id: exec.id }, call.upload, call.signal)) ?? closed;
     },
 
     'POST /v1/{holder}/{id}/execs/{exec}/signal': (call) =>

@@ -50,7 +50,7 @@ export function presentExec(exec: ExecRow): Exec {
     timed_out: exec.reason === 'timed_out',
     reason: exec.reason,
     message: exec.message,
-    output_bytes: exec.output_bytes,
+    output_bytes: exec.ended_at === null ? null : exec.output_bytes,
     refused: JSON.parse(exec.refused),
     started_at: timeOf(exec.started_at),
     ended_at: timeOf(exec.ended_at),

@@ -34,7 +34,12 @@ export function createApp(core: Core, service: Service): FastifyInstance {
 
   for (const endpoint of endpoints) {
     const url = endpoint.path.replace(/\{(\w+)\}/g, ':$1');
-    app.route({ method: endpoint.method, url, handler: createRouteHandler(core, service, endpoint) });
+    app.route({
+      method: endpoint.method,
+      url,
+      exposeHeadRoute: endpoint.access === 'public',
+      handler: createRouteHandler(core, service, endpoint),
+    });
   }
   return app;
 }

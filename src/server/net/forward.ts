@@ -10,6 +10,8 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { hasCode, SandpenError } from '../../contract/errors.js';
 import { splice } from '../../wire/splice.js';
+import { isBulk, pourBulk } from './bulk.js';
+import { collectBehind } from './garbage.js';
 import { type Header, headersOf, headText } from './headers.js';
 
 /** Node adds these by itself, unless it is told that they are not wanted. */
@@ -55,6 +57,7 @@ function copyHeaders(headers: Header[], to: OutgoingMessage, automatic: string[]
 
 function copyBody(from: IncomingMessage, to: OutgoingMessage): void {
   from.on('end', () => to.addTrailers(headersOf(from.rawTrailers))).pipe(to);
+  collectBehind(from);
   // The other side need not wait for a body that is slow to begin.
   setImmediate(() => to.headersSent || to.destroyed || to.flushHeaders());
 }
@@ -75,6 +78,7 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
     response.statusMessage = answer.statusMessage ?? '';
     response.sendDate = false;
     copyHeaders(kept, response, []);
+    if (isBulk(answer, method)) return process.nextTick(pourBulk, answer, response);
     answer.on('error', () => response.destroy());
     copyBody(answer, response);
   }

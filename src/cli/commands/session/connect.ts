@@ -35,10 +35,9 @@ export const connect: Register = (group, context) => {
     });
     context.profiles.rememberSession(await memoryName(context), session.id);
 
-    if (session.info.created) {
-      // Left as it is, the next connect would find a session with half its files.
-      await uploadInto(session, flags).catch((error) => session.cancel().finally(() => Promise.reject(error)));
-    } else if (flags.upload)
+    // Until a command has run, there is no work to overwrite, and an earlier upload may have been cut short.
+    if (session.info.exec_count === 0 && session.state === 'running') await uploadInto(session, flags);
+    else if (flags.upload)
       note('The session was there already, so nothing was uploaded. To copy again: sandpen session cp');
     context.print(session.info, describe);
     if (session.state === 'paused') note('The session is paused. Resume it: sandpen session resume');
