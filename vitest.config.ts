@@ -1,9 +1,17 @@
 import { defineConfig } from 'vitest/config';
 
 /** These run again with the server set up in other ways. */
-const main = ['commands', 'files', 'lifecycle', 'isolation', 'sessions', 'crashes'].map(
-  (name) => `test/${name}.test.ts`,
-);
+const main = [
+  'commands',
+  'files',
+  'lifecycle',
+  'isolation',
+  'sessions',
+  'crashes',
+  'layers',
+  'environments',
+  'image-boxes',
+].map((name) => `test/${name}.test.ts`);
 
 // The timeouts only catch hangs. Speed is the benchmark's business.
 const shared = { testTimeout: 90_000, hookTimeout: 90_000, expect: { poll: { timeout: 40_000, interval: 50 } } };

@@ -9,7 +9,12 @@ import { pack } from 'tar-stream';
 import manifest from '../package.json' with { type: 'json' };
 
 const DRAFT = `.setup/dist-${process.pid}`;
-const COPIED = ['src/server/drivers/local/enter.pl', 'src/server/sessions/sandpen-skill.md'];
+const COPIED = [
+  'src/server/drivers/local/enter.pl',
+  'src/server/drivers/local/flatten.pl',
+  'src/server/drivers/local/layer.pl',
+  'src/server/sessions/sandpen-skill.md',
+];
 
 /** The CLI loads these only to start a server, and the client's tarball leaves them out. */
 const serverApart: Plugin = {

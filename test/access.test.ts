@@ -110,7 +110,7 @@ test("another org's boxes, sessions, commands and keys do not exist", async () =
   const session = await server.client.sessions.connect({ client_id: 'ours' });
   const exec = (await session.exec('true')).id;
   const ids = { boxes: session.info.box_id, sessions: session.id, keys: (await server.client.keys.create()).id };
-  const samples = { command: 'true', path: 'f', to: 'g', signal: 'SIGINT', cols: 1, rows: 1, allow: [] };
+  const samples = { command: 'true', path: 'f', to: 'g', signal: 'SIGINT', cols: 1, rows: 1, allow: [], name: 'x' };
   const fill = (schema) =>
     Object.fromEntries(Object.entries(samples).filter(([name]) => name in (schema?.shape ?? {})));
 

@@ -115,7 +115,7 @@ test('doctor starts a real box, and removes it', async () => {
   const { ok, checks } = await server.json(['doctor']);
   expect([ok, checks.map(({ name }) => name), await boxes()]).toEqual([
     true,
-    ['host', 'server', 'limits', 'box', 'tools'],
+    ['host', 'server', 'limits', 'bundle', 'box', 'tools'],
     [],
   ]);
 });

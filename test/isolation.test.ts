@@ -134,7 +134,7 @@ describe('limits', () => {
   const enforces = async (limit: string) => (await server.client.server.status()).enforced[limit];
 
   test('a limit is either enforced or refused', async () => {
-    for (const [limit, value] of Object.entries({ memory: 134_217_728, cpus: 0.5, disk: '1G' })) {
+    for (const [limit, value] of Object.entries({ memory: 134_217_728, cpus: 0.5, disk: 1_073_741_824 })) {
       const enforced = await enforces(limit);
       const creating = server.box({ [limit]: value });
       if (enforced) expect((await creating).info[limit]).toBe(value);

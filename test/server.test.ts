@@ -21,7 +21,7 @@ test('status starts no server, and simultaneous first uses start one', async () 
   expect(status).toMatchObject({
     driver: 'local',
     url: expect.stringContaining('127.0.0.1'),
-    enforced: { disk: false },
+    enforced: { disk: expect.any(Boolean) },
   });
   expect(await place.cli(['server', 'start'])).toMatchObject({
     code: 1,

@@ -40,6 +40,10 @@ export const ALLOW = [
 
 export interface BoxFlags {
   image?: string;
+  environment?: string;
+  repo?: string;
+  stopAfter?: number;
+  lifetime?: number;
   env?: string[];
   envFile?: string[];
   memory?: number;
@@ -56,12 +60,19 @@ export function addEnvFlag(command: Command): Command {
 }
 
 export function addBoxFlags(command: Command): Command {
-  return addEnvFlag(command.option('--image <image>', 'the root filesystem (default: host)'))
+  return addEnvFlag(
+    command
+      .option('--image <image>', 'host, or an OCI image such as debian:12')
+      .option('--environment <name>', 'start from an environment, or NAME@VERSION')
+      .option('--repo <url[#branch]>', 'clone it into /workspace, with a --secret for its host if there is one'),
+  )
     .option('--env-file <file>', 'read variables from a file', repeated)
     .option('--memory <size>', 'the memory limit, such as 512M', size)
     .option('--cpus <n>', 'the CPU limit, in cores', cores)
     .option('--disk <size>', 'the disk limit', size)
     .option('--idle-timeout <duration>', 'pause after this long without use; 0 for never', duration)
+    .option('--stop-after <duration>', 'stop after this long paused; 0 for never', duration)
+    .option('--lifetime <duration>', 'delete it, and its files, after this long', duration)
     .option(...ALLOW)
     .option('--secret <name>', "set its variable to a placeholder, and allow the secret's hosts", repeated)
     .option('--upload <dir>', "copy a folder's contents into the working directory");
@@ -93,9 +104,23 @@ function readEnvFile(file: string): Record<string, string> {
 
 /** Checks what it can here, before there is a box to clean up. */
 export function boxSettingsOf(flags: BoxFlags): Omit<Input<'POST /v1/boxes', 'body'>, 'name' | 'throwaway'> {
-  const { image, memory, cpus, disk, idleTimeout, allow, secret, upload } = flags;
+  const { image, environment, repo, lifetime, stopAfter, memory, cpus, disk, idleTimeout, allow, secret, upload } =
+    flags;
   if (upload !== undefined) statSync(upload);
-  return { image, env: variablesOf(flags), memory, cpus, disk, idle_timeout: idleTimeout, allow, secrets: secret };
+  return {
+    image,
+    environment,
+    repo,
+    lifetime,
+    stop_after: stopAfter,
+    env: variablesOf(flags),
+    memory,
+    cpus,
+    disk,
+    idle_timeout: idleTimeout,
+    allow,
+    secrets: secret,
+  };
 }
 
 export async function uploadInto(holder: Holder, { upload }: BoxFlags): Promise<void> {

@@ -3,6 +3,8 @@ import { VERSION } from '../contract/version.js';
 import { audit, auth, key, org, token } from './commands/access.js';
 import { box } from './commands/box.js';
 import { doctor } from './commands/doctor.js';
+import { bundle, environment } from './commands/environment.js';
+import { image } from './commands/image.js';
 import { init } from './commands/init.js';
 import { profile } from './commands/profile.js';
 import { run } from './commands/run.js';
@@ -22,7 +24,24 @@ export function createProgram(): { program: Command; context: Context } {
     .showHelpAfterError('Add --help to see how it is used.')
     .exitOverride();
   const context = new Context(program);
-  for (const register of [run, box, session, vault, init, profile, auth, token, key, org, audit, server, doctor])
+  for (const register of [
+    run,
+    box,
+    session,
+    image,
+    environment,
+    bundle,
+    vault,
+    init,
+    profile,
+    auth,
+    token,
+    key,
+    org,
+    audit,
+    server,
+    doctor,
+  ])
     register(program, context);
   return { program, context };
 }

@@ -15,7 +15,7 @@ function progressLine(bytes: number, total: number | undefined, seconds: number)
 }
 
 /** Shows a bar on a terminal, once a copy has turned out to be long. */
-export async function withProgress(copy: (options: CopyOptions) => Promise<void>): Promise<void> {
+export async function withProgress<Result>(copy: (options: CopyOptions) => Promise<Result>): Promise<Result> {
   const began = performance.now();
   let drawn = 0;
   function on_progress(bytes: number, total: number | undefined): void {
@@ -30,7 +30,7 @@ export async function withProgress(copy: (options: CopyOptions) => Promise<void>
     interrupted.abort(new SandpenError('file_error', 'The copy was interrupted.', 'Run it again.'));
   process.once('SIGINT', interrupt).once('SIGTERM', interrupt);
   try {
-    await copy({ signal: interrupted.signal, ...(process.stderr.isTTY && { on_progress }) });
+    return await copy({ signal: interrupted.signal, ...(process.stderr.isTTY && { on_progress }) });
   } finally {
     process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
     if (drawn) process.stderr.write('\r\x1b[K');

@@ -5,6 +5,7 @@ import {
   HostRules,
   Name,
   PageQuery,
+  PositiveDuration,
   pageOf,
   SecretNames,
   Size,
@@ -12,7 +13,7 @@ import {
   text,
   Variables,
 } from './fields.js';
-import { LIMITS } from './limits.js';
+import { GiB, LIMITS } from './limits.js';
 import type { Route } from './route.js';
 import { BOX_STATES } from './states.js';
 import { formatSize } from './units.js';
@@ -24,13 +25,24 @@ export type Enforced = z.output<typeof Enforced>;
 
 export const BoxSettings = z.strictObject({
   image: text(512).optional(),
+  environment: text(100).optional().describe('NAME, or NAME@VERSION.'),
+  repo: text(2000)
+    .optional()
+    .describe('`URL[#BRANCH]`, to clone. Its host is allowed, and a secret for that host is used.'),
   env: Variables.optional().describe('Managed variables, which every command gets.'),
   memory: Size.refine(
     (bytes) => bytes >= LIMITS.minMemoryBytes,
     `must be at least ${formatSize(LIMITS.minMemoryBytes)}; a bare number means bytes`,
   ).optional(),
   cpus: z.number().min(0.01).optional(),
-  disk: Size.optional(),
+  disk: Size.refine(
+    (bytes) => bytes >= LIMITS.minDiskBytes,
+    `must be at least ${formatSize(LIMITS.minDiskBytes)}; a bare number means bytes`,
+  )
+    .refine((bytes) => bytes <= 8192 * GiB, 'must be at most 8T')
+    .optional(),
+  stop_after: Duration.optional().describe('Stop after this long paused; 0 for never.'),
+  lifetime: PositiveDuration.optional().describe('Delete the box and its files this long after it was made.'),
   allow: HostRules.optional(),
   secrets: SecretNames.optional().describe('Each sets its variable to a placeholder, and allows its hosts.'),
   idle_timeout: Duration.optional().describe('Pause after this long with no command or request; 0 for never.'),
@@ -51,7 +63,14 @@ export const Box = z
     image: z.string(),
     memory: z.number().nullable().describe('Bytes; null where the host cannot enforce it.'),
     cpus: z.number().nullable(),
+    disk: z.number().nullable(),
+    environment: z.string().nullable().describe('NAME@VERSION, if it was made from one.'),
+    bundle: z.string().nullable().describe('The hash of the bundle that it last started with.'),
+    bundle_behind: z.boolean().describe("That bundle is not what a release of the server's source would be."),
+    warnings: z.array(z.string()),
     idle_timeout: z.number(),
+    stop_after: z.number(),
+    delete_at: Time.nullable().describe('When its `lifetime` ends.'),
     env_names: z.array(z.string()).describe('The names of its managed variables.'),
     allow: z.array(z.string()),
     secrets: z.array(z.string()),

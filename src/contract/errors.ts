@@ -11,6 +11,7 @@ export const ERRORS = {
   too_large: { status: 413, exit: 1, hint: 'Send large data as a file: sandpen box cp' },
   idempotency_conflict: { status: 422, exit: 1, hint: 'Use a new Idempotency-Key for each distinct request.' },
   unsupported: { status: 422, exit: 1, hint: 'See what this host can do: sandpen doctor' },
+  clone_failed: { status: 422, exit: 1, hint: "Check the repo's URL and branch." },
   file_error: { status: 422, exit: 1, hint: 'Check the path and its permissions.' },
   quota_exceeded: { status: 429, exit: 1, hint: 'Delete a box that you no longer need: sandpen box list' },
   process_limit: { status: 429, exit: 1, hint: 'End a command (sandpen box ps, box kill), or stop the box.' },

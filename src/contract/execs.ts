@@ -19,7 +19,7 @@ const Argument = text(LIMITS.argumentBytes);
 const TerminalSize = z.strictObject({ cols: z.int().min(1).max(10_000), rows: z.int().min(1).max(10_000) });
 export type TerminalSize = z.output<typeof TerminalSize>;
 
-const Command = z
+export const Command = z
   .union([z.array(Argument).min(1).max(LIMITS.arguments), Argument], 'must be a list of arguments, or a shell line')
   .describe('A program and its arguments, or a line for `bash -c`.');
 

@@ -3,7 +3,8 @@ export const BUNDLE_DIR = '/run/sandpen/bundle';
 export const IDENTITY_FILE = '/run/sandpen/identity.json';
 /** Closed to all but the box's root. */
 export const PRIVATE_DIR = '/run/sandpen/private';
-/** Holds the output spools, and the guest's socket until the driver takes it away. */
+export const SPOOL_DIR = `${PRIVATE_DIR}/spool`;
+/** Holds the guest's socket, until the driver takes that and the folder away. */
 export const SCRATCH_DIR = `${PRIVATE_DIR}/scratch`;
 export const SOCKET_NAME = 'guest.sock';
 export const BOOT_SECRET_VARIABLE = 'SANDPEN_BOOT_SECRET';
@@ -26,3 +27,15 @@ export const PROXY = { host: '127.0.0.1', port: 61_080 } as const;
 /** The certificates that a box is to trust beyond its image's, and the same together with its image's. */
 export const CA_FILE = '/run/sandpen/ca.pem';
 export const CA_BUNDLE_FILE = '/run/sandpen/ca-bundle.pem';
+
+export const HOSTNAME = 'sandpen';
+/** Sets the managed variables again, for a login that has cleared them. */
+export const VARIABLES_FILE = '/run/sandpen/variables.sh';
+
+/** What /etc holds in every box, whatever its image. */
+export const BOX_ETC = {
+  hostname: `${HOSTNAME}\n`,
+  hosts: `127.0.0.1 localhost ${HOSTNAME}\n::1 ip6-localhost ip6-loopback\n`,
+  'resolv.conf': 'nameserver 127.0.0.1\n',
+  'profile.d/sandpen.sh': `[ ! -r ${VARIABLES_FILE} ] || . ${VARIABLES_FILE}\n`,
+};

@@ -11,6 +11,8 @@ import type { Signal } from './states.js';
 export interface Claim {
   identity: { box_id: string; org_id: string; name: string | null };
   host_secret: string;
+  /** The image knows nothing of Sandpen, and needs its user and folders. */
+  foreign_image: boolean;
   env: Record<string, string>;
   /** The rules only tell the guest which names to answer for. The proxy decides. */
   egress: { token: string; rules: string[]; certificates?: string };
@@ -37,6 +39,8 @@ export interface ExecSpec {
   tty?: TerminalSize;
   /** Hold the command back, as for a reader that is on its way. */
   hold: boolean;
+  /** It does not keep its box awake. */
+  background?: boolean;
 }
 
 export interface GuestRequests {

@@ -32,6 +32,8 @@ export const LIMITS = {
   ticketSeconds: 24 * 3600,
   runningExecs: 256,
   processes: 1024,
+  forks: 100,
+  minDiskBytes: 8 * MiB,
   minMemoryBytes: 32 * MiB,
   /** One year. */
   durationSeconds: 365 * 24 * 3600,

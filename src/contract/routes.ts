@@ -1,8 +1,10 @@
 import type { z } from 'zod';
 import { accessRoutes } from './access.js';
 import { boxRoutes } from './boxes.js';
+import { bundleRoutes, environmentRoutes, snapshotRoutes } from './environments.js';
 import { execRoutes } from './execs.js';
 import { fileRoutes } from './files.js';
+import { imageRoutes } from './images.js';
 import { egressRoutes, gateRoutes } from './network.js';
 import { HOLDERS, type Holder, type Route } from './route.js';
 import type { Scope } from './scopes.js';
@@ -18,7 +20,11 @@ const routes = {
   ...fileRoutes,
   ...egressRoutes,
   ...gateRoutes,
+  ...imageRoutes,
   ...vaultRoutes,
+  ...snapshotRoutes,
+  ...environmentRoutes,
+  ...bundleRoutes,
   ...accessRoutes,
   ...serverRoutes,
 };

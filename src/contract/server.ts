@@ -9,6 +9,7 @@ const ServerStatus = z
     version: z.string(),
     driver: z.string(),
     enforced: Enforced,
+    bundle: z.object({ hash: z.string(), behind: z.boolean().describe('The source has changed since its release.') }),
     pool: z.object({ size: z.int(), ready: z.int() }),
   })
   .meta({ id: 'ServerStatus' });

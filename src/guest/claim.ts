@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import type { Claim } from '../contract/guest.js';
-import { IDENTITY_FILE } from '../contract/guest-paths.js';
+import { IDENTITY_FILE, VARIABLES_FILE } from '../contract/guest-paths.js';
 
 /** Who this box is. It is held in memory and under /run, so none of it can land on a disk layer. */
 export class Identity {
@@ -28,7 +28,19 @@ export class Identity {
 
   take(claim: Claim): void {
     writeFileSync(IDENTITY_FILE, `${JSON.stringify(claim.identity, null, 2)}\n`);
+    writeFileSync(VARIABLES_FILE, exportsOf(claim.env));
     this.#claim = claim;
     this.#secret = claim.host_secret;
   }
+}
+
+/** A variable that is set stays as it is, since its command may have been given its own. A profile resets PATH, though. */
+function exportsOf(env: Record<string, string>): string {
+  const lines = Object.entries(env)
+    .filter(([name]) => /^\w+$/.test(name))
+    .map(([name, value]) => {
+      const assign = `export ${name}='${value.replaceAll("'", `'\\''`)}'`;
+      return name === 'PATH' ? assign : `[ -n "\${${name}+set}" ] || ${assign}`;
+    });
+  return `${lines.join('\n')}\n`;
 }

@@ -3,7 +3,7 @@ import { constants } from 'node:os';
 import { hasCode, messageOf, SandpenError } from '../contract/errors.js';
 import type { TerminalSize } from '../contract/execs.js';
 import type { ExecSpec, GuestExit } from '../contract/guest.js';
-import { SCRATCH_DIR } from '../contract/guest-paths.js';
+import { SPOOL_DIR } from '../contract/guest-paths.js';
 import type { Signal } from '../contract/states.js';
 import { Input } from './input.js';
 import { checkProgram, type Launch, launch, planLaunch, type Refusal } from './launch.js';
@@ -32,7 +32,7 @@ export class Command {
 
   constructor(id: string, spec: ExecSpec, managed: Record<string, string>) {
     const plan = planLaunch(spec, managed);
-    this.output = new Output(`${SCRATCH_DIR}/${id}`);
+    this.output = new Output(`${SPOOL_DIR}/${id}`);
     this.#stdio = spec.tty
       ? openTerminal(this.output, plan.user, spec.tty)
       : openPipes(this.output, plan.user, spec.stdin);

@@ -8,6 +8,7 @@ import { commandHandlers } from './commands.js';
 import type { Egress } from './egress.js';
 import { fileHandlers } from './files.js';
 import type { Handlers } from './handler.js';
+import { prepareImage } from './image.js';
 import { portHandlers } from './ports.js';
 import { signal } from './processes.js';
 import { writeTrust } from './trust.js';
@@ -27,6 +28,7 @@ export function createService(identity: Identity, egress: Egress): (channel: Cha
     ...portHandlers,
     warm: async () => void (await new Command('warm', WARM_UP, {}).exit),
     async claim(claim) {
+      if (claim.foreign_image && !identity.claimed) prepareImage();
       if (claim.egress.certificates) await writeTrust(claim.egress.certificates);
       await egress.take(claim.egress);
       identity.take(claim);

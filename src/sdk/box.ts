@@ -1,4 +1,5 @@
 import type { Box as BoxInfo } from '../contract/boxes.js';
+import type { Environment } from '../contract/environments.js';
 import { ignore } from '../contract/errors.js';
 import type { Input } from '../contract/routes.js';
 import type { BoxState } from '../contract/states.js';
@@ -46,6 +47,21 @@ export class Box extends Holder implements AsyncDisposable {
 
   wake(options?: Abortable): Promise<this> {
     return this.#update('POST /v1/boxes/{id}/wake', options);
+  }
+
+  /** New boxes, each with its own copy of this one's disk, variables and rules. This one's processes live on. */
+  async fork({ count, signal }: Abortable & { count?: number } = {}): Promise<Box[]> {
+    const { items } = await this.#transport.call('POST /v1/boxes/{id}/fork', {
+      params: { id: this.id },
+      body: { count },
+      signal,
+    });
+    return items.map((info) => new Box(this.#transport, info));
+  }
+
+  /** Makes this box's disk the next version of an environment. Resolves once the box has restarted. */
+  promote({ signal, ...body }: Abortable & Input<'POST /v1/boxes/{id}/promote', 'body'>): Promise<Environment> {
+    return this.#transport.call('POST /v1/boxes/{id}/promote', { params: { id: this.id }, body, signal });
   }
 
   /** Replaces the rules, or with `add` adds to them. Connections that they no longer allow are closed. */

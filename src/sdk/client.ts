@@ -1,6 +1,7 @@
 import type { Input, Output, RouteKey } from '../contract/routes.js';
 import { type Boxes, createBoxes } from './boxes.js';
 import { type Choice, type Connection, chooseConnection } from './connection.js';
+import { createImages, type Images } from './images.js';
 import { createSessions, type Sessions } from './sessions.js';
 import { Transport } from './transport.js';
 
@@ -18,6 +19,7 @@ type Lists<Key extends RouteKey> = (options?: Input<Key, 'query'>) => Reply<Key>
 export class Sandpen {
   readonly boxes: Boxes;
   readonly sessions: Sessions;
+  readonly images: Images;
   readonly auth: {
     introspect(): Reply<'GET /v1/auth/introspect'>;
     /** Trades a bootstrap token for a key. It needs no key itself. */
@@ -30,6 +32,14 @@ export class Sandpen {
     list: Lists<'GET /v1/orgs'>;
     set(idOrName: string, options: Input<'PATCH /v1/orgs/{id}', 'body'>): Reply<'PATCH /v1/orgs/{id}'>;
   };
+  /** `ref` is NAME, or NAME@VERSION. */
+  readonly environments: {
+    list: Lists<'GET /v1/environments'>;
+    get(ref: string): Reply<'GET /v1/environments/{name}'>;
+    set(ref: string, options: Input<'PATCH /v1/environments/{name}', 'body'>): Reply<'PATCH /v1/environments/{name}'>;
+    remove(ref: string): Promise<void>;
+  };
+  readonly bundles: { list(): Reply<'GET /v1/bundles'>; release(): Reply<'POST /v1/bundles'> };
   readonly vault: {
     set(name: string, options: Input<'PUT /v1/vault/{name}', 'body'>): Reply<'PUT /v1/vault/{name}'>;
     list: Lists<'GET /v1/vault'>;
@@ -45,6 +55,7 @@ export class Sandpen {
 
     this.boxes = createBoxes(transport);
     this.sessions = createSessions(transport, connection.idle_timeout);
+    this.images = createImages(transport);
     this.auth = {
       introspect: () => transport.call('GET /v1/auth/introspect'),
       enrol: (token) => transport.call('POST /v1/auth/enrol', { body: { token } }),
@@ -60,6 +71,13 @@ export class Sandpen {
       list: (query) => transport.call('GET /v1/orgs', { query }),
       set: (id, body) => transport.call('PATCH /v1/orgs/{id}', { params: { id }, body }),
     };
+    this.environments = {
+      list: (query) => transport.call('GET /v1/environments', { query }),
+      get: (name) => transport.call('GET /v1/environments/{name}', { params: { name } }),
+      set: (name, body) => transport.call('PATCH /v1/environments/{name}', { params: { name }, body }),
+      remove: (name) => transport.call('DELETE /v1/environments/{name}', { params: { name } }),
+    };
+    this.bundles = { list: () => transport.call('GET /v1/bundles'), release: () => transport.call('POST /v1/bundles') };
     this.vault = {
       set: (name, body) => transport.call('PUT /v1/vault/{name}', { params: { name }, body }),
       list: (query) => transport.call('GET /v1/vault', { query }),

@@ -3,6 +3,7 @@ export { type ErrorCode, SandpenError } from '../contract/errors.js';
 export type { Exec, ExecResult, OutputEvent } from '../contract/execs.js';
 export type { Page } from '../contract/fields.js';
 export type { FileEntry } from '../contract/files.js';
+export type { Image } from '../contract/images.js';
 export type { Session as SessionInfo, SessionEvent } from '../contract/sessions.js';
 export type { Box } from './box.js';
 export type { BoxOptions } from './boxes.js';

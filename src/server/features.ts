@@ -3,14 +3,16 @@ import { forgetOldAttempts } from './auth/idempotency.js';
 import { createKeyWatch } from './auth/key-watch.js';
 import { ensureOwner } from './auth/owner.js';
 import { accessHandlers } from './auth/routes.js';
-import { createBoxes } from './boxes/index.js';
-import { boxHandlers } from './boxes/routes.js';
+import type { BoxParts } from './boxes/context.js';
+import { type Boxes, createBoxes } from './boxes/index.js';
+import { boxHandlers, snapshotHandlers } from './boxes/routes.js';
 import type { FindTarget } from './boxes/target.js';
-import type { Driver } from './drivers/driver.js';
+import { bundleHandlers } from './bundles/routes.js';
 import { createAuthority } from './egress/authority.js';
 import { createFirewall } from './egress/firewall.js';
 import { createProxy } from './egress/proxy.js';
 import { egressHandlers } from './egress/routes.js';
+import { environmentHandlers } from './environments/routes.js';
 import { withEvents } from './events/index.js';
 import { createExecs } from './execs/index.js';
 import { execHandlers } from './execs/routes.js';
@@ -19,13 +21,16 @@ import { createGate } from './gate/index.js';
 import { gateHandlers } from './gate/routes.js';
 import { createTickets } from './gate/tickets.js';
 import type { Service } from './http/serve.js';
+import { createImages } from './images/index.js';
+import { imageHandlers } from './images/routes.js';
 import { createDialler } from './net/dialler.js';
 import { createMetrics } from './operations/metrics.js';
 import { serverHandlers } from './operations/routes.js';
+import { cloneRepos } from './repos/clone.js';
 import { createSessions } from './sessions/index.js';
 import { sessionHandlers } from './sessions/routes.js';
 import type { Core } from './support/core.js';
-import { repeat } from './support/tasks.js';
+import { inBackground, repeat } from './support/tasks.js';
 import { createVault } from './vault/index.js';
 import { openKeyring } from './vault/keyring.js';
 import { vaultHandlers } from './vault/routes.js';
@@ -38,7 +43,12 @@ export interface Features extends Service {
 }
 
 /** Builds the floors from the ground up, and takes over what an earlier server left. */
-export async function createFeatures(core: Core, home: Home, driver: Driver, stop: () => void): Promise<Features> {
+export async function createFeatures(
+  core: Core,
+  home: Home,
+  { driver, bundles }: Pick<BoxParts, 'driver' | 'bundles'>,
+  stop: () => void,
+): Promise<Features> {
   const base = withEvents(core);
   const owner = await ensureOwner(base, home.ownerKeyFile);
   const keyWatch = createKeyWatch(base);
@@ -47,30 +57,43 @@ export async function createFeatures(core: Core, home: Home, driver: Driver, sto
   const authority = createAuthority(keyring.folder, base.clock);
   const firewall = createFirewall(base, vault, authority);
   const proxy = createProxy(base, firewall, dialler, authority);
-  const boxes = createBoxes(base, { driver, firewall, vault });
+  const images = createImages(base, {
+    driver,
+    dialler,
+    vault,
+    dataDir: home.data,
+    usedElsewhere: () => boxes.layersInUse(),
+  });
+  const boxes: Boxes = createBoxes(base, { driver, firewall, vault, bundles, images });
   const tickets = createTickets(keyring.ticketKey, base.clock);
   const execs = createExecs(base, boxes);
+  cloneRepos(base, boxes, execs, vault);
   const sessions = createSessions(base, boxes, execs);
   const metrics = createMetrics(base, boxes);
   const findTarget: FindTarget = ({ caller, params }) => ({ boxes, sessions })[params.holder].target(caller, params.id);
 
   await boxes.reconciler.recover();
   await execs.recover();
+  await inBackground(base, 'removing unused layers', images.collect());
 
   return {
     handlers: {
       ...accessHandlers(base, owner, keyWatch),
       ...boxHandlers(base, boxes),
+      ...snapshotHandlers(boxes),
+      ...environmentHandlers(base, { bundles, vault, hostVersions: driver.hostVersions, collect: images.collect }),
+      ...bundleHandlers(base, bundles, boxes.pool.fill),
       ...execHandlers(base, boxes, execs, findTarget),
       ...fileHandlers(base, boxes, findTarget),
       ...vaultHandlers(base, vault, async (org_id, name) => {
         await proxy.recheck();
         await boxes.spreadSecret(org_id, name);
       }),
+      ...imageHandlers(images),
       ...egressHandlers(base, boxes, proxy, findTarget),
       ...gateHandlers(base, boxes, tickets, findTarget),
       ...sessionHandlers(base, boxes, sessions),
-      ...serverHandlers(base, { boxes, driver, metrics, stop }),
+      ...serverHandlers(base, { boxes, driver, bundles, metrics, stop }),
     },
     keyWatch,
     gate: createGate(base, boxes, tickets, keyWatch),

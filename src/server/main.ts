@@ -9,7 +9,7 @@ import type { Home } from '../contract/home.js';
 import { KiB } from '../contract/limits.js';
 import type { Settings } from '../contract/settings.js';
 import { VERSION } from '../contract/version.js';
-import { releaseBundle } from './bundles/release.js';
+import { openBundles } from './bundles/index.js';
 import { holdDataFolder } from './data-folder.js';
 import { createLocalDriver, findFaults, findProgram } from './drivers/index.js';
 import { createFeatures } from './features.js';
@@ -45,10 +45,11 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
     log.error({ err }, 'the database failed'),
   );
   try {
-    const [installation, bundle] = [await installationId(db), await releaseBundle(home.data)];
+    const [installation, bundles] = [await installationId(db), await openBundles(home.data, Date)];
+    const bundle = bundles.folderOf(bundles.current);
     const driver = await createLocalDriver({ dataDir: home.data, installation, runtime, bundle, log });
     const core = { db, clock: Date, log, settings, serverId: folder.serverId, ports: [] as number[], signal };
-    const features = await createFeatures(core, home, driver, () => stopping.abort());
+    const features = await createFeatures(core, home, { driver, bundles }, () => stopping.abort());
 
     const app = createApp(core, features);
     const anyPort = embedded ? [folder.lastPort ?? USUAL_PORT, 0] : [USUAL_PORT];

@@ -25,7 +25,8 @@ class Installation {
   key = '';
   client: Sandpen;
   #server: ReturnType<typeof launch> | undefined;
-  #serverCli: string[] | undefined;
+  /** What runs the server, where that is not the checkout's CLI. */
+  serverCli: string[] | undefined;
 
   get pid() {
     return this.#server?.child.pid as number;
@@ -43,10 +44,10 @@ class Installation {
 
   /** A second start takes the first one's port. */
   async start(flags: string[] = []) {
-    this.#serverCli ??= inject('ordinaryUser') && isRoot ? asOrdinaryUser(this.folder, this.home, CHECKOUT) : CLI;
+    this.serverCli ??= inject('ordinaryUser') && isRoot ? asOrdinaryUser(this.folder, this.home, CHECKOUT) : CLI;
     if (inject('postgres')) this.env.SANDPEN_DATABASE_URL ??= await createDatabase(inject('postgres'));
     const port = this.url ? new URL(this.url).port : '0';
-    const argv = [...this.#serverCli, 'server', 'start', '--json', '--port', port, '--pool-size', '1', ...flags];
+    const argv = [...this.serverCli, 'server', 'start', '--json', '--port', port, '--pool-size', '1', ...flags];
     const server = launch(argv, { env: this.env });
     this.#server = server;
     await new Promise((ready, fail) => {

@@ -6,6 +6,7 @@ import type { Register } from '../context.js';
 import { ALLOW, addBoxFlags, type BoxFlags, boxSettingsOf, count, uploadInto } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';
 import { addCopyVerb } from './copy.js';
+import { addCarriedFlags, type CarriedFlags, carriedOf, printEnvironment } from './environment.js';
 import { addHolderVerbs, type Naming } from './holder.js';
 import { addNetworkVerbs } from './ports.js';
 
@@ -36,9 +37,15 @@ function describe(info: Box): string {
     state,
     error,
     image,
+    environment: info.environment,
+    bundle: info.bundle && `${info.bundle.slice(0, 12)}${info.bundle_behind ? ' (behind the source)' : ''}`,
+    disk: info.disk ? formatSize(info.disk) : 'not limited',
     memory: memory ? formatSize(memory) : 'not limited',
     cpus: cpus ?? 'not limited',
     idle_timeout: idle_timeout ? formatDuration(idle_timeout) : 'never',
+    stop_after: info.stop_after ? formatDuration(info.stop_after) : 'never',
+    delete_at: info.delete_at,
+    warnings: info.warnings.join(' '),
     variables: env_names.join(' '),
     allow: allow.join(' '),
     secrets: secrets.join(' '),
@@ -62,6 +69,7 @@ export const box: Register = (parent, context) => {
       throw error;
     }
     context.print(made.info, ({ id }) => id);
+    for (const warning of made.info.warnings) note(`sandpen: warning: ${warning}`);
   });
 
   group
@@ -86,6 +94,26 @@ export const box: Register = (parent, context) => {
   addHolderVerbs(group, context, naming);
   addNetworkVerbs(group, context, naming);
   addCopyVerb(group, 'BOX:/path', async (ref) => context.client.boxes.at(ref));
+
+  group
+    .command('fork')
+    .description("make boxes with copies of a box's disk, and print their ids; its processes live on")
+    .argument(...NAMED)
+    .option('--count <n>', 'how many (default: 1)', count)
+    .action(async (ref: string, flags: { count?: number }) => {
+      const items = (await (await context.client.boxes.get(ref)).fork(flags)).map(({ info }) => info);
+      context.print({ items, next_cursor: null }, () => items.map(({ id }) => id).join('\n'));
+    });
+
+  const promote = group
+    .command('promote')
+    .description("make a box's disk the next version of an environment, and restart the box")
+    .argument(...NAMED)
+    .requiredOption('--name <environment>', 'the environment');
+  addCarriedFlags(promote).action(async (ref: string, flags: CarriedFlags & { name: string }) => {
+    const source = await context.client.boxes.get(ref);
+    printEnvironment(context, await source.promote({ ...carriedOf(flags), name: flags.name }));
+  });
 
   group
     .command('network')

@@ -2,7 +2,7 @@ import type { ServerStatus } from '../../contract/server.js';
 import { VERSION } from '../../contract/version.js';
 import { LOCAL_PROFILE } from '../../sdk/profiles.js';
 import type { Context, Register } from '../context.js';
-import { asSandpenError, note, plain } from '../print.js';
+import { asSandpenError, gather, note, plain } from '../print.js';
 import { faultsOf, fixOf, requireSetUp } from '../setup.js';
 import { enforcedLimits } from './server/control.js';
 
@@ -25,6 +25,24 @@ function checkLimits(status: ServerStatus): Check {
     : { name: 'limits', status: 'warning', detail, fix: CGROUP_FIX };
 }
 
+async function checkBundles({ client }: Context, { bundle }: ServerStatus): Promise<Check> {
+  const [name, released] = ['bundle', bundle.hash.slice(0, 12)];
+  if (bundle.behind)
+    return { name, status: 'warning', detail: `${released} is behind the source`, fix: 'sandpen bundle release' };
+  const { items } = await gather(client.boxes.list);
+  const behind = items.filter(
+    ({ state, bundle_behind }) => bundle_behind && (state === 'running' || state === 'paused'),
+  );
+  if (behind.length === 0) return { name, status: 'ok', detail: `${released} is current` };
+  const detail = `these boxes are behind the source: ${behind.map((box) => box.name ?? box.id).join(', ')}`;
+  return {
+    name,
+    status: 'warning',
+    detail,
+    fix: 'Stop and wake each. If its environment pins a bundle: sandpen environment set NAME --bundle latest',
+  };
+}
+
 /** Each check needs those before it, so the first fault is the last. */
 async function* examine(context: Context): AsyncGenerator<Check> {
   if (context.connection.profile === LOCAL_PROFILE) {
@@ -39,8 +57,9 @@ async function* examine(context: Context): AsyncGenerator<Check> {
   const upgrade = `This client is ${VERSION}. Restart the server, or install its client from ${status.url}/sandpen.tgz`;
   yield status.version === VERSION ? { ...server, status: 'ok' } : { ...server, status: 'warning', fix: upgrade };
   yield checkLimits(status);
+  yield await checkBundles(context, status);
 
-  await using box = await context.client.boxes.create({ throwaway: true });
+  await using box = await context.client.boxes.create({ image: 'host', throwaway: true });
   yield { name: 'box', status: 'ok', detail: 'starts' };
   const script = `for tool in ${TOOLS}; do command -v $tool >/dev/null || echo $tool; done; sudo -n true || echo sudo`;
   const missing = (await box.exec(script, { timeout: 30 })).stdout.trim().replaceAll('\n', ', ');

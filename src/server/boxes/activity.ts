@@ -1,6 +1,7 @@
 import { sql } from 'kysely';
 import type { BoxRow, Database } from '../store/schema.js';
-import type { BoxContext } from './context.js';
+import type { Core } from '../support/core.js';
+import { Tally } from '../support/tally.js';
 
 /** How long a hold outlasts its last renewal, and so a server that died with it. */
 const HOLD_MS = 2000;
@@ -19,25 +20,7 @@ export interface Activity {
   renew(): Promise<void>;
 }
 
-class Tally {
-  readonly #counts = new Map<string, number>();
-
-  get ids(): string[] {
-    return [...this.#counts.keys()];
-  }
-
-  add(id: string): Disposable {
-    const change = (by: number) => {
-      const count = (this.#counts.get(id) ?? 0) + by;
-      if (count > 0) this.#counts.set(id, count);
-      else this.#counts.delete(id);
-    };
-    change(1);
-    return { [Symbol.dispose]: () => change(-1) };
-  }
-}
-
-export function createActivity({ db, clock }: BoxContext): Activity {
+export function createActivity({ db, clock }: Core): Activity {
   const [held, tethered] = [new Tally(), new Tally()];
 
   function running(on: Database, idleFor: 'timeout' | 'hold') {

@@ -1,4 +1,5 @@
 import { availableParallelism } from 'node:os';
+import { newestOf } from '../environments/index.js';
 import type { BoxRow } from '../store/schema.js';
 import { newId, newSecret } from '../support/ids.js';
 import { createQueue } from '../support/tasks.js';
@@ -9,11 +10,11 @@ import type { Pool, PreStarted } from './pool.js';
 import { settingsOf } from './rows.js';
 import { defaultLimits } from './settings.js';
 
-/** Starts a box's processes and delivers its claim. Returns the new host secret. */
-export type Boot = (box: BoxRow) => Promise<string>;
+/** Starts a box's processes and delivers its claim. */
+export type Boot = (box: BoxRow) => Promise<{ host_secret: string; bundle: string }>;
 
 export function createBoot(context: BoxContext, pool: Pool): Boot {
-  const { db, driver, settings, log, requireRoom } = context;
+  const { db, driver, settings, log, bundles, requireRoom } = context;
   // A start also waits on the kernel, so a few for each core keep them all busy. More only makes each one slower.
   const queue = createQueue(availableParallelism() * 3);
 
@@ -29,22 +30,28 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     return claim(box, instance);
   }
 
-  async function startCold(box: BoxRow, used: string | null): Promise<string> {
+  async function startCold(box: BoxRow, used: string | null, bundle: string): Promise<string> {
     const instance = { instance_id: used ?? newId('instance'), boot_secret: newSecret() };
     if (used) await driver.stop(used);
     else await db.updateTable('boxes').set({ instance_id: instance.instance_id }).where('id', '=', box.id).execute();
     await requireRoom('memory');
-    await driver.start(instance.instance_id, { secret: instance.boot_secret, limits: settingsOf(box) });
+    const stored = settingsOf(box);
+    const shape = { ...stored, bundle: bundles.folderOf(bundle) };
+    await driver.start(instance.instance_id, { secret: instance.boot_secret, limits: stored, shape });
     return claim(box, instance);
   }
 
   return async (box) => {
-    const pooled = box.instance_id ? undefined : await pool.take(box.id);
+    const { environment, imageLayers, snapshots, disk } = settingsOf(box);
+    const pinned = environment && (await newestOf(db, box.org_id, environment.name))?.bundle;
+    const bundle = pinned ?? bundles.current;
+    const isUsual = !box.instance_id && !imageLayers && snapshots.length === 0 && !disk;
+    const pooled = isUsual ? await pool.take(box.id, bundle) : undefined;
     try {
-      if (pooled) return await adopt(box, pooled);
+      if (pooled) return { bundle, host_secret: await adopt(box, pooled) };
     } catch (err) {
       log.warn({ err, box: box.id }, 'a pre-started box was unusable, so it starts again');
     }
-    return queue(() => startCold(box, pooled?.instance_id ?? box.instance_id));
+    return { bundle, host_secret: await queue(() => startCold(box, pooled?.instance_id ?? box.instance_id, bundle)) };
   };
 }

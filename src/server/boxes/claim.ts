@@ -12,10 +12,12 @@ export async function deliverClaim(
   host_secret: string,
 ): Promise<void> {
   const { egress, defaults, secrets } = await firewall.handoff(box, host_secret);
+  const { imageLayers, imageEnv, env } = settingsOf(box);
   const claim: Claim = {
     identity: { box_id: box.id, org_id: box.org_id, name: box.name },
     host_secret,
-    env: { ...driver.imageVariables, ...defaults, ...settingsOf(box).env, ...secrets },
+    foreign_image: imageLayers !== null,
+    env: { ...(imageLayers ? imageEnv : driver.hostVariables), ...defaults, ...env, ...secrets },
     egress,
   };
   await guest.ask('claim', claim, guestReplies.done, signal);

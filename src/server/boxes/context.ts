@@ -1,21 +1,39 @@
+import type { CreateBox } from '../../contract/boxes.js';
+import type { Bundles } from '../bundles/index.js';
 import type { Driver } from '../drivers/driver.js';
 import type { Firewall } from '../egress/firewall.js';
 import type { Base } from '../events/index.js';
+import type { Images } from '../images/index.js';
 import type { BoxRow } from '../store/schema.js';
+import type { Caller } from '../support/calls.js';
+import type { Tally } from '../support/tally.js';
 import type { Vault } from '../vault/index.js';
+import type { Activity } from './activity.js';
 import type { RequireRoom } from './room.js';
 
 /** Work that a higher floor does at a box's turning points, and that cannot be done in a transaction. */
 export interface Hooks {
   /** While its guest still answers. */
   beforeSleep?(box: BoxRow): Promise<void>;
+  afterBoot?(box: BoxRow): Promise<void>;
+  /** If it throws, the box is deleted and the create fails. */
+  afterCreate?(caller: Caller, box: BoxRow, asked: CreateBox): Promise<void>;
 }
 
-/** What the parts of this feature share. */
-export interface BoxContext extends Base {
-  hooks: Hooks;
+/** What this feature needs of the floors below it. */
+export interface BoxParts {
   driver: Driver;
   firewall: Firewall;
   vault: Vault;
+  bundles: Bundles;
+  images: Images;
+}
+
+/** What the parts of this feature share. */
+export interface BoxContext extends Base, BoxParts {
+  hooks: Hooks;
+  activity: Activity;
+  /** Layers that no row names yet. */
+  pins: Tally;
   requireRoom: RequireRoom;
 }

@@ -1,5 +1,6 @@
 import { messageOf } from '../../contract/errors.js';
 import { guestReplies } from '../../contract/guest.js';
+import { layersOf } from '../environments/index.js';
 import type { BoxRow } from '../store/schema.js';
 import { theServer } from '../support/calls.js';
 import { createQueue, createTurns } from '../support/tasks.js';
@@ -7,7 +8,8 @@ import type { Boot } from './boot.js';
 import { deliverClaim } from './claim.js';
 import type { BoxContext } from './context.js';
 import { bareGuest } from './guest-client.js';
-import { readBox } from './rows.js';
+import { readBox, settingsOf } from './rows.js';
+import { finishPromotion, type Task, taskOf } from './tasks.js';
 import { NO_LEASE, transition } from './transitions.js';
 
 export const GUEST_DIED = 'Its guest was killed, or ran out of memory.';
@@ -49,11 +51,39 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     const instance = box.instance_id;
     if (instance) await (box.deleted_at === null ? driver.stop(instance) : inSpareTime(() => driver.destroy(instance)));
     await release(box);
+    if (box.deleted_at !== null && (box.task || layersOf(settingsOf(box)).length > 0)) await context.images.collect();
+  }
+
+  /** Whatever happens, the task ends, and the lease that stays makes the box what it was. */
+  async function copyDisk(box: BoxRow, instance: string, layer: string): Promise<void> {
+    try {
+      if (box.state === 'running' || box.state === 'paused') await setFrozen(box, instance, true);
+      await driver.snapshots.copy(instance, layer);
+    } finally {
+      await transition(context, box, { columns: { task: null } });
+    }
+  }
+
+  async function doTask(box: BoxRow, task: Task): Promise<void> {
+    const instance = box.instance_id ?? '';
+    if (task.kind === 'copy') return copyDisk(box, instance, task.layer);
+    await driver.stop(instance);
+    try {
+      await finishPromotion(context, box, task);
+    } catch (error) {
+      // Once the disk has become the layer, the only way on is forwards.
+      if (!(await driver.layers.has(task.layer)))
+        await transition(context, box, { to: 'starting', columns: { task: null } });
+      throw error;
+    }
   }
 
   async function bringUp(box: BoxRow): Promise<BoxRow | undefined> {
     if (box.state === 'starting' || !box.instance_id) {
-      return transition(context, box, { to: 'running', done: { host_secret: await boot(box) } });
+      const columns = { ...(await boot(box)), ...NO_LEASE };
+      const running = await transition(context, box, { to: 'running', cause: 'booted', columns });
+      if (running) await context.hooks.afterBoot?.(running);
+      return running;
     }
     await setFrozen(box, box.instance_id, box.state === 'paused');
     if (box.state === 'running') await renewClaim(box, box.instance_id);
@@ -69,29 +99,35 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     const failed = await transition(context, box, {
       to: 'failed',
       cause: 'lost',
-      error,
+      columns: { error },
       by: [theServer(box), 'box.fail'],
     });
     if (!failed) return false;
     log.warn({ err, box: box.id }, 'a box failed');
-    await bringDown(failed);
     return box.state === 'starting';
+  }
+
+  /** Returns the box's next row, where it knows that. A failure is added to `failures` once it has been dealt with. */
+  async function step(box: BoxRow, failures: unknown[]): Promise<BoxRow | undefined> {
+    const task = box.deleted_at === null ? taskOf(box) : undefined;
+    if (task) {
+      await doTask(box, task).catch(async (error) => {
+        if ((await readBox(db, box.id)).version === box.version) throw error;
+        failures.push(error);
+      });
+      return undefined;
+    }
+    if (box.deleted_at !== null || box.state === 'stopped' || box.state === 'failed')
+      return void (await bringDown(box));
+    return bringUp(box).catch(async (error) => void ((await fail(box, error)) && failures.push(error)));
   }
 
   return (id) =>
     inTurn(id, async () => {
-      for (let box = await readBox(db, id), next: BoxRow | undefined; ; box = next ?? (await readBox(db, id))) {
-        next = undefined;
-        if (box.lease_until === null) return box;
-        if (box.deleted_at !== null || box.state === 'stopped' || box.state === 'failed') {
-          await bringDown(box);
-          continue;
-        }
-        try {
-          next = await bringUp(box);
-        } catch (error) {
-          if (await fail(box, error)) throw error;
-        }
-      }
+      const failures: unknown[] = [];
+      let box = await readBox(db, id);
+      while (box.lease_until !== null) box = (await step(box, failures)) ?? (await readBox(db, id));
+      if (failures.length > 0 && box.deleted_at === null) throw failures[0];
+      return box;
     });
 }

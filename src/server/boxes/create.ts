@@ -8,20 +8,30 @@ import { msOf } from '../support/core.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import type { Lifecycle } from './lifecycle.js';
-import { labelOf, liveBoxes, readBox, settingsOf } from './rows.js';
+import { labelOf, liveBoxes, readBox, type StoredSettings } from './rows.js';
 import { settleSettings } from './settings.js';
 import { leaseOf } from './transitions.js';
 
 /** Runs in the transaction that records the box, before it. Throwing means that there is no box. */
 type Alongside = (trx: Database, box: BoxRow) => Promise<void>;
 
-/** Returns once the box runs. Creating an id again waits for that same box. */
-export type Create = (caller: Caller, id: string, asked: CreateBox, alongside?: Alongside) => Promise<BoxRow>;
+/** Each returns once the box runs. Creating an id again waits for that same box. */
+export interface Creation {
+  create(caller: Caller, id: string, asked: CreateBox, alongside?: Alongside): Promise<BoxRow>;
+  /** For settings that have been settled and granted already. */
+  createFrom(
+    actor: Actor,
+    id: string,
+    stored: StoredSettings,
+    asked: CreateBox,
+    alongside?: Alongside,
+  ): Promise<BoxRow>;
+}
 
-export function createCreate(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Create {
-  const { db, driver, vault, settings, clock, audit, requireRoom } = context;
+export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Creation {
+  const { db, vault, settings, clock, audit, signal, hooks, requireRoom } = context;
 
-  function draft(actor: Actor, id: string, asked: CreateBox): BoxRow {
+  function draft(actor: Actor, id: string, stored: StoredSettings, asked: CreateBox): BoxRow {
     const now = clock.now();
     return {
       id,
@@ -29,13 +39,16 @@ export function createCreate(context: BoxContext, converge: Converge, lifecycle:
       name: asked.name ?? null,
       state: 'starting',
       error: null,
-      settings: JSON.stringify(settleSettings(asked, driver, settings)),
+      settings: JSON.stringify(stored),
+      task: null,
       instance_id: null,
       host_secret: null,
+      bundle: null,
       idle_timeout_ms: msOf(asked.idle_timeout ?? settings['default-idle-timeout']) || null,
       active_at: now,
       idle_at: null,
       expires_at: asked.throwaway ? now + RECONNECT_MS : null,
+      delete_at: asked.lifetime ? now + msOf(asked.lifetime) : null,
       ...leaseOf(context),
       version: 0,
       created_at: now,
@@ -68,13 +81,8 @@ export function createCreate(context: BoxContext, converge: Converge, lifecycle:
     });
   }
 
-  return async (caller, id, asked, alongside) => {
-    const drafted = draft(caller, id, asked);
-    const reach = settingsOf(drafted);
-    await requireGrants(context, caller, reach);
-    const secrets = await vault.require(caller.org_id, reach.secrets);
-    requireWithinServer(context, [...reach.allow, ...secrets.flatMap(({ hosts }) => hosts)]);
-    await record(caller, drafted, alongside);
+  const createFrom: Creation['createFrom'] = async (actor, id, stored, asked, alongside) => {
+    await record(actor, draft(actor, id, stored, asked), alongside);
     try {
       const box = await converge(id);
       if (box.state === 'failed') throw new SandpenError('box_failed', box.error ?? 'The box could not start.');
@@ -87,6 +95,26 @@ export function createCreate(context: BoxContext, converge: Converge, lifecycle:
       throw error;
     }
   };
+
+  async function create(caller: Caller, id: string, asked: CreateBox, alongside?: Alongside): Promise<BoxRow> {
+    using settled = await settleSettings(context, caller, asked);
+    const { stored } = settled;
+    await requireGrants(context, caller, stored);
+    const secrets = await vault.require(caller.org_id, stored.secrets);
+    requireWithinServer(context, [...stored.allow, ...secrets.flatMap(({ hosts }) => hosts)]);
+
+    const box = await createFrom(caller, id, stored, asked, alongside);
+    try {
+      using _ = asked.throwaway && asked.repo ? await context.activity.tether(id) : undefined;
+      await hooks.afterCreate?.(caller, box, asked);
+      return box;
+    } catch (error) {
+      if (!signal.aborted) await lifecycle.remove(theServer(box), box, 'lost');
+      throw error;
+    }
+  }
+
+  return { create, createFrom };
 }
 
 async function requireQuota(trx: Database, org_id: string, max: number): Promise<void> {

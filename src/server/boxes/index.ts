@@ -6,21 +6,22 @@ import type { Driver } from '../drivers/driver.js';
 import type { Base } from '../events/index.js';
 import type { BoxRow } from '../store/schema.js';
 import type { Actor, Caller } from '../support/calls.js';
+import { Tally } from '../support/tally.js';
 import { type Activity, createActivity } from './activity.js';
 import { createBoot } from './boot.js';
-import type { BoxContext, Hooks } from './context.js';
+import type { BoxParts, Hooks } from './context.js';
 import { type Converge, createConverge } from './converge.js';
-import { type Create, createCreate } from './create.js';
+import { type Creation, createCreation } from './create.js';
 import { createLifecycle, type Lifecycle } from './lifecycle.js';
 import { createPool, type Pool } from './pool.js';
 import { createReconciler, type Reconciler } from './reconciler.js';
 import { createRoomCheck, type RequireRoom } from './room.js';
 import { findBox, liveBoxes, notRunning, presentBox, type StoredSettings, settingsOf } from './rows.js';
+import { createSnapshotting, type Snapshotting } from './snapshots.js';
 import type { Target } from './target.js';
 import { amend, type Deed } from './transitions.js';
 
-export interface Boxes extends Lifecycle, Activity {
-  create: Create;
+export interface Boxes extends Lifecycle, Activity, Creation, Snapshotting {
   /** Returns the box once no change to it is under way. */
   settled: Converge;
   /** Returns the box once it runs. A failed one is woken only on purpose, so that its failure is noticed. */
@@ -30,7 +31,9 @@ export interface Boxes extends Lifecycle, Activity {
   amend(id: string, by: Deed, change: (settings: StoredSettings) => StoredSettings): Promise<void>;
   /** Returns once the running boxes that have a secret have their new claims. Others get theirs as they wake. */
   spreadSecret(org_id: string, name: string): Promise<void>;
-  present(box: BoxRow): Box;
+  /** Looks at the bundle's source once, for any number of boxes. */
+  presenter(): Promise<(box: BoxRow) => Box>;
+  present(box: BoxRow): Promise<Box>;
   stopAll(key_id: string): Promise<void>;
   requireRoom: RequireRoom;
   hooks: Hooks;
@@ -39,13 +42,26 @@ export interface Boxes extends Lifecycle, Activity {
   reconciler: Reconciler;
 }
 
-export function createBoxes(base: Base, parts: Pick<BoxContext, 'driver' | 'firewall' | 'vault'>): Boxes {
+export function createBoxes(base: Base, parts: BoxParts): Boxes {
   const [{ db }, { driver }] = [base, parts];
-  const context = { ...base, ...parts, hooks: {}, requireRoom: createRoomCheck(driver, base.settings) };
+  const activity = createActivity(base);
+  const context = {
+    ...base,
+    ...parts,
+    hooks: {},
+    activity,
+    pins: new Tally(),
+    requireRoom: createRoomCheck(driver, base.settings),
+  };
   const pool = createPool(context);
   const converge = createConverge(context, createBoot(context, pool));
   const lifecycle = createLifecycle(context, converge);
-  const activity = createActivity(context);
+  const creation = createCreation(context, converge, lifecycle);
+
+  async function presenter(): Promise<(box: BoxRow) => Box> {
+    const sourceHash = await parts.bundles.sourceHash();
+    return (box) => presentBox(box, driver, sourceHash);
+  }
 
   async function awake(actor: Actor, id: string): Promise<BoxRow> {
     const running = await activity.touch(db, id);
@@ -58,7 +74,8 @@ export function createBoxes(base: Base, parts: Pick<BoxContext, 'driver' | 'fire
   return {
     ...lifecycle,
     ...activity,
-    create: createCreate(context, converge, lifecycle),
+    ...creation,
+    ...createSnapshotting(context, converge, lifecycle, creation),
     settled: converge,
     awake,
     async target(caller, ref) {
@@ -76,7 +93,8 @@ export function createBoxes(base: Base, parts: Pick<BoxContext, 'driver' | 'fire
         amend(context, id, undefined, (same) => same).then(() => converge(id), ignore('not_found'));
       await Promise.all(up.filter((box) => settingsOf(box).secrets.includes(name)).map(renew));
     },
-    present: (box) => presentBox(box, driver.enforced),
+    presenter,
+    present: async (box) => (await presenter())(box),
     async stopAll(key_id) {
       const up = await liveBoxes(db).where('state', 'in', ['starting', 'running', 'paused']).execute();
       const stop = ({ id, org_id }: BoxRow) =>
@@ -87,6 +105,6 @@ export function createBoxes(base: Base, parts: Pick<BoxContext, 'driver' | 'fire
     hooks: context.hooks,
     driver,
     pool,
-    reconciler: createReconciler(context, { pool, converge, lifecycle, activity }),
+    reconciler: createReconciler(context, { pool, converge, lifecycle }),
   };
 }

@@ -58,8 +58,8 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
 
   async function checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean> {
     if (box.instance_id && (await driver.isAlive(box.instance_id))) return false;
-    const change = to === 'failed' ? { error: GUEST_DIED, action: 'box.fail' } : { action: 'box.stop' };
-    await transition(context, box, { to, cause: 'lost', error: change.error, by: [theServer(box), change.action] });
+    const [error, action] = to === 'failed' ? [GUEST_DIED, 'box.fail'] : [null, 'box.stop'];
+    await transition(context, box, { to, cause: 'lost', columns: { error }, by: [theServer(box), action] });
     await converge(box.id);
     return true;
   }

@@ -16,7 +16,7 @@ export interface PreStarted {
 /** Instances that are started but nobody's. One that has been taken never comes back. */
 export interface Pool {
   /** Gives the box one of them, if there is one. */
-  take(boxId: string): Promise<PreStarted | undefined>;
+  take(boxId: string, bundle: string): Promise<PreStarted | undefined>;
   fill(): Promise<void>;
   ready(): Promise<number>;
   /** Destroys this server's share. */
@@ -24,10 +24,10 @@ export interface Pool {
 }
 
 export function createPool(context: BoxContext): Pool {
-  const { db, driver, settings, serverId, signal, requireRoom } = context;
+  const { db, driver, settings, serverId, signal, bundles, requireRoom } = context;
   const shared = createShared<void>();
   const own = () => db.selectFrom('pool').select('instance_id').where('server_id', '=', serverId);
-  const ready = async () => (await own().where('ready', '=', 1).execute()).length;
+  const ready = async () => (await own().where('ready', '=', 1).where('bundle', '=', bundles.current).execute()).length;
   let filling = Promise.resolve();
 
   async function discard(instance_id: string): Promise<void> {
@@ -36,10 +36,14 @@ export function createPool(context: BoxContext): Pool {
   }
 
   async function addOne(): Promise<void> {
-    const [instance_id, secret] = [newId('instance'), newSecret()];
-    await db.insertInto('pool').values({ instance_id, server_id: serverId, boot_secret: secret, ready: 0 }).execute();
+    const [instance_id, secret, bundle] = [newId('instance'), newSecret(), bundles.current];
+    const shape = { imageLayers: null, snapshots: [], disk: null, bundle: bundles.folderOf(bundle) };
+    await db
+      .insertInto('pool')
+      .values({ instance_id, server_id: serverId, boot_secret: secret, bundle, ready: 0 })
+      .execute();
     try {
-      await driver.start(instance_id, { secret, limits: defaultLimits(driver, settings) });
+      await driver.start(instance_id, { secret, shape, limits: defaultLimits(driver, settings) });
       await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
     } catch (error) {
       await discard(instance_id);
@@ -51,6 +55,8 @@ export function createPool(context: BoxContext): Pool {
   function fill(): Promise<void> {
     const hasRoom = () => Promise.all([requireRoom('disk'), requireRoom('memory')]).then(Boolean, () => false);
     filling = shared('fill', async () => {
+      for (const stale of await own().where('bundle', '<>', bundles.current).execute())
+        await discard(stale.instance_id);
       while (!signal.aborted && (await ready()) < settings['pool-size'] && (await hasRoom())) await addOne();
     });
     return filling;
@@ -59,7 +65,7 @@ export function createPool(context: BoxContext): Pool {
   return {
     fill,
     ready,
-    async take(boxId) {
+    async take(boxId, bundle) {
       if (settings['pool-size'] === 0) return undefined;
       inBackground(context, 'filling the pool', pause(REFILL_DELAY_MS, signal).then(fill));
       return db.transaction().execute(async (trx) => {
@@ -67,6 +73,7 @@ export function createPool(context: BoxContext): Pool {
           .selectFrom('pool')
           .select('instance_id')
           .where('ready', '=', 1)
+          .where('bundle', '=', bundle)
           .orderBy('instance_id')
           .limit(1);
         const taken = await trx.deleteFrom('pool').where('instance_id', '=', oldest).returningAll().executeTakeFirst();

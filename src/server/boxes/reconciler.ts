@@ -2,7 +2,6 @@ import { RECONNECT_MS } from '../../contract/limits.js';
 import type { BoxRow } from '../store/schema.js';
 import { theServer } from '../support/calls.js';
 import { inBackground, repeat } from '../support/tasks.js';
-import type { Activity } from './activity.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import type { Lifecycle } from './lifecycle.js';
@@ -16,7 +15,6 @@ interface Parts {
   pool: Pool;
   converge: Converge;
   lifecycle: Lifecycle;
-  activity: Activity;
 }
 
 /** Makes what exists agree with the database. */
@@ -29,8 +27,8 @@ export interface Reconciler {
   finish(): Promise<void>;
 }
 
-export function createReconciler(context: BoxContext, { pool, converge, lifecycle, activity }: Parts): Reconciler {
-  const { db, driver, clock, serverId } = context;
+export function createReconciler(context: BoxContext, { pool, converge, lifecycle }: Parts): Reconciler {
+  const { db, driver, clock, serverId, activity, bundles } = context;
   const each = <Item>(name: string, items: Item[], work: (item: Item) => Promise<unknown>) =>
     Promise.all(items.map((item) => inBackground(context, name, work(item))));
 
@@ -41,19 +39,27 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
     await each('checking a box', boxes, (box) => lifecycle.checkLost(box, to));
   }
 
-  async function pauseIdle(box: BoxRow): Promise<void> {
-    const paused = await transition(context, box, { to: 'paused', cause: 'idle', by: [theServer(box), 'box.pause'] });
-    if (paused) inBackground(context, 'pausing an idle box', converge(box.id));
+  async function putToSleep(box: BoxRow): Promise<void> {
+    const [to, action] =
+      box.state === 'running' ? (['paused', 'box.pause'] as const) : (['stopped', 'box.stop'] as const);
+    const changed = await transition(context, box, { to, cause: 'idle', by: [theServer(box), action] });
+    if (changed) inBackground(context, 'putting an idle box to sleep', converge(box.id));
   }
 
   async function meetDeadlines(): Promise<void> {
     await activity.renew();
     const now = clock.now();
-    const idle = liveBoxes(db).where('state', '=', 'running').where('idle_at', '<=', now);
-    await each('pausing an idle box', await idle.execute(), pauseIdle);
+    const idle = liveBoxes(db)
+      .where('state', 'in', ['running', 'paused'])
+      .where('idle_at', '<=', now)
+      .where('lease_until', 'is', null);
+    await each('putting an idle box to sleep', await idle.execute(), putToSleep);
 
     const abandoned = await db.selectFrom('boxes').selectAll().where('expires_at', '<=', now).execute();
     await each('deleting a throwaway box', abandoned, (box) => lifecycle.remove(theServer(box), box, 'abandoned'));
+
+    const old = await db.selectFrom('boxes').selectAll().where('delete_at', '<=', now).execute();
+    await each("ending a box's lifetime", old, (box) => lifecycle.remove(theServer(box), box, 'lifetime'));
 
     const orphaned = db.updateTable('boxes').set(leaseOf(context)).where('lease_until', '<=', now).returning('id');
     each('finishing a change to a box', await orphaned.execute(), ({ id }) => converge(id));
@@ -70,6 +76,12 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
     }
   }
 
+  async function pruneBundles(): Promise<void> {
+    const started = liveBoxes(db).clearSelect().select('bundle').where('state', 'in', ['running', 'paused']);
+    const used = await started.union(db.selectFrom('environments').select('bundle')).execute();
+    await bundles.prune(used.flatMap(({ bundle }) => bundle ?? []));
+  }
+
   return {
     async recover() {
       await db.deleteFrom('pool').where('server_id', '=', serverId).execute();
@@ -81,7 +93,7 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
     },
     run() {
       inBackground(context, 'filling the pool', pool.fill());
-      inBackground(context, 'clearing strays', clearStrays().then(driver.prune));
+      inBackground(context, 'clearing strays', clearStrays().then(driver.prune).then(pruneBundles));
       repeat(context, 'meeting deadlines', EVERY_MS.deadlines, meetDeadlines);
       repeat(context, 'checking boxes', EVERY_MS.deaths, () => findDeaths('failed'));
       repeat(context, 'filling the pool', EVERY_MS.pool, pool.fill);

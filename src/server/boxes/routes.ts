@@ -1,4 +1,7 @@
 import type { boxRoutes } from '../../contract/boxes.js';
+import type { snapshotRoutes } from '../../contract/environments.js';
+import { requireScopes } from '../auth/keys.js';
+import { presentEnvironment } from '../environments/index.js';
 import { fetchPage } from '../store/paging.js';
 import type { Call, HandlersOf } from '../support/calls.js';
 import type { Core } from '../support/core.js';
@@ -26,11 +29,11 @@ export function boxHandlers({ db }: Core, boxes: Boxes): HandlersOf<typeof boxRo
     'POST /v1/boxes': async ({ caller, body, identify }) =>
       boxes.present(await boxes.create(caller, (await identify('box')).id, body)),
 
-    'GET /v1/boxes': ({ caller: { org_id }, query }) =>
+    'GET /v1/boxes': async ({ caller: { org_id }, query }) =>
       fetchPage(
         liveBoxes(db).where((row) => row.and({ org_id, state: query.state })),
         query,
-        boxes.present,
+        await boxes.presenter(),
       ),
 
     'GET /v1/boxes/{id}': async (call) => boxes.present(await find(call)),
@@ -39,5 +42,23 @@ export function boxHandlers({ db }: Core, boxes: Boxes): HandlersOf<typeof boxRo
     'POST /v1/boxes/{id}/wake': apply('wake'),
     'DELETE /v1/boxes/{id}': async (call) => boxes.remove(call.caller, await find(call)),
     'GET /v1/boxes/{id}/tether': async (call) => ({ chunks: tether((await find(call)).id, call.signal) }),
+  };
+}
+
+export function snapshotHandlers(boxes: Boxes): HandlersOf<typeof snapshotRoutes> {
+  return {
+    async 'POST /v1/boxes/{id}/fork'({ caller, params, body, identify }) {
+      const [{ box_id }, { id }] = [await boxes.target(caller, params.id), await identify('box')];
+      return {
+        items: (await boxes.fork(caller, box_id, id, body.count)).map(await boxes.presenter()),
+        next_cursor: null,
+      };
+    },
+
+    async 'POST /v1/boxes/{id}/promote'({ caller, params, body, identify }) {
+      requireScopes(caller, ['boxes:write']);
+      const [{ box_id }, { id }] = [await boxes.target(caller, params.id), await identify('environment')];
+      return presentEnvironment(await boxes.promote(caller, box_id, id, body), boxes.driver.hostVersions);
+    },
   };
 }

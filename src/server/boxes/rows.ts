@@ -1,14 +1,15 @@
-import type { Box, Enforced } from '../../contract/boxes.js';
+import type { Box } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
-import type { Reach } from '../auth/grants.js';
-import type { Limits } from '../drivers/driver.js';
+import type { Driver, Limits } from '../drivers/driver.js';
+import { type Template, warningsOf } from '../environments/index.js';
 import type { BoxRow, Database } from '../store/schema.js';
 import { timeOf } from '../support/core.js';
 
 /** What the `settings` column holds. */
-export interface StoredSettings extends Limits, Reach {
-  image: string;
-  env: Record<string, string>;
+export interface StoredSettings extends Template, Limits {
+  environment: { name: string; version: number } | null;
+  disk: number | null;
+  stopAfterMs: number | null;
 }
 
 export function settingsOf(box: BoxRow): StoredSettings {
@@ -49,8 +50,9 @@ export function notRunning(box: BoxRow): SandpenError {
   return new SandpenError('wrong_state', `The box ${label} is ${box.state}.`, `Wake it: sandpen box wake ${label}`);
 }
 
-export function presentBox(box: BoxRow, enforced: Enforced): Box {
-  const { image, memory, cpus, env, allow, secrets } = settingsOf(box);
+export function presentBox(box: BoxRow, { enforced, hostVersions }: Driver, sourceHash: string): Box {
+  const settings = settingsOf(box);
+  const { image, environment, memory, cpus, disk, env, allow, secrets, stopAfterMs } = settings;
   return {
     id: box.id,
     name: box.name,
@@ -59,6 +61,13 @@ export function presentBox(box: BoxRow, enforced: Enforced): Box {
     image,
     memory,
     cpus,
+    disk,
+    environment: environment && `${environment.name}@${environment.version}`,
+    bundle: box.bundle,
+    bundle_behind: box.bundle !== null && box.bundle !== sourceHash,
+    warnings: warningsOf(settings, hostVersions),
+    stop_after: (stopAfterMs ?? 0) / 1000,
+    delete_at: timeOf(box.delete_at),
     idle_timeout: (box.idle_timeout_ms ?? 0) / 1000,
     env_names: Object.keys(env).sort(),
     allow,

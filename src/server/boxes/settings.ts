@@ -3,6 +3,11 @@ import type { CreateBox } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
 import type { Settings } from '../../contract/settings.js';
 import type { Driver, Limits } from '../drivers/driver.js';
+import { findEnvironment, layersOf, type Template, templateOf } from '../environments/index.js';
+import type { Caller } from '../support/calls.js';
+import { msOf } from '../support/core.js';
+import type { BoxContext } from './context.js';
+import { parseRepo } from './repo.js';
 import type { StoredSettings } from './rows.js';
 
 const HOST_IMAGE = 'host';
@@ -14,18 +19,56 @@ export function defaultLimits({ enforced }: Driver, settings: Settings): Limits 
   };
 }
 
+type Origin = Template & Pick<StoredSettings, 'environment'>;
+
+/** `kept` keeps its layers from collection, until the box's row does. */
+async function originOf(
+  context: BoxContext,
+  caller: Caller,
+  asked: CreateBox,
+): Promise<{ origin: Origin; kept?: Disposable }> {
+  const { db, pins, signal } = context;
+  if (asked.environment !== undefined) {
+    if (asked.image !== undefined)
+      throw new SandpenError('invalid_request', 'An environment has its own image.', 'Leave --image out.');
+    const row = await findEnvironment(db, caller.org_id, asked.environment);
+    const origin = { ...templateOf(row), environment: { name: row.name, version: row.version } };
+    return { origin, kept: pins.add(...layersOf(origin)) };
+  }
+  const blank = { snapshots: [], builtOn: null, env: {}, allow: [], secrets: [], start: null, environment: null };
+  const { image = context.settings['default-image'] } = asked;
+  if (image === HOST_IMAGE) return { origin: { ...blank, image, imageLayers: null, imageEnv: {} } };
+
+  const kept = await context.images.resolve(caller, image, signal);
+  // These describe the image's own user, who is not ours.
+  const { HOME: _home, USER: _user, ...imageEnv } = kept.variables;
+  return { origin: { ...blank, image: kept.name, imageLayers: kept.layers, imageEnv }, kept };
+}
+
 /** Fills in the defaults, and refuses what this host would otherwise ignore. */
-export function settleSettings(asked: CreateBox, driver: Driver, settings: Settings): StoredSettings {
+export async function settleSettings(
+  context: BoxContext,
+  caller: Caller,
+  asked: CreateBox,
+): Promise<{ stored: StoredSettings } & Disposable> {
+  const { driver, settings } = context;
   for (const limit of ['memory', 'cpus', 'disk'] as const) {
     if (asked[limit] === undefined || driver.enforced[limit]) continue;
     const hint = `Leave --${limit} out, or see what the host lacks: sandpen doctor`;
     throw new SandpenError('unsupported', `This host cannot enforce a limit on a box's ${limit}.`, hint);
   }
-  const { image = HOST_IMAGE, env = {}, allow = [], secrets = [] } = asked;
-  if (image !== HOST_IMAGE) {
-    throw new SandpenError('not_found', `There is no image ${JSON.stringify(image)}.`, `Use --image ${HOST_IMAGE}.`);
-  }
+  const repoRules = asked.repo === undefined ? [] : parseRepo(asked.repo).rules;
+  const { origin, kept } = await originOf(context, caller, asked);
   const defaults = defaultLimits(driver, settings);
-  const cpus = asked.cpus === undefined ? defaults.cpus : Math.min(asked.cpus, availableParallelism());
-  return { image, env, allow, secrets, memory: asked.memory ?? defaults.memory, cpus };
+  const stored = {
+    ...origin,
+    env: { ...origin.env, ...asked.env },
+    allow: [...new Set([...origin.allow, ...(asked.allow ?? []), ...repoRules])],
+    secrets: [...new Set([...origin.secrets, ...(asked.secrets ?? [])])],
+    memory: asked.memory ?? defaults.memory,
+    cpus: asked.cpus === undefined ? defaults.cpus : Math.min(asked.cpus, availableParallelism()),
+    disk: asked.disk ?? null,
+    stopAfterMs: msOf(asked.stop_after ?? settings['default-stop-after']) || null,
+  };
+  return { stored, [Symbol.dispose]: () => kept?.[Symbol.dispose]() };
 }

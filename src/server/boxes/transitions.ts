@@ -10,14 +10,14 @@ const LEASE_MS = 120_000;
 
 export type Deed = [actor: Actor, action: string, details?: object];
 
-export interface Transition {
-  to: BoxState | 'deleted';
+interface Transition {
+  /** Left out, the box stays in its state. */
+  to?: BoxState | 'deleted';
   cause?: BoxCause;
-  error?: string;
-  /** The change is a fact already, and leaves the driver nothing to do. */
-  done?: { host_secret: string };
+  columns?: Partial<BoxRow>;
   /** Recorded in the audit trail, when given. */
   by?: Deed;
+  alongside?(trx: Database): Promise<void>;
 }
 
 export function leaseOf({ serverId, clock }: BoxContext): Pick<BoxRow, 'lease_owner' | 'lease_until'> {
@@ -26,32 +26,40 @@ export function leaseOf({ serverId, clock }: BoxContext): Pick<BoxRow, 'lease_ow
 
 export const NO_LEASE = { lease_owner: null, lease_until: null };
 
+function columnsFor(box: BoxRow, to: BoxState | 'deleted', now: number): Partial<BoxRow> {
+  const settings = settingsOf(box);
+  const after = (ms: number | null) => ms && now + ms;
+  switch (to) {
+    case 'deleted':
+      return {
+        deleted_at: now,
+        expires_at: null,
+        delete_at: null,
+        host_secret: null,
+        settings: JSON.stringify({ ...settings, env: {} }),
+      };
+    case 'running':
+      return { state: to, error: null, active_at: now, idle_at: after(box.idle_timeout_ms) };
+    default:
+      return { state: to, error: null, idle_at: to === 'paused' ? after(settings.stopAfterMs) : null };
+  }
+}
+
 /**
  * Writes down what a box should become, provided that it is still as `box` shows it. Returns the new row, or
  * nothing if another change came first. The lease that it takes stays until the driver has made it so.
  */
 export async function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
-  const { db, bus, audit, clock } = context;
-  const { to, cause = 'asked', error = null, done, by } = change;
+  const { db, bus, audit, clock, hooks } = context;
+  const { to, cause = 'asked', columns, by, alongside } = change;
   if (box.state === 'running' && (to === 'paused' || to === 'stopped') && cause !== 'lost')
-    await context.hooks.beforeSleep?.(box);
+    await hooks.beforeSleep?.(box);
   const now = clock.now();
-  const columns: Partial<BoxRow> =
-    to === 'deleted'
-      ? {
-          deleted_at: now,
-          expires_at: null,
-          host_secret: null,
-          settings: JSON.stringify({ ...settingsOf(box), env: {} }),
-        }
-      : { state: to, error };
-  if (to === 'running')
-    Object.assign(columns, { active_at: now, idle_at: box.idle_timeout_ms && now + box.idle_timeout_ms });
 
   return db.transaction().execute(async (trx: Database) => {
     const changed = await trx
       .updateTable('boxes')
-      .set({ ...columns, ...(done ? { ...done, ...NO_LEASE } : leaseOf(context)), version: box.version + 1 })
+      .set({ ...(to && columnsFor(box, to, now)), ...leaseOf(context), ...columns, version: box.version + 1 })
       .where('id', '=', box.id)
       .where('version', '=', box.version)
       // Activity moves a deadline without changing the version.
@@ -60,8 +68,9 @@ export async function transition(context: BoxContext, box: BoxRow, change: Trans
       .returningAll()
       .executeTakeFirst();
     if (!changed) return undefined;
+    await alongside?.(trx);
     if (by) await audit(trx, by[0], by[1], box.id, cause === 'asked' ? by[2] : { cause });
-    await bus.announce(trx, 'box.changed', { box: changed, cause });
+    if (to) await bus.announce(trx, 'box.changed', { box: changed, cause });
     return changed;
   });
 }
@@ -73,15 +82,9 @@ export async function amend(
   by: Deed | undefined,
   change: (settings: StoredSettings) => StoredSettings,
 ): Promise<void> {
-  const { db, audit } = context;
-  const box = await readBox(db, id);
-  if (box.deleted_at !== null) throw notRunning(box);
-  const columns = { settings: JSON.stringify(change(settingsOf(box))), ...leaseOf(context), version: box.version + 1 };
-  const changed = await db.transaction().execute(async (trx) => {
-    const row = trx.updateTable('boxes').set(columns).where('id', '=', id).where('version', '=', box.version);
-    const won = await row.returning('id').executeTakeFirst();
-    if (won && by) await audit(trx, by[0], by[1], id, by[2]);
-    return won;
-  });
-  if (!changed) await amend(context, id, by, change);
+  for (;;) {
+    const box = await readBox(context.db, id);
+    if (box.deleted_at !== null) throw notRunning(box);
+    if (await transition(context, box, { columns: { settings: JSON.stringify(change(settingsOf(box))) }, by })) return;
+  }
 }

@@ -1,11 +1,33 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Enforced } from '../../contract/boxes.js';
+import type { Layers } from './layers.js';
 
 /** Null where the host cannot enforce it. */
 export interface Limits {
   memory: number | null;
   cpus: number | null;
+}
+
+/** What is fixed when an instance starts. */
+export interface Shape {
+  /** The image's layers, bottom first. Null for `host`. */
+  imageLayers: string[] | null;
+  snapshots: string[];
+  /** The bundle's folder. */
+  bundle: string;
+  /** A limit on what it writes, in bytes. */
+  disk: number | null;
+}
+
+/** Each makes the layer `id`, whole or not at all, and does nothing more if that exists. */
+export interface Snapshots {
+  /** From what an instance has written. It must be frozen or stopped. */
+  copy(instance: string, id: string): Promise<void>;
+  /** The same, for a stopped instance, whose disk is then empty. With no disk limit, its size does not matter. */
+  move(instance: string, id: string): Promise<void>;
+  /** From a chain of snapshots, bottom first. The instance lends its folder for the work. */
+  flatten(instance: string, chain: string[], id: string): Promise<void>;
 }
 
 /**
@@ -17,11 +39,15 @@ export interface Driver {
   readonly enforced: Enforced;
   /** Without it, the guest pauses its own box. */
   readonly canFreeze: boolean;
-  /** The variables that the image's programs expect. */
-  readonly imageVariables: Record<string, string>;
+  /** The variables that the programs of the `host` image expect. */
+  readonly hostVariables: Record<string, string>;
+  /** The versions of the host's OS, Python and Node, on which what is installed in the `host` image may depend. */
+  readonly hostVersions: string;
+  readonly snapshots: Snapshots;
+  readonly layers: Layers;
 
   /** Resolves once the guest can be dialled. The instance must be new or stopped. */
-  start(instance: string, boot: { secret: string; limits: Limits }): Promise<void>;
+  start(instance: string, boot: { secret: string; limits: Limits; shape: Shape }): Promise<void>;
   setLimits(instance: string, limits: Limits): Promise<void>;
   dial(instance: string): Promise<Duplex>;
   /** Hands over each connection that a guest makes to the egress proxy, until the signal aborts. */
@@ -35,7 +61,7 @@ export interface Driver {
   destroy(instance: string): Promise<void>;
   /** The instances of this installation. */
   list(): Promise<string[]>;
-  /** Removes the images and bundles that no started instance uses. */
+  /** Removes the builds of the `host` image that no started instance uses. */
   prune(): Promise<void>;
   /** What is left for more boxes, in bytes. */
   room(): Promise<{ disk: number; memory: number }>;

@@ -1,8 +1,6 @@
-import { posix } from 'node:path';
 import { ignore, SandpenError } from '../../contract/errors.js';
 import type { StartExec } from '../../contract/execs.js';
-import { type ExecSpec, guestReplies } from '../../contract/guest.js';
-import { DEFAULT_USER } from '../../contract/guest-paths.js';
+import { guestReplies } from '../../contract/guest.js';
 import { bareGuest, patiently } from '../boxes/guest-client.js';
 import type { Boxes } from '../boxes/index.js';
 import type { Target } from '../boxes/target.js';
@@ -13,7 +11,8 @@ import { untilAborted } from '../support/tasks.js';
 import { followBox } from './ending.js';
 import { createWatch, type Watch } from './monitor.js';
 import { createReadOutput, type ReadOutput } from './output.js';
-import { noteRefusal, readExec, runningExecs } from './rows.js';
+import { draftExec, noteRefusal, readExec, runningExecs } from './rows.js';
+import { runStartCommands } from './start-command.js';
 import { saveTailSoFar } from './tails.js';
 
 export interface Execs {
@@ -33,6 +32,7 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
   bus.on('box.changed', (trx, { box }) => followBox(base, trx, box));
   bus.on('egress.refused', (trx, { box_id, refusal }) => noteRefusal(trx, box_id, refusal));
 
+  runStartCommands(base, boxes, watch);
   boxes.hooks.beforeSleep = async (box) => {
     const running = await runningExecs(db).where('box_id', '=', box.id).execute();
     const guest = bareGuest(boxes.driver, box.instance_id ?? '', box.host_secret ?? '');
@@ -57,22 +57,7 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
 
   async function start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow> {
     for (; ; await target.awake()) {
-      const exec: ExecRow = {
-        id,
-        org_id: actor.org_id,
-        box_id: target.box_id,
-        session_id: target.session_id,
-        command: JSON.stringify(asked.command),
-        spec: JSON.stringify(specOf(asked, target.cwd)),
-        state: 'running',
-        exit_code: null,
-        reason: null,
-        message: null,
-        output_bytes: null,
-        refused: '[]',
-        started_at: clock.now(),
-        ended_at: null,
-      };
+      const exec = draftExec(id, { ...target, org_id: actor.org_id }, asked, clock);
       const box = await record(actor, exec);
       if (box) return patiently(watch(exec, box).started).then(() => exec);
 
@@ -98,18 +83,5 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
     async recover() {
       for (const exec of await runningExecs(db).execute()) watch(exec);
     },
-  };
-}
-
-function specOf(asked: StartExec, cwd: string): ExecSpec {
-  return {
-    command: asked.command,
-    cwd: posix.resolve(cwd, asked.cwd ?? '.'),
-    env: asked.env ?? {},
-    user: asked.user ?? DEFAULT_USER.name,
-    timeout: asked.timeout,
-    stdin: asked.stdin ?? false,
-    tty: asked.tty,
-    hold: !asked.detach,
   };
 }

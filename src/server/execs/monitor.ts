@@ -1,5 +1,5 @@
 import { messageOf, SandpenError } from '../../contract/errors.js';
-import { guestReplies } from '../../contract/guest.js';
+import { type ExecSpec, guestReplies } from '../../contract/guest.js';
 import type { DataFrame } from '../../wire/frames.js';
 import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
@@ -49,7 +49,8 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
   }
 
   async function run(first: ExecRow, known: BoxRow | undefined, start: Outcome): Promise<ExecRow> {
-    using _ = boxes.hold(first.box_id);
+    const { background }: Partial<ExecSpec> = JSON.parse(first.spec ?? '{}');
+    using _ = background ? undefined : boxes.hold(first.box_id);
     for (let exec = first, box = known; ; box = undefined) {
       try {
         if (!box) {

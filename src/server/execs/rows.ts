@@ -1,10 +1,13 @@
+import { posix } from 'node:path';
 import { SandpenError } from '../../contract/errors.js';
-import type { Exec } from '../../contract/execs.js';
+import type { Exec, StartExec } from '../../contract/execs.js';
+import type { ExecSpec } from '../../contract/guest.js';
+import { DEFAULT_USER, WORKSPACE } from '../../contract/guest-paths.js';
 import { LIMITS } from '../../contract/limits.js';
 import type { ExecReason } from '../../contract/states.js';
 import type { Target } from '../boxes/target.js';
 import type { Database, ExecRow } from '../store/schema.js';
-import { timeOf } from '../support/core.js';
+import { type Clock, timeOf } from '../support/core.js';
 
 export const EXPLANATIONS: Record<Exclude<ExecReason, 'start_failed'>, string> = {
   timed_out: 'The command timed out, and was killed with all that it started.',
@@ -15,6 +18,42 @@ export const EXPLANATIONS: Record<Exclude<ExecReason, 'start_failed'>, string> =
   box_failed: 'The box failed while the command ran.',
   box_deleted: 'The box was deleted while the command ran.',
 };
+
+export function draftExec(
+  id: string,
+  { org_id, box_id, session_id = null, cwd = WORKSPACE }: Pick<ExecRow, 'org_id' | 'box_id'> & Partial<Target>,
+  asked: StartExec & Pick<ExecSpec, 'background'>,
+  clock: Clock,
+): ExecRow {
+  const { command, env = {}, user = DEFAULT_USER.name, timeout, stdin = false, tty, detach, background } = asked;
+  const spec: ExecSpec = {
+    command,
+    cwd: posix.resolve(cwd, asked.cwd ?? '.'),
+    env,
+    user,
+    timeout,
+    stdin,
+    tty,
+    hold: !detach,
+    background,
+  };
+  return {
+    id,
+    org_id,
+    box_id,
+    session_id,
+    command: JSON.stringify(command),
+    spec: JSON.stringify(spec),
+    state: 'running',
+    exit_code: null,
+    reason: null,
+    message: null,
+    output_bytes: null,
+    refused: '[]',
+    started_at: clock.now(),
+    ended_at: null,
+  };
+}
 
 export function readExec(db: Database, id: string): Promise<ExecRow> {
   return db.selectFrom('execs').selectAll().where('id', '=', id).executeTakeFirstOrThrow();

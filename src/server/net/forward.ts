@@ -78,9 +78,12 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
     response.statusMessage = answer.statusMessage ?? '';
     response.sendDate = false;
     copyHeaders(kept, response, []);
-    if (isBulk(answer, method)) return process.nextTick(pourBulk, answer, response);
-    answer.on('error', () => response.destroy());
-    copyBody(answer, response);
+    if (isBulk(answer, method)) process.nextTick(pourBulk, answer, response);
+    else
+      copyBody(
+        answer.on('error', () => response.destroy()),
+        response,
+      );
   }
 
   function upgrade(answer: IncomingMessage, upstream: Duplex, head: Buffer): void {

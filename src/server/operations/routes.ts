@@ -4,6 +4,7 @@ import type { serverRoutes } from '../../contract/server.js';
 import { VERSION } from '../../contract/version.js';
 import { authenticate, requireScopes } from '../auth/keys.js';
 import type { Boxes } from '../boxes/index.js';
+import type { Bundles } from '../bundles/index.js';
 import type { Driver } from '../drivers/driver.js';
 import type { Base } from '../events/index.js';
 import type { HandlersOf } from '../support/calls.js';
@@ -15,11 +16,15 @@ import { describeApi } from './openapi.js';
 interface Parts {
   boxes: Boxes;
   driver: Driver;
+  bundles: Bundles;
   metrics: Metrics;
   stop(): void;
 }
 
-export function serverHandlers(base: Base, { boxes, driver, metrics, stop }: Parts): HandlersOf<typeof serverRoutes> {
+export function serverHandlers(
+  base: Base,
+  { boxes, driver, bundles, metrics, stop }: Parts,
+): HandlersOf<typeof serverRoutes> {
   const { db, settings, audit, serverId } = base;
   let api: object | undefined;
 
@@ -51,6 +56,7 @@ export function serverHandlers(base: Base, { boxes, driver, metrics, stop }: Par
       version: VERSION,
       driver: driver.name,
       enforced: driver.enforced,
+      bundle: { hash: bundles.current, behind: bundles.current !== (await bundles.sourceHash()) },
       pool: { size: settings['pool-size'], ready: await boxes.pool.ready() },
     }),
 

@@ -47,12 +47,19 @@ export interface BoxRow {
   state: BoxState;
   error: string | null;
   settings: Json;
+  /** Work on its disk that is under way. */
+  task: Json | null;
+  /** The hash of the bundle that it last started with. */
+  bundle: string | null;
   /** The driver's name for it. A pre-started box has one before it is anybody's. */
   instance_id: string | null;
   host_secret: string | null;
   idle_timeout_ms: number | null;
   active_at: number;
+  /** When it pauses or, once paused, stops. */
   idle_at: number | null;
+  /** The end of its lifetime, if it was given one. */
+  delete_at: number | null;
   /** Set for a throwaway box. */
   expires_at: number | null;
   /** A lease is held from the moment a state is written until the driver has made it so. */
@@ -61,6 +68,16 @@ export interface BoxRow {
   version: number;
   created_at: number;
   deleted_at: number | null;
+}
+
+export interface EnvironmentRow {
+  id: string;
+  org_id: string;
+  name: string;
+  version: number;
+  template: Json;
+  bundle: string | null;
+  created_at: number;
 }
 
 export interface ExecRow {
@@ -126,7 +143,21 @@ interface EgressRow {
   last_at: number;
 }
 
+export interface ImageRow {
+  id: string;
+  org_id: string;
+  /** As it was given. `reference` is its one spelling. */
+  name: string;
+  reference: string;
+  source: 'registry' | 'archive';
+  digest: string;
+  layers: Json;
+  variables: Json;
+  created_at: number;
+}
+
 export interface Tables {
+  images: ImageRow;
   secrets: SecretRow;
   egress: EgressRow;
   installation: { singleton: 1; id: string };
@@ -144,7 +175,8 @@ export interface Tables {
   };
   idempotency: { hash: string; fingerprint: string; resource_id: string; salt: string; created_at: number };
   boxes: BoxRow;
-  pool: { instance_id: string; server_id: string; boot_secret: string; ready: Flag };
+  environments: EnvironmentRow;
+  pool: { instance_id: string; server_id: string; boot_secret: string; bundle: string; ready: Flag };
   execs: ExecRow;
   /** The last bytes of an exec's output, as frames. */
   exec_tails: { exec_id: string; frames: Uint8Array };

@@ -3,9 +3,11 @@ import { createHash, randomBytes, randomInt } from 'node:crypto';
 const PREFIXES = {
   audit: 'a',
   box: 'b',
+  environment: 'n',
   exec: 'e',
   egress: 'g',
   secret: 'v',
+  image: 'm',
   instance: 'i',
   key: 'k',
   org: 'o',

@@ -1,4 +1,4 @@
-import { mkdirSync, openSync, readFileSync, statfsSync } from 'node:fs';
+import { closeSync, mkdirSync, openSync, readFileSync, statfsSync } from 'node:fs';
 import { readdir, readlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
@@ -9,32 +9,38 @@ import type { Driver } from '../driver.js';
 import { findCgroups, NO_CGROUPS } from './cgroups.js';
 import { serveEgress } from './egress-socket.js';
 import { createEnter } from './enter.js';
-import { ensureHostImage, HOST_IMAGE_VARIABLES } from './host-image.js';
+import { ensureHostImage, HOST_IMAGE_VARIABLES, hostVersions } from './host-image.js';
 import { recordedIdMap } from './id-map.js';
 import { type Host, Instance } from './instance.js';
-import { chooseStage, idmapProbe, planMounts } from './mounts.js';
+import { openLayers } from './layers.js';
+import { chooseStage, idmapProbe } from './mounts.js';
+import { findProgram } from './requirements.js';
+import { createSnapshots } from './snapshots.js';
 
 interface Options {
   dataDir: string;
   installation: string;
   /** The runtime's full path. */
   runtime: string;
-  /** The folder of the current bundle. */
+  /** The folder of a bundle, for trials. */
   bundle: string;
   log: Logger;
 }
 
 export async function createLocalDriver(options: Options): Promise<Driver> {
-  const host = await withWorkingCgroups(await prepareHost(options), options.log);
+  const host = await withWorkingCgroups(await prepareHost(options), options);
   const instance = (id: string) => new Instance(host, id);
   const has = (controller: string) => host.cgroups.controllers.includes(controller);
 
   return {
     name: 'local',
-    enforced: { memory: has('memory'), cpus: has('cpu'), processes: has('pids'), disk: false },
+    enforced: { memory: has('memory'), cpus: has('cpu'), processes: has('pids'), disk: canLimitDisks(host) },
     canFreeze: has('freezer'),
-    imageVariables: HOST_IMAGE_VARIABLES,
-    start: (id, { secret, limits }) => instance(id).start(secret, limits),
+    hostVariables: HOST_IMAGE_VARIABLES,
+    hostVersions: hostVersions(),
+    snapshots: createSnapshots(host),
+    start: (id, { secret, limits, shape }) => instance(id).start(secret, limits, shape),
+    layers: await openLayers(host.layersDir, host.ids, host.enter),
     setLimits: (id, limits) => instance(id).setLimits(limits),
     dial: (id) => instance(id).dial(),
     serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
@@ -53,12 +59,13 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
   };
 }
 
-async function prepareHost({ dataDir, installation, runtime, bundle }: Options): Promise<Host> {
+async function prepareHost({ dataDir, installation, runtime }: Options): Promise<Host> {
   const ids = recordedIdMap(join(dataDir, 'id-map.json'));
   const enter = createEnter(ids);
   const [instancesDir, imagesDir] = [join(dataDir, 'instances', installation), join(dataDir, 'images')];
+  const layersDir = join(dataDir, 'layers', installation);
   // Boxes leave setuid files in these, which no other user may reach.
-  for (const folder of [instancesDir, imagesDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });
+  for (const folder of [instancesDir, imagesDir, layersDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });
 
   const egressDir = join(dataDir, 'egress', installation);
   mkdirSync(dirname(egressDir), { recursive: true, mode: 0o700 });
@@ -75,18 +82,21 @@ async function prepareHost({ dataDir, installation, runtime, bundle }: Options):
     ids,
     enter,
     cgroups: findCgroups(),
-    plan: planMounts(stage, ids, ownsUsr, egressDir),
+    layersDir,
+    stage,
+    ownsUsr,
     image: await ensureHostImage({ imagesDir, ids, enter, ownsUsr }),
-    bundle,
   };
 }
 
 /** On cgroup v2, only a trial shows whether systemd, or a container around us, lets the runtime make a cgroup. */
-async function withWorkingCgroups(host: Host, log: Logger): Promise<Host> {
+async function withWorkingCgroups(host: Host, { bundle, log }: Options): Promise<Host> {
   if (host.cgroups.manager === 'v1' || host.cgroups.manager === 'none') return host;
   async function trial(candidate: Host): Promise<void> {
     const instance = new Instance(candidate, newId('instance'));
-    await instance.start(newSecret(), { memory: null, cpus: null }).finally(() => instance.destroy());
+    await instance
+      .start(newSecret(), { memory: null, cpus: null }, { imageLayers: null, snapshots: [], bundle, disk: null })
+      .finally(() => instance.destroy());
   }
   try {
     await trial(host);
@@ -99,20 +109,26 @@ async function withWorkingCgroups(host: Host, log: Logger): Promise<Host> {
   }
 }
 
+function canLimitDisks({ ids }: Host): boolean {
+  try {
+    closeSync(openSync('/dev/loop-control', 'r+'));
+    return !ids.operator && findProgram('mkfs.ext4') !== undefined;
+  } catch {
+    return false;
+  }
+}
+
 async function prune(host: Host): Promise<void> {
-  const used = new Set([host.image, host.bundle]);
+  const used = new Set([host.image]);
   const installations = dirname(host.instancesDir);
   for (const installation of await readdir(installations)) {
     for (const id of await readdir(join(installations, installation))) {
-      for (const link of ['image', 'bundle']) {
-        used.add((await readlink(join(installations, installation, id, 'boot', link)).catch(ignore('ENOENT'))) ?? '');
-      }
+      used.add((await readlink(join(installations, installation, id, 'boot/image')).catch(ignore('ENOENT'))) ?? '');
     }
   }
-  for (const parent of [dirname(host.image), dirname(host.bundle)]) {
-    const unused = (await readdir(parent)).map((name) => join(parent, name)).filter((path) => !used.has(path));
-    if (unused.length > 0) await host.enter([['run', 'rm', '-rf', ...unused]]);
-  }
+  const parent = dirname(host.image);
+  const unused = (await readdir(parent)).map((name) => join(parent, name)).filter((path) => !used.has(path));
+  if (unused.length > 0) await host.enter([['run', 'rm', '-rf', ...unused]]);
 }
 
 function succeeds(work: Promise<unknown>): Promise<boolean> {

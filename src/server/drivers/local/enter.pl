@@ -92,6 +92,7 @@ my %steps = (
         mkdir $path, 0755 or die "mkdir $path: $!\n";
         chown $owner, $owner, $path or die "chown $path: $!\n" if defined $owner;
     },
+    rename => sub { rename $_[0], $_[1] or die "rename $_[0]: $!\n" },
     mount => sub {
         my ($type, $target, $options) = @_;
         call "mount $type", $SYS_mount, $type, $target, $type, $MS_NODEV, $options;

@@ -1,12 +1,15 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import type { Writable } from 'node:stream';
 import { shipped } from '../../support/disk.js';
+import { feed } from './feed.js';
 import { type IdMap, outerMap } from './id-map.js';
 
 /** enter.pl defines these. */
 export type Step =
   | ['become_root', uidMap: string, gidMap: string]
   | ['lock', path: string]
+  | ['rename', from: string, to: string]
   | ['private_mounts']
   | ['folder', path: string, owner?: number]
   | ['mount', type: string, target: string, options: string]
@@ -21,7 +24,10 @@ const SYSCALLS: Partial<Record<NodeJS.Architecture, string[]>> = { x64: ['272', 
 export const TOOL_PATH = [process.env.PATH, '/usr/sbin:/usr/bin:/sbin:/bin'].filter(Boolean).join(':');
 
 /** Runs steps with power over the boxes' ids: as root, or as the root of a user namespace that holds them. */
-export type Enter = (steps: Step[], options?: { cwd?: string; output?: number }) => Promise<void>;
+export type Enter = (
+  steps: Step[],
+  options?: { cwd?: string; output?: number; input?: AsyncIterable<Uint8Array> },
+) => Promise<void>;
 
 export function createEnter(ids: IdMap): Enter {
   const first: Step[] = ids.operator
@@ -30,20 +36,22 @@ export function createEnter(ids: IdMap): Enter {
   const { XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS } = process.env;
   const env = { PATH: TOOL_PATH, XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS };
 
-  return async (steps, { cwd = '/', output } = {}) => {
+  return async (steps, { cwd = '/', output, input } = {}) => {
     const words = [...first, ...steps].flatMap(([name, ...rest]) => [name, rest.length, ...rest].map(String));
     const child = spawn('/usr/bin/perl', [shipped('enter.pl'), ...(SYSCALLS[process.arch] ?? []), ...words], {
       cwd,
       env,
       // A Ctrl+C that is meant for the server must not cut a step short.
       detached: true,
-      stdio: ['ignore', output ?? 'ignore', output ?? 'pipe'],
+      stdio: [input ? 'pipe' : 'ignore', output ?? 'ignore', output ?? 'pipe'],
     });
     let said = '';
     child.stderr?.on('data', (chunk) => {
       said = `${said}${chunk}`.slice(-2000);
     });
-    const [code] = await once(child, 'close');
+    const closed = once(child, 'close');
+    if (input) await feed(input, child.stdin as Writable, closed);
+    const [code] = await closed;
     if (code !== 0) throw new Error(said.trim() || `The launcher exited with ${code}.`);
   };
 }

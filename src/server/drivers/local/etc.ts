@@ -1,6 +1,5 @@
-import { DEFAULT_USER } from '../../../contract/guest-paths.js';
+import { BOX_ETC, DEFAULT_USER } from '../../../contract/guest-paths.js';
 import { readIfPresent } from '../../../contract/home.js';
-import { HOSTNAME } from './spec.js';
 
 /** What programs in /usr need of the host's /etc. These hold no accounts, addresses or credentials. */
 export const COPIED_FROM_ETC =
@@ -22,9 +21,9 @@ export function madeUpEtc(): Record<string, string> {
     passwd,
     group: lines(base('group', 'root:x:0:'), `${name}:x:${gid}:`),
     shadow: passwd.replace(/:.*/g, ':*:20000:0:99999:7:::'),
-    hostname: lines(HOSTNAME),
-    hosts: lines(`127.0.0.1 localhost ${HOSTNAME}`, '::1 ip6-localhost ip6-loopback'),
-    'resolv.conf': lines('nameserver 127.0.0.1'),
+    ...BOX_ETC,
+    // Without a name, git refuses to commit. Any that the user sets comes first.
+    gitconfig: lines('[user]', `name = ${name}`, `email = ${name}@sandpen.invalid`),
     'nsswitch.conf': lines('passwd: files', 'group: files', 'shadow: files', 'hosts: files dns'),
     shells: lines('/bin/sh', '/bin/bash'),
     // It leaves PATH alone, so a login shell keeps the box's variables.

@@ -1,9 +1,10 @@
 import { execFile } from 'node:child_process';
 import { existsSync, realpathSync, statSync } from 'node:fs';
 import { chmod, copyFile, cp, mkdir, readdir, rename, symlink, writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { DEFAULT_USER, WORKSPACE } from '../../../contract/guest-paths.js';
+import { readIfPresent } from '../../../contract/home.js';
 import { VERSION } from '../../../contract/version.js';
 import { sha256 } from '../../support/ids.js';
 import type { Enter } from './enter.js';
@@ -22,9 +23,15 @@ const LOCAL_FOLDERS = ['bin', 'sbin', 'etc', 'include', 'lib', 'share', 'src'];
 
 const NO_APT = `#!/bin/sh
 echo "$(basename "$0"): this box cannot install system packages, because the host's /usr is read-only here." >&2
-echo "Install the package on the host, where new boxes will see it, or run the server as root." >&2
+echo "Use an image of its own (--image debian:12), or install the package on the host." >&2
 exit 100
 `;
+
+export function hostVersions(): string {
+  const os = /^PRETTY_NAME="?([^"\n]*)/m.exec(readIfPresent('/etc/os-release') ?? '')?.[1] ?? 'Linux';
+  const python = basename(realpathSync('/usr/bin/python3')).replace('python', 'Python ');
+  return `${os}, ${python} and Node ${process.versions.node.split('.')[0]}`;
+}
 
 interface Options {
   imagesDir: string;

@@ -8,6 +8,7 @@ import {
   openSync,
   readSync,
   renameSync,
+  rmdirSync,
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
@@ -17,12 +18,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../../contract/errors.js';
 import { SOCKET_NAME } from '../../../contract/guest-paths.js';
 import { readIfPresent, startOf } from '../../../contract/home.js';
-import type { Limits } from '../driver.js';
+import type { Limits, Shape } from '../driver.js';
 import type { Cgroups } from './cgroups.js';
+import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
 import type { Enter, Step } from './enter.js';
 import { explainStartFailure } from './failures.js';
 import type { IdMap } from './id-map.js';
-import type { MountPlan } from './mounts.js';
+import { planMounts } from './mounts.js';
 import { buildSpec, resourcesOf } from './spec.js';
 
 const START_TIMEOUT_MS = 60_000;
@@ -39,14 +41,17 @@ export interface Host {
   ids: IdMap;
   enter: Enter;
   cgroups: Cgroups;
-  plan: MountPlan;
+  layersDir: string;
+  stage: string;
+  /** The host's /usr can be an idmapped layer, so the box's root owns it. */
+  ownsUsr: boolean;
+  /** The folder of the `host` image. */
   image: string;
-  bundle: string;
 }
 
 /**
  * One instance's folder. `disk/` holds the upper layers and lasts. `boot/` holds all that belongs to one start.
- * The workload can write to `disk/` and `boot/scratch/`, so the server opens nothing there.
+ * The workload can write to `disk/` and `boot/spool/`, so the server opens nothing there.
  */
 export class Instance {
   readonly #host: Host;
@@ -61,14 +66,13 @@ export class Instance {
     this.#boot = join(this.#folder, 'boot');
   }
 
-  async start(bootSecret: string, limits: Limits): Promise<void> {
-    const { plan, enter } = this.#host;
-    this.#layBoot(bootSecret, limits);
+  async start(bootSecret: string, limits: Limits, shape: Shape): Promise<void> {
+    const steps = this.#layBoot(bootSecret, limits, shape);
     const log = openSync(this.#path('log'), 'a+', 0o644);
     try {
       // A keyring for each box would use up the quota of the uid that they share.
       const run = this.#runtime('run', '--detach', '--no-new-keyring', '--pid-file', 'pid');
-      await enter([['lock', '..'], ...plan.steps, run], { cwd: this.#boot, output: log });
+      await this.#host.enter([['lock', '..'], ...steps, run], { cwd: this.#boot, output: log });
       const pid = Number(readIfPresent(this.#path('pid')));
       writeFileSync(this.#path('init'), `${pid} ${startOf(pid)}`);
       await this.#takeSocket();
@@ -142,16 +146,35 @@ export class Instance {
     ]);
   }
 
-  #layBoot(bootSecret: string, limits: Limits): void {
-    const { plan, ids, cgroups, image, bundle } = this.#host;
+  /** Returns the steps that make its mounts. */
+  #layBoot(bootSecret: string, limits: Limits, { imageLayers, snapshots, bundle, disk }: Shape): Step[] {
+    const { ids, cgroups, image, layersDir } = this.#host;
     mkdirSync(join(this.#folder, 'disk'), { recursive: true });
     mkdirSync(this.#path('scratch'), { recursive: true });
     // The guest and the server are different users, and both write here. The folders above are closed to others.
     chmodSync(this.#path('scratch'), 0o777);
     symlinkSync(image, this.#path('image'));
     symlinkSync(bundle, this.#path('bundle'));
+
+    // The options of a mount must fit in a page, so layers go by short links. An overlay takes each layer only once.
+    const links = new Map([...new Set([...(imageLayers ?? []), ...snapshots])].map((id, index) => [id, `${index}`]));
+    for (const [id, link] of links) symlinkSync(join(layersDir, id), this.#path(link));
+    const topmostFirst = (layers: string[]) => [...new Set(layers.toReversed())].map((id) => links.get(id) ?? id);
+    const lost = [...links].find(([, link]) => !existsSync(this.#path(link)));
+    if (lost) throw explainStartFailure(`its layer ${lost[0]} is missing from the data folder`);
+
+    const plan = planMounts({
+      ...this.#host,
+      image: imageLayers && topmostFirst(imageLayers),
+      snapshots: (name) =>
+        topmostFirst(snapshots)
+          .map((link) => `${link}/${name}`)
+          .filter((path) => existsSync(this.#path(path))),
+      mountDisk: disk ? mountLimitedDisk(this.#folder) : undefined,
+    });
     const spec = buildSpec({ ...plan, ids, cgroups, cgroupName: this.#name, limits, bootSecret });
     writeFileSync(this.#path('config.json'), JSON.stringify(spec));
+    return [...(disk && !hasLimitedDisk(this.#folder) ? makeLimitedDisk(this.#folder, disk) : []), ...plan.steps];
   }
 
   /** Moves the guest's socket out of the box's reach, so that no workload can swap it for a link to a host's socket. */
@@ -167,6 +190,8 @@ export class Instance {
     renameSync(offered, this.#path('offered'));
     if (!lstatSync(this.#path('offered')).isSocket()) throw new Error('The guest offered something that is no socket.');
     renameSync(this.#path('offered'), this.#path(SOCKET_NAME));
+    // Nothing can be made in a folder that has been removed, so the box's root cannot go round its disk limit there.
+    rmdirSync(this.#path('scratch'));
   }
 
   get #name(): string {

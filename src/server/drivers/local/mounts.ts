@@ -1,12 +1,13 @@
 import { existsSync, lstatSync, realpathSync } from 'node:fs';
+import { basename } from 'node:path';
 import { SandpenError } from '../../../contract/errors.js';
-import { BUNDLE_DIR, EGRESS_DIR, SCRATCH_DIR } from '../../../contract/guest-paths.js';
+import { BUNDLE_DIR, EGRESS_DIR, SCRATCH_DIR, SPOOL_DIR } from '../../../contract/guest-paths.js';
 import type { Step } from './enter.js';
 import { HIDDEN_IN_USR } from './host-image.js';
 import { ID_COUNT, type IdMap, outerId } from './id-map.js';
 import { bindMount, kernelMount, type Mount } from './spec.js';
 
-export interface MountPlan {
+interface MountPlan {
   /** To run in an instance's `boot` folder. Relative paths keep commas and the host's names out of the options. */
   steps: Step[];
   root: string;
@@ -27,7 +28,7 @@ export function chooseStage(needed: string[]): string {
   return stage;
 }
 
-function openStage(stage: string): Step[] {
+export function openStage(stage: string): Step[] {
   return [['private_mounts'], ['mount', 'tmpfs', stage, 'mode=755,size=64k']];
 }
 
@@ -48,56 +49,87 @@ export function idmapProbe(stage: string, ids: IdMap): Step[] {
   ];
 }
 
-export function planMounts(stage: string, ids: IdMap, ownsUsr: boolean, egressDir: string): MountPlan {
+export function bind(how: 'bind' | 'bind_read_only', source: string, target: string): Step[] {
+  return [
+    ['folder', target],
+    [how, source, target],
+  ];
+}
+
+/** A box has `root`. On the `host` image it also has one of the others, since an overlay cannot cross a mount. */
+export const OVERLAYS = ['root', 'usr', 'local'] as const;
+type Overlay = (typeof OVERLAYS)[number];
+
+interface Layout {
+  stage: string;
+  ids: IdMap;
+  ownsUsr: boolean;
+  egressDir: string;
+  /** The paths of an OCI image's layers, topmost first. Null for `host`. */
+  image: string[] | null;
+  /** The snapshots' layers for an overlay, topmost first. */
+  snapshots(name: Overlay): string[];
+  /** Mounts a limited disk, which then holds the spools too. */
+  mountDisk: Step | undefined;
+}
+
+export function planMounts({ stage, ids, ownsUsr, egressDir, image, snapshots, mountDisk }: Layout): MountPlan {
   const boxRoot = outerId(ids, 0);
-  const flavour = ids.operator ? 'userxattr' : 'redirect_dir=on,index=off,metacopy=off';
+  const flavour = ids.operator ? 'userxattr,index=off' : 'redirect_dir=on,index=off,metacopy=off';
+  const spool = mountDisk ? '../disk/spool' : 'spool';
 
-  const overlay = (name: string, layers: string[]): Step[] => [
-    ['folder', `../disk/${name}`, boxRoot],
-    ['folder', `work-${name}`],
-    ['folder', `${stage}/${name}`],
-    [
-      'mount',
-      'overlay',
-      `${stage}/${name}`,
-      `lowerdir=${layers.join(':')},upperdir=../disk/${name},workdir=work-${name},${flavour}`,
-    ],
-  ];
-  const bind = (how: 'bind' | 'bind_read_only', source: string, name: string): Step[] => [
-    ['folder', `${stage}/${name}`],
-    [how, source, `${stage}/${name}`],
-  ];
+  function overlay(name: Overlay, base: string[]): Step[] {
+    const [upper, work, lower] = [
+      `../disk/upper/${name}`,
+      `../disk/work/${name}`,
+      [...snapshots(name), ...base].join(':'),
+    ];
+    return [
+      ['folder', upper, boxRoot],
+      ['folder', work],
+      ['folder', `${stage}/${name}`],
+      ['mount', 'overlay', `${stage}/${name}`, `lowerdir=${lower},upperdir=${upper},workdir=${work},${flavour}`],
+    ];
+  }
 
-  const usr: Omit<MountPlan, 'root'> = ownsUsr
-    ? {
+  function hostUsr(): Omit<MountPlan, 'root'> {
+    const usr = bindMount(`${stage}/usr`, '/usr');
+    if (ownsUsr)
+      return {
         steps: [...idmapUsr(stage, ids), ...overlay('usr', ['image/usr', 'image/mask', `${stage}/host`])],
-        mounts: [bindMount(`${stage}/usr`, '/usr')],
-      }
-    : {
-        steps: [...bind('bind_read_only', '/usr', 'usr'), ...overlay('local', ['image/usr/local'])],
-        mounts: [
-          bindMount(`${stage}/usr`, '/usr'),
-          ...HIDDEN_IN_USR.filter((name) => existsSync(`/usr/${name}`)).map((name) =>
-            name === 'local' ? bindMount(`${stage}/local`, '/usr/local') : kernelMount('tmpfs', `/usr/${name}`, 'ro'),
-          ),
-        ],
+        mounts: [usr],
       };
+    const hidden = HIDDEN_IN_USR.filter((name) => existsSync(`/usr/${name}`)).map((name) =>
+      name === 'local' ? bindMount(`${stage}/local`, '/usr/local') : kernelMount('tmpfs', `/usr/${name}`, 'ro'),
+    );
+    return {
+      steps: [...bind('bind_read_only', '/usr', `${stage}/usr`), ...overlay('local', ['image/usr/local'])],
+      mounts: [usr, ...hidden],
+    };
+  }
+
+  const usr = image ? { steps: [], mounts: [] } : hostUsr();
+  const own = [
+    ['bind_read_only', 'bundle/.', BUNDLE_DIR],
+    ['bind_read_only', egressDir, EGRESS_DIR],
+    ['bind', 'scratch', SCRATCH_DIR],
+    ['bind', spool, SPOOL_DIR],
+  ] as const;
+  const staged = (inBox: string) => `${stage}/${basename(inBox)}`;
 
   return {
     root: `${stage}/root`,
     steps: [
       ...openStage(stage),
-      ...overlay('root', ['image/root']),
+      ...(mountDisk ? [mountDisk] : []),
+      ['folder', '../disk/upper'],
+      ['folder', '../disk/work'],
+      ['folder', spool, boxRoot],
+      ['folder', 'empty'],
+      ...overlay('root', image ? [...image, 'empty'] : ['image/root']),
       ...usr.steps,
-      ...bind('bind_read_only', 'bundle/.', 'bundle'),
-      ...bind('bind', 'scratch', 'scratch'),
-      ...bind('bind_read_only', egressDir, 'egress'),
+      ...own.flatMap(([how, source, inBox]) => bind(how, source, staged(inBox))),
     ],
-    mounts: [
-      ...usr.mounts,
-      bindMount(`${stage}/bundle`, BUNDLE_DIR),
-      bindMount(`${stage}/scratch`, SCRATCH_DIR),
-      bindMount(`${stage}/egress`, EGRESS_DIR),
-    ],
+    mounts: [...usr.mounts, ...own.map(([, , inBox]) => bindMount(staged(inBox), inBox))],
   };
 }

@@ -53,6 +53,7 @@ function platformFault(): Fault | undefined {
 
 function runtimeFault(runtime: string): Fault | undefined {
   if (runtime === 'runc' || findProgram(runtime)) return undefined;
+  if (runtime === 'runsc') return { problem: 'gVisor is missing.', commands: aptInstall(['runsc']) };
   return {
     problem: `The runtime ${runtime} was not found.`,
     commands: [],
@@ -73,6 +74,8 @@ function packagesFault(runtime: string, uid: number): Fault | undefined {
     tini: findProgram('tini-static'),
     uidmap: uid === 0 || findProgram('newuidmap'),
     'util-linux': findProgram('setpriv') && findProgram('setsid'),
+    e2fsprogs: uid !== 0 || findProgram('mkfs.ext4'),
+    zstd: findProgram('zstd'),
     'perl-base': existsSync('/usr/bin/perl'),
     'ca-certificates': existsSync('/etc/ssl/certs/ca-certificates.crt'),
     // A box sees only /usr/bin's copies of these, wherever else PATH may find them.

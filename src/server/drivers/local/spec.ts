@@ -1,11 +1,16 @@
-import { BOOT_SECRET_VARIABLE, BUNDLE_DIR, bundled, PRIVATE_DIR, TINI } from '../../../contract/guest-paths.js';
+import {
+  BOOT_SECRET_VARIABLE,
+  BUNDLE_DIR,
+  bundled,
+  HOSTNAME,
+  PRIVATE_DIR,
+  TINI,
+} from '../../../contract/guest-paths.js';
 import { LIMITS } from '../../../contract/limits.js';
 import type { Limits } from '../driver.js';
 import type { Cgroups } from './cgroups.js';
 import { boxMappings, type IdMap } from './id-map.js';
 import { SECCOMP } from './seccomp.js';
-
-export const HOSTNAME = 'sandpen';
 
 export interface Mount {
   destination: string;

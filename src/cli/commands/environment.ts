@@ -1,0 +1,119 @@
+import type { Command } from 'commander';
+import type { Bundle, Carried, Environment } from '../../contract/environments.js';
+import type { Context, Register } from '../context.js';
+import { ALLOW, addEnvFlag, repeated, variablesOf } from '../flags.js';
+import { ago, fields, gather, note, table } from '../print.js';
+import { commandLine } from './holder.js';
+
+const NAMED = ['<environment>', 'NAME, or NAME@VERSION'] as const;
+
+export interface CarriedFlags {
+  env?: string[];
+  allow?: string[];
+  secret?: string[];
+  start?: string;
+}
+
+/** Each replaces what the environment has of its kind. */
+export function addCarriedFlags(command: Command): Command {
+  return addEnvFlag(command)
+    .option(...ALLOW)
+    .option('--secret <name>', 'a secret that its boxes get', repeated)
+    .option('--start <line>', "a shell line that runs at every start of its boxes; '' for none");
+}
+
+export function carriedOf({ env, allow, secret, start }: CarriedFlags): Carried {
+  return { env: env && variablesOf({ env }), allow, secrets: secret, start: start === '' ? null : start };
+}
+
+export function printEnvironment(context: Context, found: Environment): void {
+  const { name, version, image, layers, env_names, allow, secrets, start, bundle, warnings, created_at } = found;
+  const lists = { variables: env_names.join(' '), allow: allow.join(' '), secrets: secrets.join(' ') };
+  context.print(found, () =>
+    fields({
+      name,
+      version,
+      image,
+      layers,
+      ...lists,
+      start: start && commandLine({ command: start }),
+      bundle: bundle ?? 'latest',
+      created_at,
+    }),
+  );
+  for (const warning of warnings) note(`sandpen: warning: ${warning}`);
+}
+
+const environmentTable = table<Environment>(
+  {
+    NAME: ({ name }) => name,
+    VERSION: ({ version }) => version,
+    IMAGE: ({ image }) => image,
+    BUNDLE: ({ bundle }) => bundle?.slice(0, 12) ?? 'latest',
+    CREATED: ({ created_at }) => ago(created_at),
+  },
+  'There are no environments. Make one: sandpen box promote BOX --name NAME',
+);
+
+export const environment: Register = (parent, context) => {
+  const group = parent.command('environment').description('named starting points for boxes');
+
+  group
+    .command('list')
+    .description('list the newest version of each')
+    .argument('[name]', 'list every version of this one')
+    .action(async (name?: string) =>
+      context.print(await gather((page) => context.client.environments.list({ ...page, name })), environmentTable),
+    );
+
+  group
+    .command('get')
+    .description('describe an environment')
+    .argument(...NAMED)
+    .action(async (ref: string) => printEnvironment(context, await context.client.environments.get(ref)));
+
+  addCarriedFlags(
+    group
+      .command('set')
+      .description('replace what it gives to new boxes, or pin its bundle')
+      .argument(...NAMED),
+  )
+    .option('--bundle <hash|latest>', 'the bundle that its boxes start with')
+    .action(async (ref: string, flags: CarriedFlags & { bundle?: string }) =>
+      printEnvironment(
+        context,
+        await context.client.environments.set(ref, { ...carriedOf(flags), bundle: flags.bundle }),
+      ),
+    );
+
+  group
+    .command('rm')
+    .description('delete every version, or one; boxes that were made from it go on')
+    .argument(...NAMED)
+    .action(async (ref: string) => {
+      await context.client.environments.remove(ref);
+      context.print({ deleted: [ref] }, () => void note(`Deleted ${ref}.`));
+    });
+};
+
+const bundleTable = table<Bundle>(
+  {
+    HASH: ({ hash }) => hash,
+    VERSION: ({ version }) => version,
+    RELEASED: (each) => ago(each.released_at),
+    CURRENT: ({ current }) => (current ? 'yes' : ''),
+  },
+  '',
+);
+
+export const bundle: Register = (parent, context) => {
+  const group = parent.command('bundle').description('releases of the guest that runs in every box');
+  group
+    .command('release')
+    .description('make the installed guest the one that boxes start with, and print its hash')
+    .action(async () => context.print(await context.client.bundles.release(), ({ hash }) => hash));
+  group
+    .command('list')
+    .description('list bundles, newest first')
+    .action(async () => context.print(await context.client.bundles.list(), bundleTable));
+};

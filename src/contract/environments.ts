@@ -1,0 +1,92 @@
+import { z } from 'zod';
+import { Box } from './boxes.js';
+import { Command } from './execs.js';
+import { Empty, HostRules, Name, PageQuery, pageOf, SecretNames, Time, text, Variables } from './fields.js';
+import { LIMITS } from './limits.js';
+import type { Route } from './route.js';
+
+const Environment = z
+  .object({
+    id: z.string(),
+    name: z.string(),
+    version: z.int(),
+    image: z.string(),
+    layers: z.int().describe('How many layers it has above its image.'),
+    env_names: z.array(z.string()),
+    allow: z.array(z.string()),
+    secrets: z.array(z.string()),
+    start: z.union([z.array(z.string()), z.string()]).nullable(),
+    bundle: z.string().nullable().describe('The bundle that it pins; null for the current one.'),
+    warnings: z.array(z.string()),
+    created_at: Time,
+  })
+  .meta({ id: 'Environment' });
+export type Environment = z.output<typeof Environment>;
+
+const Carried = z.strictObject({
+  env: Variables.optional().describe('Variables for every box that is made from it.'),
+  allow: HostRules.optional(),
+  secrets: SecretNames.optional(),
+  start: Command.nullable().optional().describe('Runs at every start of such a box.'),
+});
+export type Carried = z.output<typeof Carried>;
+
+const Bundle = z
+  .object({ hash: z.string(), version: z.string(), released_at: Time, current: z.boolean() })
+  .meta({ id: 'Bundle' });
+export type Bundle = z.output<typeof Bundle>;
+
+export const snapshotRoutes = {
+  'POST /v1/boxes/{id}/fork': {
+    summary: "Make boxes with copies of a box's disk. Its processes live on",
+    access: 'boxes:write',
+    body: z.strictObject({ count: z.int().min(1).max(LIMITS.forks).default(1) }),
+    reply: pageOf(Box),
+    status: 201,
+    idempotent: true,
+  },
+  'POST /v1/boxes/{id}/promote': {
+    summary: "Make a box's disk the next version of an environment, and restart the box. It needs `boxes:write` too",
+    access: 'environments:write',
+    body: Carried.extend({ name: Name }),
+    reply: Environment,
+    status: 201,
+    idempotent: true,
+  },
+} as const satisfies Record<string, Route>;
+
+export const environmentRoutes = {
+  'GET /v1/environments': {
+    summary: 'List the newest version of each environment',
+    access: 'environments:read',
+    query: PageQuery.extend({ name: Name.optional().describe('List every version of this one.') }),
+    reply: pageOf(Environment),
+  },
+  'GET /v1/environments/{name}': {
+    summary: 'Get NAME, or NAME@VERSION',
+    access: 'environments:read',
+    reply: Environment,
+  },
+  'PATCH /v1/environments/{name}': {
+    summary: "Replace what a version carries, or pin the environment's bundle",
+    access: 'environments:write',
+    body: Carried.extend({
+      bundle: text(64).min(1).optional().describe('A hash or its start, or `latest` for no pin.'),
+    }),
+    reply: Environment,
+  },
+  'DELETE /v1/environments/{name}': {
+    summary: 'Delete every version of NAME, or NAME@VERSION. Boxes that were made from it go on',
+    access: 'environments:write',
+  },
+} as const satisfies Record<string, Route>;
+
+export const bundleRoutes = {
+  'POST /v1/bundles': {
+    summary: "Release the guest that is in the server's installation now",
+    access: 'operator',
+    body: Empty,
+    reply: Bundle,
+  },
+  'GET /v1/bundles': { summary: 'List bundles, newest first', access: 'environments:read', reply: pageOf(Bundle) },
+} as const satisfies Record<string, Route>;

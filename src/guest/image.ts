@@ -1,0 +1,44 @@
+import { chmodSync, chownSync, existsSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { BOX_ETC, DEFAULT_USER, WORKSPACE } from '../contract/guest-paths.js';
+
+const { name, uid, gid, home } = DEFAULT_USER;
+
+function read(path: string): string {
+  try {
+    return readFileSync(path, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+function put(path: string, text: string, mode = 0o644): void {
+  mkdirSync(dirname(path), { recursive: true });
+  rmSync(path, { force: true });
+  writeFileSync(path, text, { mode });
+}
+
+/** It goes before any other account with its id, such as `node` or `ubuntu`, so that the id goes by its name. */
+function addAccount(path: string, line: string): void {
+  const lines = read(path).split('\n').filter(Boolean);
+  if (lines.some((each) => each.startsWith(`${name}:`))) return;
+  const sameId = lines.findIndex((each) => each.split(':')[2] === `${uid}`);
+  lines.splice(sameId < 0 ? lines.length : sameId, 0, line);
+  writeFileSync(path, `${lines.join('\n')}\n`);
+}
+
+/** Gives an OCI image what the `host` image has built in. It is done once, and later boxes inherit it with the disk. */
+export function prepareImage(): void {
+  if (existsSync('/etc/profile.d/sandpen.sh')) return;
+  for (const folder of ['/etc', '/tmp', '/root', WORKSPACE, home]) mkdirSync(folder, { recursive: true });
+  chmodSync('/tmp', 0o1777);
+  for (const folder of [WORKSPACE, home]) if (statSync(folder).uid === 0) chownSync(folder, uid, gid);
+
+  if (!existsSync('/etc/passwd')) put('/etc/passwd', 'root:x:0:0:root:/root:/bin/sh\n');
+  addAccount('/etc/passwd', `${name}:x:${uid}:${gid}::${home}:${existsSync('/bin/bash') ? '/bin/bash' : '/bin/sh'}`);
+  addAccount('/etc/group', `${name}:x:${gid}:`);
+  if (existsSync('/etc/shadow')) addAccount('/etc/shadow', `${name}:*:20000:0:99999:7:::`);
+  put('/etc/sudoers.d/sandpen', `Defaults !env_reset, always_set_home\n${name} ALL=(ALL:ALL) NOPASSWD: ALL\n`, 0o440);
+  // The last of these is the mark that it is done.
+  for (const [path, text] of Object.entries(BOX_ETC)) put(`/etc/${path}`, text);
+}

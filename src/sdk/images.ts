@@ -1,0 +1,79 @@
+import { createReadStream } from 'node:fs';
+import { stat } from 'node:fs/promises';
+import { SandpenError } from '../contract/errors.js';
+import type { Page } from '../contract/fields.js';
+import type { Image, PullEvent } from '../contract/images.js';
+import type { Input } from '../contract/routes.js';
+import { CHUNK_BYTES } from '../wire/place.js';
+import type { CopyOptions } from './copy.js';
+import type { Abortable, Transport } from './transport.js';
+
+export interface Images {
+  /** Asks the registry again even if the org has an image of that name, and replaces it. */
+  pull(reference: string, options?: CopyOptions & { secret?: string }): Promise<Image>;
+  /** Uploads a `docker save` or OCI archive: a file on this machine, or its bytes. */
+  import(
+    archive: string | Uint8Array | AsyncIterable<Uint8Array>,
+    options: CopyOptions & { name: string },
+  ): Promise<Image>;
+  list(options?: Abortable & Input<'GET /v1/images', 'query'>): Promise<Page<Image>>;
+  remove(idOrName: string, options?: Abortable): Promise<void>;
+}
+
+export function createImages(transport: Transport): Images {
+  return {
+    pull(reference, { secret, signal, on_progress } = {}) {
+      const parts = { body: { reference, secret }, signal };
+      return transport.retry(async (retrying) => {
+        const reply = await transport.open('POST /v1/images/pull/stream', parts, retrying);
+        let image: Image | undefined;
+        for await (const event of eventsOf(reply)) {
+          if (event.type === 'done') image = event.image;
+          else if (event.type === 'progress') on_progress?.(event.bytes, event.total);
+        }
+        // A reverse proxy may have dropped the trailer that said why.
+        if (!image) throw new SandpenError('upstream_failed', 'The pull ended with no image.', 'Try again.');
+        return image;
+      }, signal);
+    },
+
+    async import(archive, { name, signal, on_progress }) {
+      async function* reported(chunks: AsyncIterable<Uint8Array> | Uint8Array[], total?: number) {
+        let bytes = 0;
+        for await (const chunk of chunks) {
+          yield chunk;
+          bytes += chunk.length;
+          on_progress?.(bytes, total);
+        }
+      }
+      const send = (upload: AsyncIterable<Uint8Array> | (() => AsyncIterable<Uint8Array>)) =>
+        transport.call('PUT /v1/images/archive', { query: { name }, upload, signal });
+      if (archive instanceof Uint8Array) return send(() => reported([archive], archive.length));
+      if (typeof archive !== 'string') return send(reported(archive));
+
+      const found = await stat(archive);
+      if (found.isDirectory())
+        throw new SandpenError(
+          'file_error',
+          `${archive} is a folder.`,
+          'Pack an OCI layout first: tar -C DIR -cf FILE .',
+        );
+      const read = () => createReadStream(archive, { highWaterMark: CHUNK_BYTES });
+      // A pipe can be read only once.
+      return send(found.isFile() ? () => reported(read(), found.size) : reported(read()));
+    },
+
+    list: ({ signal, ...query } = {}) => transport.call('GET /v1/images', { query, signal }),
+    remove: (name, { signal } = {}) => transport.call('DELETE /v1/images', { query: { name }, signal }),
+  };
+}
+
+async function* eventsOf(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<PullEvent> {
+  const decoder = new TextDecoder();
+  let rest = '';
+  for await (const chunk of chunks) {
+    const lines = (rest + decoder.decode(chunk, { stream: true })).split('\n');
+    rest = lines.pop() ?? '';
+    for (const line of lines) yield JSON.parse(line);
+  }
+}

@@ -1,0 +1,27 @@
+import { SandpenError } from '../../contract/errors.js';
+import { type Destination, ruleFor } from '../../contract/hosts.js';
+import { destinationOf } from '../net/dialler.js';
+
+export interface Repo {
+  url: URL;
+  branch: string | undefined;
+  to: Destination;
+  /** What its box must be allowed. */
+  rules: string[];
+}
+
+/** Reads `URL[#BRANCH]`. No error repeats the text, which may hold a password. */
+export function parseRepo(text: string): Repo {
+  const [, address = '', branch] = /^([^#]*)(?:#(.+)?)?$/s.exec(text.trim()) ?? [];
+  const url = /^https?:\/\//i.test(address) && URL.canParse(address) ? new URL(address) : undefined;
+  if (!url) {
+    const hint = 'Give one like https://example.com/team/app.git#main. For a folder on this machine, use --upload.';
+    throw new SandpenError('invalid_request', 'A repo must have an HTTP or HTTPS URL.', hint);
+  }
+  if (url.password) {
+    const hint = `Store it with \`sandpen vault set NAME --host ${url.host}\`, and pass --secret NAME.`;
+    throw new SandpenError('invalid_request', "The repo's URL holds a password, which the box could read.", hint);
+  }
+  const to = destinationOf(url);
+  return { url, branch, to, rules: [ruleFor(to)] };
+}

@@ -1,0 +1,127 @@
+import type { Carried } from '../../contract/environments.js';
+import { SandpenError } from '../../contract/errors.js';
+import { requireGrants, requireWithinServer } from '../auth/grants.js';
+import { layersOf, newestOf, templateOf } from '../environments/index.js';
+import type { BoxRow, EnvironmentRow } from '../store/schema.js';
+import type { Caller } from '../support/calls.js';
+import type { BoxContext } from './context.js';
+import type { Converge } from './converge.js';
+import type { Creation } from './create.js';
+import type { Lifecycle } from './lifecycle.js';
+import { labelOf, notRunning, settingsOf } from './rows.js';
+import { layersFor, type Promotion, type Task, taskOf, withSnapshot } from './tasks.js';
+import { transition } from './transitions.js';
+
+/** `id` names the request, so that one which is tried again makes nothing twice. */
+export interface Snapshotting {
+  fork(caller: Caller, source: string, id: string, count: number): Promise<BoxRow[]>;
+  promote(caller: Caller, source: string, id: string, asked: Carried & { name: string }): Promise<EnvironmentRow>;
+  /** The layers that a box, an environment or work under way needs. */
+  layersInUse(): Promise<string[]>;
+}
+
+export function createSnapshotting(
+  context: BoxContext,
+  converge: Converge,
+  lifecycle: Lifecycle,
+  creation: Creation,
+): Snapshotting {
+  const { db, pins, vault, requireRoom } = context;
+
+  async function settled(id: string): Promise<BoxRow> {
+    const box = await converge(id);
+    if (box.deleted_at !== null) throw notRunning(box);
+    return box;
+  }
+
+  /** Returns the box as it was when its disk was copied. */
+  async function copyDisk(caller: Caller, source: string, layer: string): Promise<BoxRow> {
+    for (;;) {
+      const box = await settled(source);
+      const columns = { task: JSON.stringify({ kind: 'copy', layer } satisfies Task) };
+      if (!(await transition(context, box, { columns, by: [caller, 'box.fork'] }))) continue;
+      await settled(source);
+      if (await context.driver.layers.has(layer)) return box;
+      throw new SandpenError('box_failed', `The disk of ${labelOf(box)} could not be copied.`, 'Try again.');
+    }
+  }
+
+  async function fork(caller: Caller, source: string, id: string, count: number): Promise<BoxRow[]> {
+    await requireRoom('disk');
+    const layer = `l${id.slice(1)}`;
+    using _new = pins.add(...layersFor(layer));
+    const box = await copyDisk(caller, source, layer);
+    using _old = pins.add(...layersOf(settingsOf(box)));
+    const settings = await withSnapshot(context, box, layer);
+
+    const ids = Array.from({ length: count }, (_, index) => `${id.slice(0, -2)}${index.toString(36).padStart(2, '0')}`);
+    const asked = { idle_timeout: (box.idle_timeout_ms ?? 0) / 1000 };
+    const results = await Promise.allSettled(ids.map((each) => creation.createFrom(caller, each, settings, asked)));
+    const made = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
+    const failure = results.find((result) => result.status === 'rejected');
+    if (!failure) return made;
+    await Promise.all(made.map((each) => lifecycle.remove(caller, each)));
+    throw failure.reason;
+  }
+
+  /** The box's rules carry over, and its managed variables never do. The rest comes from the version before. */
+  async function carriedBy(
+    caller: Caller,
+    box: BoxRow,
+    { name, ...asked }: Carried & { name: string },
+  ): Promise<Promotion['carried']> {
+    const [{ allow, start }, before] = [settingsOf(box), await newestOf(db, box.org_id, name)];
+    const inherited = before ? templateOf(before) : { env: {}, secrets: [], start };
+    const carried = { env: inherited.env, secrets: inherited.secrets, start: inherited.start, allow, ...asked };
+    await requireGrants(context, caller, carried);
+    await vault.require(box.org_id, asked.secrets ?? []);
+    requireWithinServer(context, asked.allow ?? []);
+    return carried;
+  }
+
+  async function promote(
+    caller: Caller,
+    source: string,
+    id: string,
+    asked: Carried & { name: string },
+  ): Promise<EnvironmentRow> {
+    for (;;) {
+      const box = await settled(source);
+      const made = await db.selectFrom('environments').selectAll().where('id', '=', id).executeTakeFirst();
+      if (made) return made;
+      const by = { org_id: caller.org_id, key_id: caller.key_id };
+      const task: Task = {
+        kind: 'promote',
+        layer: id,
+        name: asked.name,
+        carried: await carriedBy(caller, box, asked),
+        by,
+      };
+      await transition(context, box, {
+        to: 'stopped',
+        columns: { task: JSON.stringify(task) },
+        by: [caller, 'box.promote'],
+      });
+    }
+  }
+
+  async function layersInUse(): Promise<string[]> {
+    // A layer passes from a pin to a box, and from a box to an environment and back to a pin: read in that order.
+    const before = pins.ids;
+    const holding = db
+      .selectFrom('boxes')
+      .selectAll()
+      .where((box) => box.or([box('deleted_at', 'is', null), box('instance_id', 'is not', null)]));
+    const ofBox = (box: BoxRow) => [
+      ...layersOf(settingsOf(box)),
+      ...[taskOf(box) ?? []].flat().flatMap(({ layer }) => layersFor(layer)),
+    ];
+    const ofBoxes = (await holding.execute()).flatMap(ofBox);
+    const ofEnvironments = (await db.selectFrom('environments').selectAll().execute())
+      .map(templateOf)
+      .flatMap(layersOf);
+    return [...before, ...ofBoxes, ...ofEnvironments, ...pins.ids];
+  }
+
+  return { fork, promote, layersInUse };
+}

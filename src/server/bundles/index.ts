@@ -1,0 +1,96 @@
+import { readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Bundle } from '../../contract/environments.js';
+import { SandpenError } from '../../contract/errors.js';
+import { readIfPresent } from '../../contract/home.js';
+import { VERSION } from '../../contract/version.js';
+import { type Clock, timeOf } from '../support/core.js';
+import { writePrivately } from '../support/disk.js';
+import { createQueue } from '../support/tasks.js';
+import { bundleContents } from './contents.js';
+import { hashOf, stampOf, store } from './release.js';
+
+/** Beyond those that are in use or pinned, so that there is something to go back to. */
+const KEPT_RELEASES = 5;
+
+interface Assets {
+  /** The hash of the bundle that boxes start with. */
+  bundle: string;
+  /** The stamp of the files that it was made from. While that holds, nothing needs hashing again. */
+  source: string;
+  /** Newest first. */
+  releases: Omit<Bundle, 'current'>[];
+}
+
+/** The guest reaches boxes only through a release. */
+export interface Bundles {
+  readonly current: string;
+  folderOf(hash: string): string;
+  list(): Bundle[];
+  /** The whole hash for one, or for its start. */
+  find(prefix: string): string;
+  /** The hash that a release would have now. */
+  sourceHash(): Promise<string>;
+  release(): Promise<Bundle>;
+  prune(used: string[]): Promise<void>;
+}
+
+/** Releases the bundle that this Sandpen ships, unless that is the current one. */
+export async function openBundles(dataDir: string, clock: Clock): Promise<Bundles> {
+  const [assetsFile, parent] = [join(dataDir, 'assets.json'), join(dataDir, 'bundles')];
+  const contents = await bundleContents();
+  const inTurn = createQueue(1);
+  let assets: Assets = { bundle: '', source: '', releases: [], ...JSON.parse(readIfPresent(assetsFile) ?? '{}') };
+  let hashed = { stamp: assets.source, hash: Promise.resolve(assets.bundle) };
+
+  function save(changes: Partial<Assets>): void {
+    assets = { ...assets, ...changes };
+    writePrivately(assetsFile, `${JSON.stringify(assets, null, 2)}\n`);
+  }
+
+  function sourceHash(): Promise<string> {
+    const stamp = stampOf(contents);
+    if (stamp !== hashed.stamp) hashed = { stamp, hash: hashOf(contents) };
+    return hashed.hash;
+  }
+
+  const bundles: Bundles = {
+    get current() {
+      return assets.bundle;
+    },
+    folderOf: (hash) => join(parent, hash),
+    list: () => assets.releases.map((release) => ({ ...release, current: release.hash === assets.bundle })),
+    find(prefix) {
+      const [found, ...more] = assets.releases.filter(({ hash }) => hash.startsWith(prefix));
+      if (found && more.length === 0) return found.hash;
+      throw new SandpenError(
+        'not_found',
+        `${JSON.stringify(prefix)} names no one bundle.`,
+        'See them: sandpen bundle list',
+      );
+    },
+    sourceHash,
+    release: () =>
+      inTurn(async () => {
+        const hash = await sourceHash();
+        await store(contents, bundles.folderOf(hash));
+        const fresh = { hash, version: VERSION, released_at: timeOf(clock.now()) };
+        const release = (hash === assets.bundle && assets.releases[0]) || fresh;
+        save({
+          bundle: hash,
+          source: hashed.stamp,
+          releases: [release, ...assets.releases.filter((each) => each.hash !== hash)],
+        });
+        return { ...release, current: true };
+      }),
+    prune: (used) =>
+      inTurn(async () => {
+        save({ releases: assets.releases.filter(({ hash }, age) => age < KEPT_RELEASES || used.includes(hash)) });
+        for (const name of await readdir(parent)) {
+          if (!assets.releases.some(({ hash }) => hash === name)) await rm(join(parent, name), { recursive: true });
+        }
+      }),
+  };
+  await bundles.release();
+  return bundles;
+}

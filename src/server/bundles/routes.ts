@@ -1,0 +1,20 @@
+import type { bundleRoutes } from '../../contract/environments.js';
+import type { Base } from '../events/index.js';
+import type { HandlersOf } from '../support/calls.js';
+import type { Bundles } from './index.js';
+
+export function bundleHandlers(
+  { db, audit }: Base,
+  bundles: Bundles,
+  onChange: () => Promise<void>,
+): HandlersOf<typeof bundleRoutes> {
+  return {
+    async 'POST /v1/bundles'({ caller }) {
+      const [before, bundle] = [bundles.current, await bundles.release()];
+      await audit(db, caller, 'bundle.release', bundle.hash);
+      if (bundle.hash !== before) await onChange();
+      return bundle;
+    },
+    'GET /v1/bundles': async () => ({ items: bundles.list(), next_cursor: null }),
+  };
+}

@@ -1,0 +1,52 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Step } from './enter.js';
+
+// An instance's `disk/` holds `upper/`, which is what the box has written, and the overlays' `work/`. With a limit, it
+// is the mount point of a sparse ext4 file, which only root can mount.
+
+const FILE = 'disk.ext4';
+
+export function hasLimitedDisk(folder: string): boolean {
+  return existsSync(join(folder, FILE));
+}
+
+export function makeLimitedDisk(folder: string, bytes: number): Step[] {
+  const draft = join(folder, `${FILE}.new`);
+  return [
+    ['run', 'rm', '-f', draft],
+    [
+      'run',
+      'mkfs.ext4',
+      '-q',
+      '-m0',
+      '-T',
+      'default',
+      '-i',
+      '8192',
+      '-E',
+      'nodiscard,lazy_itable_init=1,lazy_journal_init=1',
+      draft,
+      `${Math.floor(bytes / 1024)}k`,
+    ],
+    ['run', 'mv', draft, join(folder, FILE)],
+  ];
+}
+
+/** In a private mount namespace. A second mount shares the first one's loop device, and so sees a live box's files. */
+export function mountLimitedDisk(folder: string): Step {
+  return [
+    'run',
+    'mount',
+    '-t',
+    'ext4',
+    '-o',
+    'loop,nodev,discard,noinit_itable',
+    join(folder, FILE),
+    join(folder, 'disk'),
+  ];
+}
+
+export function removeLimitedDisk(folder: string): Step {
+  return ['run', 'rm', '-f', join(folder, FILE)];
+}

@@ -1,0 +1,103 @@
+import { SandpenError } from '../../contract/errors.js';
+import type { PullImage } from '../../contract/images.js';
+import type { Driver } from '../drivers/driver.js';
+import type { Base } from '../events/index.js';
+import { type Dialler, destinationOf } from '../net/dialler.js';
+import type { ImageRow } from '../store/schema.js';
+import type { Caller } from '../support/calls.js';
+import { newId } from '../support/ids.js';
+import { inBackground } from '../support/tasks.js';
+import type { Vault } from '../vault/index.js';
+import { accessFor } from './access.js';
+import { readArchive } from './archive.js';
+import { decompress } from './decompress.js';
+import { DIGEST } from './digests.js';
+import type { Offer } from './formats.js';
+import { installLayers, type Report } from './install.js';
+import type { Keeper } from './keeper.js';
+import { type Reference, requireReference } from './reference.js';
+import { readRegistry, registryUrl } from './registry.js';
+import { createRoom } from './room.js';
+import { findImage, isHostImage, recordedLayers, saveImage } from './rows.js';
+import { spoolTar } from './spool.js';
+
+export interface IntakeParts {
+  driver: Driver;
+  dialler: Dialler;
+  vault: Vault;
+  /** Where an archive is kept, with no name, while it is imported. */
+  dataDir: string;
+}
+
+interface PullOptions {
+  signal: AbortSignal;
+  /** If an image has this id, an earlier attempt finished. */
+  id?: string;
+  report?: Report;
+}
+
+/** The two ways in which an image arrives. */
+export interface Intake {
+  pull(caller: Caller, request: PullImage, options: PullOptions): Promise<ImageRow>;
+  import(caller: Caller, name: string, archive: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<ImageRow>;
+}
+
+export function createIntake(base: Base, { driver, dialler, vault, dataDir }: IntakeParts, keeper: Keeper): Intake {
+  const room = createRoom(driver, base.settings);
+
+  async function adopt(
+    caller: Caller,
+    offer: Offer,
+    { secret, ...names }: Pick<ImageRow, 'name' | 'reference' | 'source'> & { secret?: string },
+    { id = newId('image'), ...options }: PullOptions,
+  ): Promise<ImageRow> {
+    try {
+      using _held = keeper.hold(offer.layers.map((layer) => layer.id));
+      const owned = new Map((await recordedLayers(base.db, caller.org_id)).map((layer) => [layer.id, layer.size]));
+      const layers = await installLayers({ layers: driver.layers, keeper, room }, { offer, owned, ...options });
+      const content = {
+        digest: offer.digest,
+        layers: JSON.stringify(layers),
+        variables: JSON.stringify(offer.variables),
+      };
+      return await saveImage(base, caller, { id, ...names, ...content }, { secret });
+    } finally {
+      // What a failure left, or the layers of the image that had this name.
+      await inBackground(base, 'removing unused layers', keeper.collect());
+    }
+  }
+
+  return {
+    async pull(caller, request, options) {
+      const reference = requireOwnName(request.reference);
+      const earlier = options.id && (await findImage(base.db, caller.org_id, options.id));
+      if (earlier) return earlier;
+      const access = await accessFor(base, vault, caller, destinationOf(registryUrl(reference)), request.secret);
+      const names = { name: request.reference, reference: reference.canonical, secret: access.secret?.name };
+      try {
+        const offer = await readRegistry(dialler, access, reference, options.signal);
+        return await adopt(caller, offer, { ...names, source: 'registry' }, options);
+      } catch (error) {
+        // Here a damaged image is the registry's fault, and not the request's.
+        if (!(error instanceof SandpenError) || error.code !== 'invalid_request') throw error;
+        throw new SandpenError('upstream_failed', error.message, 'Try again, or have the image built and pushed anew.');
+      }
+    },
+
+    async import(caller, name, archive, signal) {
+      const reference = requireOwnName(name);
+      if (DIGEST.test(reference.version)) {
+        const hint = 'Give NAME or NAME:TAG.';
+        throw new SandpenError('invalid_request', 'Only a pull can vouch for a name that has a digest.', hint);
+      }
+      await using spool = await spoolTar(room.bounded(decompress(archive), 'The archive'), dataDir);
+      const offer = await readArchive(spool, reference, signal);
+      return await adopt(caller, offer, { name, reference: reference.canonical, source: 'archive' }, { signal });
+    },
+  };
+}
+
+function requireOwnName(name: string): Reference {
+  if (!isHostImage(name)) return requireReference(name);
+  throw new SandpenError('invalid_request', 'The image host is built in, and cannot be replaced.', 'Use another name.');
+}
