@@ -4,6 +4,8 @@ import { resolve } from 'node:path';
 import { SandpenError } from '../contract/errors.js';
 import type { ExecSpec } from '../contract/guest.js';
 import { bundled, TINI } from '../contract/guest-paths.js';
+import { hasSubreapers } from './libc.js';
+import { TREE_VARIABLE } from './processes.js';
 import type { Stdio } from './stdio.js';
 import { findUser, type User } from './users.js';
 
@@ -22,6 +24,7 @@ export interface Refusal {
 }
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
+let launched = 0;
 const ownOomScore = openSync('/proc/self/oom_score_adj', 'w');
 
 function tryStat(path: string): Stats | undefined {
@@ -49,6 +52,7 @@ export function planLaunch(spec: ExecSpec, managed: Record<string, string>): Lau
     ...(spec.tty && { TERM: 'xterm-256color' }),
     ...managed,
     ...spec.env,
+    ...(!hasSubreapers && { [TREE_VARIABLE]: `${++launched}`, TINI_VERBOSITY: '0' }),
   };
   const argv = typeof spec.command === 'string' ? [shell, '-c', '--', spec.command] : spec.command;
   return { argv, cwd: spec.cwd, env, user, terminal: spec.tty !== undefined };
@@ -73,7 +77,15 @@ export function launch({ argv, cwd, env, user, terminal }: Launch, stdio: Stdio)
   const takeGroups = otherGroups.length
     ? [...bundled('setpriv'), `--reuid=${uid}`, `--regid=${gid}`, `--groups=${otherGroups.join(',')}`]
     : [];
-  const [program = TINI, ...args] = [...takeTerminal, ...takeGroups, TINI, '-s', '-g', '--', ...argv];
+  const [program = TINI, ...args] = [
+    ...takeTerminal,
+    ...takeGroups,
+    TINI,
+    ...(hasSubreapers ? ['-s'] : []),
+    '-g',
+    '--',
+    ...argv,
+  ];
 
   // The child inherits this score, so that the kernel kills commands first when the box runs out of memory.
   writeSync(ownOomScore, '1000', 0);

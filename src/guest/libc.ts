@@ -1,3 +1,5 @@
+import { fchownSync } from 'node:fs';
+import { ignore } from '../contract/errors.js';
 import type { TerminalSize } from '../contract/execs.js';
 import { BUNDLE_DIR } from '../contract/guest-paths.js';
 
@@ -8,6 +10,7 @@ type Koffi = typeof import('koffi').default;
 const O_CLOEXEC = 0o2000000;
 const TIOCSWINSZ = 0x5414;
 const IUTF8 = 0o40000;
+const PR_GET_CHILD_SUBREAPER = 37;
 const TERMIOS_WORDS = 16;
 
 const addon = { exports: {} };
@@ -28,6 +31,19 @@ const ptsname = bind<[number, Buffer, number]>('int ptsname_r(int fd, void *name
 const ioctl = bind<[number, number, Uint16Array]>('int ioctl(int fd, unsigned long request, void *argument)');
 const tcgetattr = bind<[number, Uint32Array]>('int tcgetattr(int fd, void *termios)');
 const tcsetattr = bind<[number, number, Uint32Array]>('int tcsetattr(int fd, int when, void *termios)');
+
+/** gVisor before 2023 has none. */
+export const hasSubreapers =
+  libc.func('int prctl(int option, void *result)')(PR_GET_CHILD_SUBREAPER, new Int32Array(1)) === 0;
+
+/** gVisor lets nobody change the owner of a pipe or terminal, and checks none. */
+export function giveTo(fd: number, uid: number, gid: number): void {
+  try {
+    fchownSync(fd, uid, gid);
+  } catch (error) {
+    ignore('EPERM')(error);
+  }
+}
 
 export function pipe(): { read: number; write: number } {
   const fds = new Int32Array(2);

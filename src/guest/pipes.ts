@@ -1,8 +1,8 @@
-import { closeSync, fchownSync } from 'node:fs';
+import { closeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import type { StreamName } from '../wire/frames.js';
 import type { Owner } from '../wire/place.js';
-import { pipe } from './libc.js';
+import { giveTo, pipe } from './libc.js';
 import type { Output } from './output.js';
 import { readInto, type Stdio } from './stdio.js';
 
@@ -13,7 +13,7 @@ export function openPipes(output: Output, owner: Owner, withStdin: boolean): Std
   function ownedPipe(): ReturnType<typeof pipe> {
     const ends = pipe();
     // Opening /dev/stdout checks the pipe's owner.
-    fchownSync(ends.read, owner.uid, owner.gid);
+    giveTo(ends.read, owner.uid, owner.gid);
     return ends;
   }
 

@@ -1,10 +1,12 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { hasSubreapers } from './libc.js';
 
 interface Process {
   pid: number;
   parent: number;
   group: number;
+  session: number;
   zombie: boolean;
 }
 
@@ -16,17 +18,40 @@ function* processes(): Generator<Process> {
   for (const pid of listPids()) {
     try {
       const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
-      const [state, parent, group] = stat.slice(stat.lastIndexOf(')') + 2).split(' ', 3);
-      yield { pid: Number(pid), parent: Number(parent), group: Number(group), zombie: state === 'Z' };
+      const [state, parent, group, session] = stat.slice(stat.lastIndexOf(')') + 2).split(' ', 4);
+      yield {
+        pid: Number(pid),
+        parent: Number(parent),
+        group: Number(group),
+        session: Number(session),
+        zombie: state === 'Z',
+      };
     } catch {
       // It has just exited.
     }
   }
 }
 
+/** Where there are no subreapers, this marks a command's processes. */
+export const TREE_VARIABLE = 'SANDPEN_COMMAND';
+
+function markOf(pid: number): string | undefined {
+  try {
+    return readFileSync(`/proc/${pid}/environ`, 'latin1')
+      .split('\0')
+      .find((entry) => entry.startsWith(`${TREE_VARIABLE}=`));
+  } catch {
+    return undefined;
+  }
+}
+
 function descendants(root: number): Process[] {
-  const children = new Map<number, Process[]>();
-  for (const found of processes()) children.set(found.parent, [...(children.get(found.parent) ?? []), found]);
+  const [children, mark] = [new Map<number, Process[]>(), hasSubreapers ? undefined : markOf(root)];
+  for (const found of processes()) {
+    const strayed = mark && found.parent === 1 && (found.session === root || markOf(found.pid) === mark);
+    const parent = strayed ? root : found.parent;
+    children.set(parent, [...(children.get(parent) ?? []), found]);
+  }
   const tree = children.get(root) ?? [];
   for (const { pid } of tree) tree.push(...(children.get(pid) ?? []));
   return tree;

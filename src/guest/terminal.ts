@@ -1,10 +1,10 @@
-import { closeSync, constants, fchownSync, openSync, readSync, writeSync } from 'node:fs';
+import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ReadStream } from 'node:tty';
 import { hasCode } from '../contract/errors.js';
 import type { TerminalSize } from '../contract/execs.js';
 import type { Owner } from '../wire/place.js';
-import { setTerminalSize, unlockTerminal } from './libc.js';
+import { giveTo, setTerminalSize, unlockTerminal } from './libc.js';
 import type { Output } from './output.js';
 import { readBuffer, readInto, type Stdio } from './stdio.js';
 
@@ -19,7 +19,7 @@ export function openTerminal(output: Output, owner: Owner, size: TerminalSize): 
   const master = openSync('/dev/ptmx', O_RDWR | O_NOCTTY | O_NONBLOCK);
   // Held until the drain: on a hang-up, libuv reports the end while there are still bytes to read.
   const slave = openSync(unlockTerminal(master), O_RDWR | O_NOCTTY);
-  fchownSync(slave, owner.uid, TTY_GROUP);
+  giveTo(slave, owner.uid, TTY_GROUP);
   setTerminalSize(master, size);
 
   const reader = new ReadStream(master, readInto(output, 'stdout') as object).on('error', () => {}).resume();

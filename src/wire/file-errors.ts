@@ -17,7 +17,7 @@ const PROBLEMS: Record<string, string> = {
 /** Words a failed system call for a person. Any other error comes back as it is. */
 export function explainFileError(error: unknown, where: string): unknown {
   if (!(error instanceof Error) || error instanceof SandpenError || !('syscall' in error)) return error;
-  const { code = '', path = 'A file', message } = error as NodeJS.ErrnoException;
+  const { code = '', path = 'a file', message } = error as NodeJS.ErrnoException;
   if (code === 'ENOENT') return new SandpenError('not_found', `${path} does not exist ${where}.`, 'Check the path.');
   if (code === 'ENOSPC' || code === 'EDQUOT') {
     return new SandpenError('host_full', `The disk is full ${where}.`, 'Free some space, then try again.');

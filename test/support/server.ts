@@ -45,6 +45,7 @@ class Installation {
   /** A second start takes the first one's port. */
   async start(flags: string[] = []) {
     this.serverCli ??= inject('ordinaryUser') && isRoot ? asOrdinaryUser(this.folder, this.home, CHECKOUT) : CLI;
+    this.env.SANDPEN_RUNTIME ??= inject('runtime');
     if (inject('postgres')) this.env.SANDPEN_DATABASE_URL ??= await createDatabase(inject('postgres'));
     const port = this.url ? new URL(this.url).port : '0';
     const argv = [...this.serverCli, 'server', 'start', '--json', '--port', port, '--pool-size', '1', ...flags];

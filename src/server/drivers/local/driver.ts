@@ -9,6 +9,7 @@ import type { Driver } from '../driver.js';
 import { findCgroups, NO_CGROUPS } from './cgroups.js';
 import { serveEgress } from './egress-socket.js';
 import { createEnter } from './enter.js';
+import { isGvisor } from './gvisor.js';
 import { ensureHostImage, HOST_IMAGE_VARIABLES, hostVersions } from './host-image.js';
 import { recordedIdMap } from './id-map.js';
 import { type Host, Instance } from './instance.js';
@@ -35,7 +36,8 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
   return {
     name: 'local',
     enforced: { memory: has('memory'), cpus: has('cpu'), processes: has('pids'), disk: canLimitDisks(host) },
-    canFreeze: has('freezer'),
+    // runsc cannot delete a box that died while it was paused.
+    canFreeze: has('freezer') && !isGvisor(host.runtime),
     hostVariables: HOST_IMAGE_VARIABLES,
     hostVersions: hostVersions(),
     snapshots: createSnapshots(host),

@@ -23,6 +23,7 @@ import type { Cgroups } from './cgroups.js';
 import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
 import type { Enter, Step } from './enter.js';
 import { explainStartFailure } from './failures.js';
+import { GVISOR_FLAGS, isGvisor } from './gvisor.js';
 import type { IdMap } from './id-map.js';
 import { planMounts } from './mounts.js';
 import { buildSpec, resourcesOf } from './spec.js';
@@ -71,7 +72,8 @@ export class Instance {
     const log = openSync(this.#path('log'), 'a+', 0o644);
     try {
       // A keyring for each box would use up the quota of the uid that they share.
-      const run = this.#runtime('run', '--detach', '--no-new-keyring', '--pid-file', 'pid');
+      const keyring = isGvisor(this.#host.runtime) ? [] : ['--no-new-keyring'];
+      const run = this.#runtime('run', '--detach', ...keyring, '--pid-file', 'pid');
       await this.#host.enter([['lock', '..'], ...steps, run], { cwd: this.#boot, output: log });
       const pid = Number(readIfPresent(this.#path('pid')));
       writeFileSync(this.#path('init'), `${pid} ${startOf(pid)}`);
@@ -205,6 +207,15 @@ export class Instance {
   #runtime(...args: string[]): Step {
     const { runtime, cgroups } = this.#host;
     const manager = { systemd: ['--systemd-cgroup'], none: ['--rootless=true'], v1: [], v2: [] }[cgroups.manager];
-    return ['run', runtime, '--root', this.#path('state'), ...manager, ...args, this.#name];
+    return [
+      'run',
+      runtime,
+      '--root',
+      this.#path('state'),
+      ...manager,
+      ...(isGvisor(runtime) ? GVISOR_FLAGS : []),
+      ...args,
+      this.#name,
+    ];
   }
 }
