@@ -31,7 +31,12 @@ export default defineConfig({
         include: ['src/server/store/*.test.ts', 'test/access.test.ts', ...main],
         globalSetup: 'test/support/postgres.ts',
       }),
-      project('gvisor', { include: main, provide: { runtime: 'runsc' } }),
+      project('gvisor', {
+        include: main,
+        provide: { runtime: 'runsc' },
+        setupFiles: ['test/support/gvisor.ts'],
+        testTimeout: 300_000,
+      }),
       project('install', { include: ['test/slow/*.test.ts'], testTimeout: 600_000, hookTimeout: 600_000 }),
     ],
   },

@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { availableParallelism, cpus, release, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { benchBoxes } from './boxes.js';
+import { benchLasting } from './lasting.js';
 import type { Row } from './measure.js';
 import { benchNetwork } from './network.js';
 import { preparePodman } from './podman.js';
@@ -11,6 +12,7 @@ const SUITES: Record<string, (folder: string) => AsyncGenerator<Row>> = {
     yield* benchBoxes(folder, await preparePodman(join(folder, 'podman')));
   },
   network: benchNetwork,
+  lasting: benchLasting,
 };
 
 if (process.getuid?.() !== 0) throw new Error('Run the benchmark as root, so that both sides have their limits.');

@@ -136,6 +136,7 @@ describe('promote', () => {
     const uses = [
       () => client.boxes.create({ environment: 'guarded' }),
       () => client.environments.set('guarded', { start: 'x' }),
+      () => client.environments.set('guarded', { secrets: [] }),
       () => own.promote({ name: 'guarded' }),
     ];
     for (const use of uses) await expect(use()).rejects.toMatchObject({ code: 'forbidden' });
@@ -219,6 +220,15 @@ test('--disk bounds what a box writes anywhere, across a stop, a fork and a prom
     expect(await said(each, `md5sum -c sum; ${SHOW}`)).toBe(`half: OK\n${PREPARED}`);
     expect(await said(each, 'head -c 40M /dev/zero >fill')).toContain('No space left');
     expect(await said(await each.stop(), 'rm fill; echo woken')).toBe('woken');
+  }
+});
+
+test('--disk bounds files too, and a box that has used them all still wakes', async ({ skip }) => {
+  skip(!(await server.client.server.status()).enforced.disk, 'only root can mount a disk of its own');
+  const box = await server.box({ disk: '8M' });
+  for (let round = 0; round < 2; round++) {
+    expect(await said(box, `seq -f ${round}-%g 3000 | xargs touch 2>&1 | tail -n1`)).toContain('No space left');
+    expect(await said(await box.stop(), 'echo woken')).toBe('woken');
   }
 });
 

@@ -26,6 +26,7 @@ new (require('ws').Server)({ server: app }).on('connection', (socket, { headers 
   socket.send(headers.host);
   socket.on('message', (data) => socket.send(data));
 });
+net.createServer((socket) => socket.on('error', () => {}).once('data', () => socket.end(fs.readFileSync('reply')))).listen(4001);
 net.createServer({ allowHalfOpen: true }, (socket) => { socket.write('banner'); socket.pipe(socket); }).listen(4000, '127.0.0.1');`;
 
 async function withApp(box: Box) {
@@ -83,6 +84,39 @@ test("no ticket, a forged or old one, another port's, another box's and an API k
   }
   expect((await server.http('GET', '/v1/boxes', { key: ticket })).status).toBe(401);
   await expect(once(openSocket({ url, ticket: 'wrong' }), 'open')).rejects.toThrow('401');
+});
+
+test.each([
+  ['HTTP/1.1 099 Low\r\n\r\n', 502],
+  ['HTTP/1.1 200 O\x01K\r\nContent-Length: 0\r\n\r\n', 502],
+  ['HTTP/1.1 101 Unasked\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n', 502],
+  ['nonsense', 502],
+  ['HTTP/1.1 200 OK\r\nTrailer: X\r\nContent-Length: 0\r\n\r\n', 200],
+  ['HTTP/1.1 200 OK\r\nTrailer: X\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX: 1\r\n\r\n', 200],
+])('the reply %j gives a %i, and harms nothing', async (reply, status) => {
+  await box.files.write('reply', reply);
+  const { url, ticket } = await box.ports.url(4001);
+  for (const odd of [[], ['--http1.0'], ['-H', 'Trailer: X', '-d', 'body']])
+    expect((await curl(url, ...odd, ...bearer(ticket))).status).toBe(status);
+});
+
+test("a file's name keeps its bytes", async () => {
+  await box.files.write(
+    'reply',
+    'HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Disposition: attachment; filename="é€"\r\n\r\nx',
+  );
+  const { url, ticket } = await box.ports.url(4001);
+  expect((await curl(url, '-i', ...bearer(ticket))).body).toContain('filename="é€"');
+});
+
+test('a WebSocket client that gives up does not keep its box awake', async () => {
+  const idle = await server.box({ idle_timeout: 1 });
+  await idle.exec(
+    'python3 -c "import socket, time; s = socket.create_server((\'\', 80)); time.sleep(600)" & sleep 0.5',
+  );
+  const { url, ticket } = await idle.ports.url(80);
+  await curl(url, '-m', '1', '-H', 'Connection: Upgrade', '-H', 'Upgrade: websocket', ...bearer(ticket));
+  await expect.poll(async () => (await idle.refresh()).state).toBe('paused');
 });
 
 test('a closed port is a 502', async () => {

@@ -36,7 +36,12 @@ test("a box honours an image's whiteouts, owners, modes, links and variables, an
   const base: Entry[] = [
     program('bin/busybox'),
     ...applets.map((name): Entry => ({ name: `bin/${name}`, type: 'symlink', linkname: 'busybox' })),
-    { name: 'etc/passwd', content: 'root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh\n' },
+    {
+      name: 'etc/passwd',
+      content: 'root:x:0:0::/root:/bin/sh\nuser:x:1001:1001::/:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh\n',
+    },
+    { name: 'tmp', type: 'symlink', linkname: '/nowhere' },
+    { name: 'workspace', type: 'directory', uid: 33, mode: 0o755 },
     { name: 'etc/resolv.conf', type: 'symlink', linkname: '/run/nowhere' },
     ...['data/gone', 'data/stays', 'old/file'].map((name) => ({ name })),
   ];

@@ -106,6 +106,22 @@ test('a credential follows no redirect, and no other host may ask for it', async
   expect([...seen]).toEqual([undefined]);
 });
 
+test("a token server that is not among a secret's hosts does not get it", async () => {
+  const seen = new Set();
+  const tokens = await internet.https(
+    ({ headers }, response) => seen.add(headers.authorization) && response.end('{"token": "anonymous"}'),
+  );
+  const realm = `https://tokens.example.test:${tokens.port}/`;
+  const host = await secureMock((_, response) =>
+    response.writeHead(401, { 'www-authenticate': `Bearer realm="${realm}"` }).end(),
+  );
+  await server.client.vault.set('LOGIN', { value: LOGIN, hosts: [host] });
+  await expect(pull(`${host}/app`)).rejects.toMatchObject({
+    hint: expect.stringContaining('--host tokens.example.test'),
+  });
+  expect([...seen]).toEqual([undefined]);
+});
+
 test('only a registry on loopback may use plain HTTP, and a certificate must be trusted', async () => {
   let requests = 0;
   const count: RequestListener = (_, response) => response.end(`${++requests}`);

@@ -51,7 +51,7 @@ describe("even a box's root", () => {
     const name = `/usr/bin/canary-${uniqueSeconds()}`;
     await asRoot(`touch ${name}`);
     expect(existsSync(name)).toBe(false);
-    expect(await asRoot('touch /run/sandpen/bundle/guest.cjs 2>&1')).toMatch(/Read-only|Permission denied/);
+    expect(await asRoot('exec 2>&1; echo >>/run/sandpen/bundle/guest.cjs')).toMatch(/Read-only|Permission denied/);
   });
 
   test("sees none of the host's processes or variables", async () => {

@@ -46,6 +46,7 @@ test("a clone that fails leaves no box, and gives git's own words", async () => 
     [['--repo', url], 'could not read Username'],
     [['--repo', `${url}#nowhere`, '--secret', 'GIT_TOKEN'], 'Remote branch nowhere not found'],
     [['--repo', url.replace('//', `//me:${VALUE}@`)], 'holds a password'],
+    [['--repo', url.replace('//', `//ghp_${VALUE}@`)], 'holds a password or token'],
     [['--repo', 'git@example.com:team/app.git'], 'HTTP or HTTPS URL'],
   ];
   for (const [flags, words] of failures) {

@@ -299,6 +299,7 @@ describe('grants', () => {
       () => plain.sessions.connect({ client_id: 'holder' }),
       () => plain.sessions.at(session.id).exec('true'),
       () => box.exec('true'),
+      () => box.wake(),
       () => box.files.list(),
       () => box.ports.url(80),
       () => box.setNetwork({ allow: [] }),

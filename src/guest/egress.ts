@@ -59,7 +59,8 @@ export class Egress {
       this.#close((to) => to.host === oldest);
     }
     await this.#listen(address, host, ports);
-    return address;
+    // If programs in the box have all of those ports, the address would only lead to them.
+    return ports.some((port) => this.#listeners.has(`${address}:${port}`)) ? address : undefined;
   }
 
   #nextAddress(): string {

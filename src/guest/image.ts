@@ -1,4 +1,14 @@
-import { chmodSync, chownSync, existsSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import {
+  chmodSync,
+  chownSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readFileSync,
+  rmSync,
+  unlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname } from 'node:path';
 import { BOX_ETC, DEFAULT_USER, WORKSPACE } from '../contract/guest-paths.js';
 
@@ -18,21 +28,27 @@ function put(path: string, text: string, mode = 0o644): void {
   writeFileSync(path, text, { mode });
 }
 
-/** It goes before any other account with its id, such as `node` or `ubuntu`, so that the id goes by its name. */
+/** It goes before any other account with its name or id, such as `node` or `ubuntu`, so that each finds the other. */
 function addAccount(path: string, line: string): void {
   const lines = read(path).split('\n').filter(Boolean);
-  if (lines.some((each) => each.startsWith(`${name}:`))) return;
-  const sameId = lines.findIndex((each) => each.split(':')[2] === `${uid}`);
-  lines.splice(sameId < 0 ? lines.length : sameId, 0, line);
+  const fieldsOf = (each: string) => each.split(':');
+  const clash = lines.findIndex((each) => fieldsOf(each)[0] === name || fieldsOf(each)[2] === `${uid}`);
+  const [itsName, , itsId] = fieldsOf(lines[clash] ?? '');
+  if (itsName === name && itsId === `${uid}`) return;
+  lines.splice(clash < 0 ? lines.length : clash, 0, line);
   writeFileSync(path, `${lines.join('\n')}\n`);
 }
 
 /** Gives an OCI image what the `host` image has built in. It is done once, and later boxes inherit it with the disk. */
 export function prepareImage(): void {
   if (existsSync('/etc/profile.d/sandpen.sh')) return;
-  for (const folder of ['/etc', '/tmp', '/root', WORKSPACE, home]) mkdirSync(folder, { recursive: true });
+  for (const folder of ['/etc', '/tmp', '/root', '/home', WORKSPACE, home]) {
+    // What is there may be a link to nothing.
+    if (!existsSync(folder) && lstatSync(folder, { throwIfNoEntry: false })) unlinkSync(folder);
+    mkdirSync(folder, { recursive: true });
+  }
   chmodSync('/tmp', 0o1777);
-  for (const folder of [WORKSPACE, home]) if (statSync(folder).uid === 0) chownSync(folder, uid, gid);
+  for (const folder of [WORKSPACE, home]) chownSync(folder, uid, gid);
 
   if (!existsSync('/etc/passwd')) put('/etc/passwd', 'root:x:0:0:root:/root:/bin/sh\n');
   addAccount('/etc/passwd', `${name}:x:${uid}:${gid}::${home}:${existsSync('/bin/bash') ? '/bin/bash' : '/bin/sh'}`);

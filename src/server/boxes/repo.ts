@@ -18,9 +18,14 @@ export function parseRepo(text: string): Repo {
     const hint = 'Give one like https://example.com/team/app.git#main. For a folder on this machine, use --upload.';
     throw new SandpenError('invalid_request', 'A repo must have an HTTP or HTTPS URL.', hint);
   }
-  if (url.password) {
+  // Forges also take a token in place of the user's name, and no name is that long.
+  if (url.password || /^(gh[a-z]_|github_pat_|glpat-|.{32})/.test(url.username)) {
     const hint = `Store it with \`sandpen vault set NAME --host ${url.host}\`, and pass --secret NAME.`;
-    throw new SandpenError('invalid_request', "The repo's URL holds a password, which the box could read.", hint);
+    throw new SandpenError(
+      'invalid_request',
+      "The repo's URL holds a password or token, which the box could read.",
+      hint,
+    );
   }
   const to = destinationOf(url);
   return { url, branch, to, rules: [ruleFor(to)] };

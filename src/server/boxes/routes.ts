@@ -39,7 +39,8 @@ export function boxHandlers({ db }: Core, boxes: Boxes): HandlersOf<typeof boxRo
     'GET /v1/boxes/{id}': async (call) => boxes.present(await find(call)),
     'POST /v1/boxes/{id}/pause': apply('pause'),
     'POST /v1/boxes/{id}/stop': apply('stop'),
-    'POST /v1/boxes/{id}/wake': apply('wake'),
+    // Its start command would run with its secrets.
+    'POST /v1/boxes/{id}/wake': (call) => boxes.target(call.caller, call.params.id).then(() => apply('wake')(call)),
     'DELETE /v1/boxes/{id}': async (call) => boxes.remove(call.caller, await find(call)),
     'GET /v1/boxes/{id}/tether': async (call) => ({ chunks: tether((await find(call)).id, call.signal) }),
   };

@@ -73,6 +73,7 @@ export function createSnapshotting(
     const [{ allow, start }, before] = [settingsOf(box), await newestOf(db, box.org_id, name)];
     const inherited = before ? templateOf(before) : { env: {}, secrets: [], start };
     const carried = { env: inherited.env, secrets: inherited.secrets, start: inherited.start, allow, ...asked };
+    if (before) await requireGrants(context, caller, templateOf(before));
     await requireGrants(context, caller, carried);
     await vault.require(box.org_id, asked.secrets ?? []);
     requireWithinServer(context, asked.allow ?? []);

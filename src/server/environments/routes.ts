@@ -42,7 +42,7 @@ export function environmentHandlers(
       const row = await findEnvironment(db, caller.org_id, params.name);
       const template = { ...templateOf(row), ...carried };
       // Its start command would run with its secrets.
-      await requireGrants(base, caller, template);
+      for (const reach of [templateOf(row), template]) await requireGrants(base, caller, reach);
       await vault.require(caller.org_id, carried.secrets ?? []);
       requireWithinServer(base, carried.allow ?? []);
       const pin = bundle === undefined ? row.bundle : bundle === 'latest' ? null : bundles.find(bundle);

@@ -74,7 +74,7 @@ export function createGate(core: Core, boxes: Boxes, tickets: Tickets, keyWatch:
   }
 
   function refuse(request: IncomingMessage, response: ServerResponse, err: unknown): void {
-    if (response.headersSent || signal.aborted) return void response.destroy();
+    if (response.headersSent || response.destroyed || signal.aborted) return void response.destroy();
     const request_id = randomUUID();
     if (!(err instanceof SandpenError)) log.error({ err, request_id }, 'the gate failed');
     const { code, message, hint } =

@@ -1,5 +1,7 @@
 import { z } from 'zod';
 import { SandpenError } from '../../contract/errors.js';
+import { type Destination, ruleFor } from '../../contract/hosts.js';
+import { destinationOf } from '../net/dialler.js';
 import { parseDocument, readDocument } from './formats.js';
 import type { Get } from './requests.js';
 
@@ -14,12 +16,14 @@ interface Login {
   repository: string;
   /** `user:password`, or a bare token. */
   credential: string | undefined;
+  /** Whether a token server may have the credential. */
+  mayHave(to: Destination): boolean;
 }
 
 /** The Authorization headers that may meet a registry's challenges, best first. */
 export async function* answersTo(
   challenges: string[],
-  { get, repository, credential }: Login,
+  { get, repository, credential, mayHave }: Login,
   signal: AbortSignal,
 ): AsyncGenerator<string> {
   const own = credential && headerFor(credential);
@@ -34,15 +38,29 @@ export async function* answersTo(
   if (service) url.searchParams.set('service', service);
   // Never the scope that the challenge names: a pull needs no more than this.
   url.searchParams.set('scope', `repository:${repository}:pull`);
-  const answer = await get(url, { authorization: own }, signal);
+  const to = destinationOf(url);
+  const withheld = own !== undefined && !mayHave(to);
+  const answer = await get(url, { authorization: withheld ? undefined : own }, signal);
   if (answer.status !== 200) {
     answer.discard();
+    if (withheld) throw withholding(to);
     if (answer.status === 401 || answer.status === 403) return;
     throw new SandpenError('upstream_failed', `The token server ${url.host} answered ${answer.status}.`, 'Try again.');
   }
   const what = "The token server's reply";
   const { token, access_token } = parseDocument(TokenReply, await readDocument(answer.body, what), what);
   if (token || access_token) yield `Bearer ${token || access_token}`;
+  // We are asked for another answer only if that one was refused.
+  if (withheld) throw withholding(to);
+}
+
+function withholding(to: Destination): SandpenError {
+  const message = `The registry wants its secret sent to ${ruleFor(to)}, which is not one of the secret's hosts.`;
+  return new SandpenError(
+    'forbidden',
+    message,
+    `If you trust that, store it again with --host ${ruleFor(to)} as well.`,
+  );
 }
 
 function headerFor(credential: string): string {

@@ -1,5 +1,5 @@
 import { hasCode, SandpenError } from '../../contract/errors.js';
-import { mayReceive, ruleFor } from '../../contract/hosts.js';
+import { type Destination, mayReceive, ruleFor } from '../../contract/hosts.js';
 import { type Dialler, destinationOf } from '../net/dialler.js';
 import { sha256 } from '../support/ids.js';
 import type { Access } from './access.js';
@@ -9,6 +9,9 @@ import { answersTo } from './login.js';
 import { type Fetch, followManifest } from './manifests.js';
 import type { Reference } from './reference.js';
 import { type Answer, createGet, isLoopback, Passing } from './requests.js';
+
+/** Token servers that are known to belong to a registry on another host. */
+const TOKEN_SERVERS: Record<string, string> = { 'registry-1.docker.io': 'auth.docker.io' };
 
 const MANIFEST_TYPES = [
   'application/vnd.oci.image.index.v1+json',
@@ -41,7 +44,10 @@ export async function readRegistry(
     if (answer.status === 401 && answer.url.origin === base.origin) {
       answer.discard();
       const credential = secret && mayReceive(secret.hosts, destinationOf(base)) ? secret.reveal() : undefined;
-      for await (const candidate of answersTo(answer.challenges, { get, repository, credential }, signal)) {
+      const { host } = destinationOf(base);
+      const mayHave = (to: Destination) =>
+        to.host === host || TOKEN_SERVERS[host] === to.host || mayReceive(secret?.hosts ?? [], to);
+      for await (const candidate of answersTo(answer.challenges, { get, repository, credential, mayHave }, signal)) {
         authorization = candidate;
         answer = await get(url, { accept, authorization: candidate }, signal);
         if (answer.status !== 401) break;

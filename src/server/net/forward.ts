@@ -50,16 +50,24 @@ function agentFor(client: Socket, { key, connect }: Forwarding): Agent {
   return agent;
 }
 
-function copyHeaders(headers: Header[], to: OutgoingMessage, automatic: string[]): void {
-  for (const name of automatic) to.removeHeader(name);
-  for (const [name, value] of headers) to.appendHeader(name, value);
+/** Throws now, and not at some later write, if Node will not send such a head. */
+function sendHead(headers: Header[], to: OutgoingMessage): void {
+  const is =
+    (wanted: string) =>
+    ([name]: Header) =>
+      name.toLowerCase() === wanted;
+  // Only chunks can carry trailers.
+  const kept = headers.some(is('transfer-encoding')) ? headers : headers.filter((header) => !is('trailer')(header));
+  // Node garbles the bytes of a file name that comes after the length.
+  const late = kept.some(is('content-disposition')) ? kept.filter(is('content-length')) : [];
+  for (const [name, value] of [...kept.filter((header) => !late.includes(header)), ...late])
+    to.appendHeader(name, value);
+  to.flushHeaders();
 }
 
 function copyBody(from: IncomingMessage, to: OutgoingMessage): void {
   from.on('end', () => to.addTrailers(headersOf(from.rawTrailers))).pipe(to);
   collectBehind(from);
-  // The other side need not wait for a body that is slow to begin.
-  setImmediate(() => to.headersSent || to.destroyed || to.flushHeaders());
 }
 
 /**
@@ -70,6 +78,11 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
   const { headers, method, socket: client } = incoming;
   const hasBody = headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0;
 
+  // Node no longer watches a client that has asked for another protocol.
+  const giveUp = () => client.destroy();
+  if (headers.upgrade && client.readableEnded) giveUp();
+  else if (headers.upgrade) client.once('end', giveUp).read(0);
+
   function reply(answer: IncomingMessage): void {
     const passed = (how.rewriteReply ?? ((same) => same))(headersOf(answer.rawHeaders));
     // A client of HTTP/1.0 cannot read chunks, and a reply with no length needs them to show that it is whole.
@@ -77,7 +90,7 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
     response.statusCode = answer.statusCode ?? 502;
     response.statusMessage = answer.statusMessage ?? '';
     response.sendDate = false;
-    copyHeaders(kept, response, []);
+    sendHead(kept, response);
     if (isBulk(answer, method)) process.nextTick(pourBulk, answer, response);
     else
       copyBody(
@@ -90,7 +103,7 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
     if (head.length > 0) upstream.unshift(head);
     const passed = (how.rewriteReply ?? ((same) => same))(headersOf(answer.rawHeaders));
     client.write(headText(`HTTP/1.1 101 ${answer.statusMessage}`, passed), 'latin1');
-    splice(client, upstream);
+    splice(client.off('end', giveUp), upstream);
   }
 
   return new Promise((resolve, reject) => {
@@ -102,6 +115,7 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
           resolve();
         } catch (cause) {
           outgoing.destroy();
+          response.statusMessage = '';
           for (const name of response.getHeaderNames()) response.removeHeader(name);
           reject(new SandpenError('upstream_failed', 'The reply was not valid HTTP.', undefined, { cause }));
         }
@@ -115,20 +129,31 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
         setHost: false,
         maxHeaderSize: 1 << 16,
       });
-      copyHeaders(how.headers, outgoing, AUTOMATIC);
+      let repeated = false;
       outgoing.on('continue', () => response.writeContinue());
       outgoing.on('response', step(outgoing, reply));
       if (headers.upgrade) outgoing.on('upgrade', step(outgoing, upgrade));
       outgoing.on('error', (error) => {
         // The far side closed an idle connection just as this was sent.
         const mayRepeat = outgoing.reusedSocket && !hasBody && /^(GET|HEAD|OPTIONS)$/.test(method ?? '');
-        if (mayRepeat && hasCode(error, 'ECONNRESET', 'EPIPE') && !response.headersSent && !client.destroyed)
-          return send();
+        repeated = mayRepeat && hasCode(error, 'ECONNRESET', 'EPIPE') && !response.headersSent && !client.destroyed;
+        if (repeated) return send();
         incoming.unpipe(outgoing).resume();
         const broke = `The connection broke before a reply came: ${error.message}.`;
         reject(error instanceof SandpenError ? error : new SandpenError('upstream_failed', broke, 'Try again.'));
       });
       response.once('close', () => (response.writableFinished && incoming.complete) || outgoing.destroy());
+      outgoing.on(
+        'close',
+        () => repeated || reject(new SandpenError('upstream_failed', 'The reply was not valid HTTP.')),
+      );
+      try {
+        for (const name of AUTOMATIC) outgoing.removeHeader(name);
+        sendHead(how.headers, outgoing);
+      } catch (cause) {
+        reject(new SandpenError('invalid_request', 'The request is not valid HTTP.', undefined, { cause }));
+        return void outgoing.destroy();
+      }
       if (hasBody) copyBody(incoming, outgoing);
       else outgoing.end();
     }

@@ -66,7 +66,8 @@ export function sessionHandlers(core: Core, boxes: Boxes, sessions: Sessions): H
     },
 
     async 'POST /v1/sessions/{id}/resume'(call) {
-      const { box_id } = await findLive(call);
+      await findLive(call);
+      const { box_id } = await sessions.target(call.caller, call.params.id);
       await boxes.apply('wake', call.caller, box_id);
       await boxes.touch(db, box_id);
       return get(call);

@@ -23,7 +23,7 @@ export function makeLimitedDisk(folder: string, bytes: number): Step[] {
       '-T',
       'default',
       '-i',
-      '8192',
+      '4096',
       '-E',
       'nodiscard,lazy_itable_init=1,lazy_journal_init=1',
       draft,
@@ -50,3 +50,14 @@ export function mountLimitedDisk(folder: string): Step {
 export function removeLimitedDisk(folder: string): Step {
   return ['run', 'rm', '-f', join(folder, FILE)];
 }
+
+/** An overlay needs a little room to be mounted. This is held back from the box, so that one which is full still wakes. */
+export const SPARE_ROOM = {
+  release: ['run', 'rm', '-rf', '../disk/spare'],
+  take: [
+    'run',
+    'sh',
+    '-c',
+    'mkdir ../disk/spare && cd ../disk/spare && for n in $(seq 16); do fallocate -l 8K $n; done 2>&-; true',
+  ],
+} satisfies Record<string, Step>;

@@ -23,9 +23,10 @@ import type { Cgroups } from './cgroups.js';
 import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
 import type { Enter, Step } from './enter.js';
 import { explainStartFailure } from './failures.js';
-import { GVISOR_FLAGS, isGvisor } from './gvisor.js';
+import { GVISOR_FLAGS, GVISOR_SECCOMP, isGvisor } from './gvisor.js';
 import type { IdMap } from './id-map.js';
 import { planMounts } from './mounts.js';
+import { SECCOMP } from './seccomp.js';
 import { buildSpec, resourcesOf } from './spec.js';
 
 const START_TIMEOUT_MS = 60_000;
@@ -174,7 +175,8 @@ export class Instance {
           .filter((path) => existsSync(this.#path(path))),
       mountDisk: disk ? mountLimitedDisk(this.#folder) : undefined,
     });
-    const spec = buildSpec({ ...plan, ids, cgroups, cgroupName: this.#name, limits, bootSecret });
+    const seccomp = isGvisor(this.#host.runtime) ? GVISOR_SECCOMP : SECCOMP;
+    const spec = buildSpec({ ...plan, seccomp, ids, cgroups, cgroupName: this.#name, limits, bootSecret });
     writeFileSync(this.#path('config.json'), JSON.stringify(spec));
     return [...(disk && !hasLimitedDisk(this.#folder) ? makeLimitedDisk(this.#folder, disk) : []), ...plan.steps];
   }

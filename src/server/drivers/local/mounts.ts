@@ -2,6 +2,7 @@ import { existsSync, lstatSync, realpathSync } from 'node:fs';
 import { basename } from 'node:path';
 import { SandpenError } from '../../../contract/errors.js';
 import { BUNDLE_DIR, EGRESS_DIR, SCRATCH_DIR, SPOOL_DIR } from '../../../contract/guest-paths.js';
+import { SPARE_ROOM } from './disk.js';
 import type { Step } from './enter.js';
 import { HIDDEN_IN_USR } from './host-image.js';
 import { ID_COUNT, type IdMap, outerId } from './id-map.js';
@@ -121,13 +122,14 @@ export function planMounts({ stage, ids, ownsUsr, egressDir, image, snapshots, m
     root: `${stage}/root`,
     steps: [
       ...openStage(stage),
-      ...(mountDisk ? [mountDisk] : []),
+      ...(mountDisk ? [mountDisk, SPARE_ROOM.release] : []),
       ['folder', '../disk/upper'],
       ['folder', '../disk/work'],
       ['folder', spool, boxRoot],
       ['folder', 'empty'],
       ...overlay('root', image ? [...image, 'empty'] : ['image/root']),
       ...usr.steps,
+      ...(mountDisk ? [SPARE_ROOM.take] : []),
       ...own.flatMap(([how, source, inBox]) => bind(how, source, staged(inBox))),
     ],
     mounts: [...usr.mounts, ...own.map(([, , inBox]) => bindMount(staged(inBox), inBox))],

@@ -60,7 +60,10 @@ export function createSnapshots({ instancesDir, layersDir, stage, ids, enter }: 
 
     async move(instance, id) {
       const [folder, layer] = [join(instancesDir, instance), join(layersDir, id)];
-      if (hasLimitedDisk(folder)) return make(instance, id, copying).then(() => enter([removeLimitedDisk(folder)]));
+      if (hasLimitedDisk(folder))
+        return make(instance, id, copying).then(() =>
+          enter([['run', 'sync', '--file-system', layer], removeLimitedDisk(folder)]),
+        );
       const upper = join(folder, 'disk/upper');
       await enter([['lock', folder]]);
       if (!existsSync(layer))

@@ -10,7 +10,6 @@ import { LIMITS } from '../../../contract/limits.js';
 import type { Limits } from '../driver.js';
 import type { Cgroups } from './cgroups.js';
 import { boxMappings, type IdMap } from './id-map.js';
-import { SECCOMP } from './seccomp.js';
 
 export interface Mount {
   destination: string;
@@ -27,6 +26,7 @@ interface SpecInput {
   cgroupName: string;
   limits: Limits;
   bootSecret: string;
+  seccomp: object;
 }
 
 /** Enough for sudo and package managers. They count only inside the box's user namespace. */
@@ -62,7 +62,7 @@ export function resourcesOf({ memory, cpus }: Limits, cgroups: Cgroups): object 
   };
 }
 
-export function buildSpec({ root, mounts, ids, cgroups, cgroupName, limits, bootSecret }: SpecInput): object {
+export function buildSpec({ root, mounts, ids, cgroups, cgroupName, limits, bootSecret, seccomp }: SpecInput): object {
   const hasCgroup = cgroups.manager !== 'none';
   return {
     ociVersion: '1.0.2',
@@ -98,7 +98,7 @@ export function buildSpec({ root, mounts, ids, cgroups, cgroupName, limits, boot
       gidMappings: boxMappings(ids),
       ...(hasCgroup && { cgroupsPath: cgroups.pathFor(cgroupName), resources: resourcesOf(limits, cgroups) }),
       sysctl: { 'net.ipv4.ip_unprivileged_port_start': '0' },
-      seccomp: SECCOMP,
+      seccomp,
       maskedPaths: MASKED,
       readonlyPaths: ['/proc/bus', '/proc/fs', '/proc/irq', '/proc/sys', '/proc/sysrq-trigger'],
     },

@@ -1,0 +1,38 @@
+import { beforeEach } from 'vitest';
+
+/** Tests that Debian 12's gVisor cannot pass, by the start of their names. docs/mismatches.md has each difference. */
+const DIFFERENCES = {
+  'its processes cannot be seen from the host': [
+    'a process left in the background',
+    'a kill reaches what hid',
+    'has namespaces of its own',
+    'server stop leaves boxes running',
+    'gives independent copies',
+  ],
+  'sudo does not work': [
+    'the host image has the usual tools',
+    'a stopped box has no process',
+    'a killed guest fails',
+    'user can neither signal',
+    'leaves a source as it is',
+    'makes numbered versions',
+    'deleting the source and the environment',
+    'a long chain is flattened',
+    '--disk bounds',
+  ],
+  'its terminals send no signal, and no end of file': ['a terminal has a size', 'with a terminal and no stdin'],
+  'a pipe cannot be opened again by name': ['/dev/stdout and /dev/stderr'],
+  'it has a kernel of its own, which needs no filter of ours and allows more': [
+    'cannot unshare --user',
+    'cannot mknod',
+    'runs under the seccomp',
+  ],
+  'a limit ends the whole box': ['a command that outgrows', 'a flood of processes', 'a fork bomb'],
+  'it counts CPU time that it did not get': ['a box gets no more CPU'],
+};
+
+beforeEach(({ task, skip }) => {
+  const [reason] =
+    Object.entries(DIFFERENCES).find(([, names]) => names.some((name) => task.name.startsWith(name))) ?? [];
+  skip(reason !== undefined, `under gVisor, ${reason}`);
+});
