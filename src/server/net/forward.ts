@@ -62,7 +62,8 @@ function sendHead(headers: Header[], to: OutgoingMessage): void {
   const late = kept.some(is('content-disposition')) ? kept.filter(is('content-length')) : [];
   for (const [name, value] of [...kept.filter((header) => !late.includes(header)), ...late])
     to.appendHeader(name, value);
-  to.flushHeaders();
+  // flushHeaders would encode the head as UTF-8, where it must be a byte for each character.
+  to.write('', 'latin1');
 }
 
 function copyBody(from: IncomingMessage, to: OutgoingMessage): void {
