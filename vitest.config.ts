@@ -11,6 +11,7 @@ const main = [
   'layers',
   'environments',
   'image-boxes',
+  'skill-runs',
 ].map((name) => `test/${name}.test.ts`);
 
 // The timeouts only catch hangs. Speed is the benchmark's business.
@@ -37,6 +38,7 @@ export default defineConfig({
         setupFiles: ['test/support/gvisor.ts'],
         testTimeout: 300_000,
       }),
+      project('agents', { include: ['test/agents/*.test.ts'], testTimeout: 600_000, hookTimeout: 600_000 }),
       project('install', { include: ['test/slow/*.test.ts'], testTimeout: 600_000, hookTimeout: 600_000 }),
     ],
   },

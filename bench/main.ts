@@ -6,6 +6,7 @@ import { benchLasting } from './lasting.js';
 import type { Row } from './measure.js';
 import { benchNetwork } from './network.js';
 import { preparePodman } from './podman.js';
+import { benchSkills } from './skills.js';
 
 const SUITES: Record<string, (folder: string) => AsyncGenerator<Row>> = {
   async *boxes(folder) {
@@ -13,6 +14,9 @@ const SUITES: Record<string, (folder: string) => AsyncGenerator<Row>> = {
   },
   network: benchNetwork,
   lasting: benchLasting,
+  async *skills(folder) {
+    yield* benchSkills(folder, await preparePodman(join(folder, 'podman')));
+  },
 };
 
 if (process.getuid?.() !== 0) throw new Error('Run the benchmark as root, so that both sides have their limits.');

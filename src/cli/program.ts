@@ -8,8 +8,11 @@ import { image } from './commands/image.js';
 import { init } from './commands/init.js';
 import { profile } from './commands/profile.js';
 import { run } from './commands/run.js';
+import { sandbox } from './commands/sandbox/index.js';
 import { server } from './commands/server/index.js';
 import { session } from './commands/session/index.js';
+import { skill } from './commands/skill/index.js';
+import { storage } from './commands/storage.js';
 import { vault } from './commands/vault.js';
 import { Context } from './context.js';
 
@@ -31,6 +34,9 @@ export function createProgram(): { program: Command; context: Context } {
     image,
     environment,
     bundle,
+    storage,
+    skill,
+    sandbox,
     vault,
     init,
     profile,

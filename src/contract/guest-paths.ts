@@ -1,5 +1,6 @@
 /** Where things are inside a box. All of /run is outside the disk layers. */
 export const BUNDLE_DIR = '/run/sandpen/bundle';
+export const TOOLS_DIR = '/run/sandpen/tools';
 export const IDENTITY_FILE = '/run/sandpen/identity.json';
 /** Closed to all but the box's root. */
 export const PRIVATE_DIR = '/run/sandpen/private';

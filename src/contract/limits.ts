@@ -35,6 +35,14 @@ export const LIMITS = {
   forks: 100,
   minDiskBytes: 8 * MiB,
   minMemoryBytes: 32 * MiB,
+  skillBytes: 128 * MiB,
+  skillFiles: 20_000,
+  /** A repo or archive that skills are taken from, unpacked. */
+  sourceBytes: GiB,
+  dependencyBytes: 8 * GiB,
+  /** The largest input or output that is checked against a schema. */
+  checkedBytes: 64 * MiB,
+  pipelineSteps: 50,
   /** One year. */
   durationSeconds: 365 * 24 * 3600,
 } as const;

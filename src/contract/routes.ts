@@ -7,9 +7,12 @@ import { fileRoutes } from './files.js';
 import { imageRoutes } from './images.js';
 import { egressRoutes, gateRoutes } from './network.js';
 import { HOLDERS, type Holder, type Route } from './route.js';
+import { runRoutes } from './runs.js';
 import type { Scope } from './scopes.js';
 import { serverRoutes } from './server.js';
 import { sessionRoutes } from './sessions.js';
+import { skillRoutes } from './skills.js';
+import { storageRoutes } from './storage.js';
 import { vaultRoutes } from './vault.js';
 
 /** The whole HTTP API. The server validates with it, the SDK takes its types from it, and OpenAPI describes it. */
@@ -21,6 +24,9 @@ const routes = {
   ...egressRoutes,
   ...gateRoutes,
   ...imageRoutes,
+  ...storageRoutes,
+  ...skillRoutes,
+  ...runRoutes,
   ...vaultRoutes,
   ...snapshotRoutes,
   ...environmentRoutes,

@@ -93,6 +93,11 @@ export const SETTINGS = {
   'disk-reserve': { value: 'SIZE', help: 'refuse creates and uploads below this', fallback: '512M', parse: parseSize },
   'memory-reserve': { value: 'SIZE', help: 'start no box below this', fallback: '128M', parse: parseSize },
   'max-upload': { value: 'SIZE', help: 'the largest single upload', fallback: '64G', parse: parseSize },
+  'max-runs': { value: 'N', help: 'skill runs at once', fallback: '4', parse: (text) => parseCount(text, 1000) },
+  'default-run-timeout': { value: 'DURATION', help: "a run's time limit", fallback: '10m', parse: parseDuration },
+  'max-run-output': { value: 'SIZE', help: "the limit on a run's output", fallback: '4G', parse: parseSize },
+  'pip-index': { value: 'URL', help: "where skills' Python packages come from", parse: url('http:', 'https:') },
+  'npm-registry': { value: 'URL', help: "where skills' npm packages come from", parse: url('http:', 'https:') },
   'log-level': {
     value: 'LEVEL',
     help: 'debug also logs each request',

@@ -2,7 +2,10 @@ import type { Input, Output, RouteKey } from '../contract/routes.js';
 import { type Boxes, createBoxes } from './boxes.js';
 import { type Choice, type Connection, chooseConnection } from './connection.js';
 import { createImages, type Images } from './images.js';
+import { createSandbox, type Sandbox } from './sandbox.js';
 import { createSessions, type Sessions } from './sessions.js';
+import { createSkills, type Skills } from './skills.js';
+import { createStorage, type Storage } from './storage.js';
 import { Transport } from './transport.js';
 
 export interface SandpenOptions extends Choice {
@@ -20,6 +23,9 @@ export class Sandpen {
   readonly boxes: Boxes;
   readonly sessions: Sessions;
   readonly images: Images;
+  readonly storage: Storage;
+  readonly skills: Skills;
+  readonly sandbox: Sandbox;
   readonly auth: {
     introspect(): Reply<'GET /v1/auth/introspect'>;
     /** Trades a bootstrap token for a key. It needs no key itself. */
@@ -56,6 +62,9 @@ export class Sandpen {
     this.boxes = createBoxes(transport);
     this.sessions = createSessions(transport, connection.idle_timeout);
     this.images = createImages(transport);
+    this.storage = createStorage(transport);
+    this.skills = createSkills(transport);
+    this.sandbox = createSandbox(transport);
     this.auth = {
       introspect: () => transport.call('GET /v1/auth/introspect'),
       enrol: (token) => transport.call('POST /v1/auth/enrol', { body: { token } }),

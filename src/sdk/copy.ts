@@ -20,7 +20,7 @@ export interface Remote {
   path: string;
 }
 
-async function* counted(chunks: AsyncIterable<Uint8Array>, total: number | undefined, options: CopyOptions) {
+export async function* counted(chunks: AsyncIterable<Uint8Array>, total: number | undefined, options: CopyOptions) {
   let bytes = 0;
   for await (const chunk of chunks) {
     bytes += chunk.length;
@@ -34,7 +34,7 @@ function nameWithin(name: string): string {
   return name === '..' ? '.' : name;
 }
 
-function explained(work: Promise<unknown>): Promise<unknown> {
+export function explained<Result>(work: Promise<Result>): Promise<Result> {
   return work.catch((error) => Promise.reject(explainFileError(error, 'on this machine')));
 }
 

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import type { Home } from '../contract/home.js';
 import { forgetOldAttempts } from './auth/idempotency.js';
 import { createKeyWatch } from './auth/key-watch.js';
@@ -17,6 +18,7 @@ import { withEvents } from './events/index.js';
 import { createExecs } from './execs/index.js';
 import { execHandlers } from './execs/routes.js';
 import { fileHandlers } from './files/routes.js';
+import { bounded } from './files/uploads.js';
 import { createGate } from './gate/index.js';
 import { gateHandlers } from './gate/routes.js';
 import { createTickets } from './gate/tickets.js';
@@ -29,6 +31,10 @@ import { serverHandlers } from './operations/routes.js';
 import { cloneRepos } from './repos/clone.js';
 import { createSessions } from './sessions/index.js';
 import { sessionHandlers } from './sessions/routes.js';
+import { createSkills } from './skills/index.js';
+import { createStorage } from './storage/index.js';
+import { storageHandlers } from './storage/routes.js';
+import { openDiskBlobs } from './store/blobs.js';
 import type { Core } from './support/core.js';
 import { inBackground, repeat } from './support/tasks.js';
 import { createVault } from './vault/index.js';
@@ -69,12 +75,15 @@ export async function createFeatures(
   const execs = createExecs(base, boxes);
   cloneRepos(base, boxes, execs, vault);
   const sessions = createSessions(base, boxes, execs);
+  const storage = createStorage(base, openDiskBlobs(join(home.data, 'store', 'blobs')));
+  const skills = createSkills({ ...base, boxes, execs, storage, vault, driver });
   const metrics = createMetrics(base, boxes);
   const findTarget: FindTarget = ({ caller, params }) => ({ boxes, sessions })[params.holder].target(caller, params.id);
 
   await boxes.reconciler.recover();
   await execs.recover();
   await inBackground(base, 'removing unused layers', images.collect());
+  await skills.recover();
 
   return {
     handlers: {
@@ -94,6 +103,10 @@ export async function createFeatures(
       ...gateHandlers(base, boxes, tickets, findTarget),
       ...sessionHandlers(base, boxes, sessions),
       ...serverHandlers(base, { boxes, driver, bundles, metrics, stop }),
+      ...storageHandlers(base, storage, (upload, stated) =>
+        bounded(upload, { stated, max: base.settings['max-upload'], requireRoom: boxes.requireRoom }),
+      ),
+      ...skills.handlers,
     },
     keyWatch,
     gate: createGate(base, boxes, tickets, keyWatch),
@@ -102,6 +115,8 @@ export async function createFeatures(
       await driver.serveEgress(proxy.accept, base.signal);
       repeat(base, 'checking open connections', 1000, proxy.recheck);
       boxes.reconciler.run();
+      skills.run();
+      repeat(base, 'freeing stored bytes', 60_000, storage.shelf.sweep);
       repeat(base, 'ending sessions', 250, sessions.sweep);
       repeat(base, 'checking the keys of open streams', 1000, keyWatch.recheck);
       repeat(base, 'forgetting idempotency keys', 600_000, () => forgetOldAttempts(base));

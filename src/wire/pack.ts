@@ -12,13 +12,17 @@ interface Found {
   stats: Stats;
 }
 
+/** Is given names such as `./a/b`. */
+type Skip = (name: string) => boolean;
+
 /** Parents come before their contents. No link below the root is followed. */
-async function* walk(path: string, name = '.'): AsyncGenerator<Found> {
+async function* walk(path: string, skip?: Skip, name = '.'): AsyncGenerator<Found> {
+  if (skip?.(name)) return;
   const stats = name === '.' ? await stat(path) : await lstat(path).catch(skipIfGone(path));
   if (!stats) return;
   yield { name, path, stats };
   if (!stats.isDirectory()) return;
-  for (const child of (await readdir(path)).sort()) yield* walk(join(path, child), `${name}/${child}`);
+  for (const child of (await readdir(path)).sort()) yield* walk(join(path, child), skip, `${name}/${child}`);
 }
 
 /** A file may vanish while a folder is read. One whose name is not UTF-8 only seems to, and must not be lost quietly. */
@@ -39,21 +43,21 @@ export async function measureFolder(root: string): Promise<number> {
 }
 
 /** A tar of a folder's contents, with modes, times and links. Sockets, pipes and devices are left out. */
-export async function* packFolder(root: string): AsyncGenerator<Uint8Array> {
+export async function* packFolder(root: string, skip?: Skip): AsyncGenerator<Uint8Array> {
   const archive = pack();
-  addEntries(archive, root).then(
+  addEntries(archive, root, skip).then(
     () => archive.finalize(),
     (error: Error) => archive.destroy(error),
   );
   yield* archive as AsyncIterable<Uint8Array>;
 }
 
-async function addEntries(archive: Pack, root: string): Promise<void> {
+async function addEntries(archive: Pack, root: string, skip?: Skip): Promise<void> {
   const firstNames = new Map<string, string>();
   const addEmpty = (header: Partial<Header> & { name: string }) =>
     new Promise<void>((resolve, reject) => archive.entry(header, (error) => (error ? reject(error) : resolve())));
 
-  for await (const { name, path, stats } of walk(root)) {
+  for await (const { name, path, stats } of walk(root, skip)) {
     const header = { name, mode: stats.mode & 0o777, mtime: stats.mtime };
     const inode = `${stats.dev}:${stats.ino}`;
     const firstName = firstNames.get(inode);

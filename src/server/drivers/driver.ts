@@ -52,6 +52,8 @@ export interface Driver {
   dial(instance: string): Promise<Duplex>;
   /** Hands over each connection that a guest makes to the egress proxy, until the signal aborts. */
   serveEgress(accept: (socket: Socket) => void, signal: AbortSignal): Promise<void>;
+  /** Makes a program from the server's PATH run in every box, and returns its path there, if it can. */
+  lendProgram(program: string): Promise<string | undefined>;
   isAlive(instance: string): Promise<boolean>;
   setFrozen(instance: string, frozen: boolean): Promise<void>;
   /** Ends its processes, quickly, and leaves the tidying to `stop` or `destroy`. */

@@ -4,6 +4,7 @@ import { core } from './migrations/0001-core.js';
 import { firewall } from './migrations/0002-firewall.js';
 import { images } from './migrations/0003-images.js';
 import { environments } from './migrations/0004-environments.js';
+import { skills } from './migrations/0005-skills.js';
 import type { Database } from './schema.js';
 
 /** Plain SQL that both databases read alike. */
@@ -21,6 +22,7 @@ const MIGRATIONS: Record<string, Migration> = {
   '0002-firewall': script(firewall),
   '0003-images': script(images),
   '0004-environments': script(environments),
+  '0005-skills': script(skills),
 };
 
 export async function migrate(db: Database): Promise<void> {

@@ -1,5 +1,6 @@
 import type { Kysely } from 'kysely';
 import type { BoxState, ExecReason, ExecState, SessionState } from '../../contract/states.js';
+import type { SkillTables } from './skill-tables.js';
 
 // Times are milliseconds since 1970, flags are 0 or 1, and structures are JSON text: both databases agree on these.
 type Flag = 0 | 1;
@@ -156,7 +157,7 @@ export interface ImageRow {
   created_at: number;
 }
 
-export interface Tables {
+export interface Tables extends SkillTables {
   images: ImageRow;
   secrets: SecretRow;
   egress: EgressRow;

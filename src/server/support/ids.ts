@@ -13,6 +13,11 @@ const PREFIXES = {
   org: 'o',
   session: 's',
   token: 't',
+  object: 'f',
+  pipeline: 'p',
+  revision: 'd',
+  run: 'r',
+  upload: 'u',
 };
 export type IdKind = keyof typeof PREFIXES;
 

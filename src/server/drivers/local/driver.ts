@@ -17,6 +17,7 @@ import { openLayers } from './layers.js';
 import { chooseStage, idmapProbe } from './mounts.js';
 import { findProgram } from './requirements.js';
 import { createSnapshots } from './snapshots.js';
+import { createTools } from './tools.js';
 
 interface Options {
   dataDir: string;
@@ -46,6 +47,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     setLimits: (id, limits) => instance(id).setLimits(limits),
     dial: (id) => instance(id).dial(),
     serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
+    lendProgram: createTools(join(options.dataDir, 'tools'), host.enter),
     isAlive: async (id) => instance(id).livePid() !== undefined,
     setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
     kill: (id) => instance(id).kill(),
@@ -73,6 +75,9 @@ async function prepareHost({ dataDir, installation, runtime }: Options): Promise
   mkdirSync(dirname(egressDir), { recursive: true, mode: 0o700 });
   mkdirSync(egressDir, { recursive: true });
 
+  const toolsDir = join(dataDir, 'tools');
+  mkdirSync(toolsDir, { recursive: true });
+
   const stage = chooseStage([dataDir, runtime]);
   const ownsUsr = !ids.operator && (await succeeds(enter(idmapProbe(stage, ids))));
   return {
@@ -87,6 +92,7 @@ async function prepareHost({ dataDir, installation, runtime }: Options): Promise
     layersDir,
     stage,
     ownsUsr,
+    toolsDir,
     image: await ensureHostImage({ imagesDir, ids, enter, ownsUsr }),
   };
 }

@@ -39,6 +39,7 @@ export interface Host {
   /** Through this descriptor a socket's path fits in 107 bytes, however deep the data folder is. */
   instancesFd: number;
   egressDir: string;
+  toolsDir: string;
   runtime: string;
   ids: IdMap;
   enter: Enter;

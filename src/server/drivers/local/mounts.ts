@@ -1,7 +1,7 @@
 import { existsSync, lstatSync, realpathSync } from 'node:fs';
 import { basename } from 'node:path';
 import { SandpenError } from '../../../contract/errors.js';
-import { BUNDLE_DIR, EGRESS_DIR, SCRATCH_DIR, SPOOL_DIR } from '../../../contract/guest-paths.js';
+import { BUNDLE_DIR, EGRESS_DIR, SCRATCH_DIR, SPOOL_DIR, TOOLS_DIR } from '../../../contract/guest-paths.js';
 import { SPARE_ROOM } from './disk.js';
 import type { Step } from './enter.js';
 import { HIDDEN_IN_USR } from './host-image.js';
@@ -66,6 +66,7 @@ interface Layout {
   ids: IdMap;
   ownsUsr: boolean;
   egressDir: string;
+  toolsDir: string;
   /** The paths of an OCI image's layers, topmost first. Null for `host`. */
   image: string[] | null;
   /** The snapshots' layers for an overlay, topmost first. */
@@ -74,7 +75,16 @@ interface Layout {
   mountDisk: Step | undefined;
 }
 
-export function planMounts({ stage, ids, ownsUsr, egressDir, image, snapshots, mountDisk }: Layout): MountPlan {
+export function planMounts({
+  stage,
+  ids,
+  ownsUsr,
+  egressDir,
+  toolsDir,
+  image,
+  snapshots,
+  mountDisk,
+}: Layout): MountPlan {
   const boxRoot = outerId(ids, 0);
   const flavour = ids.operator ? 'userxattr,index=off' : 'redirect_dir=on,index=off,metacopy=off';
   const spool = mountDisk ? '../disk/spool' : 'spool';
@@ -113,6 +123,7 @@ export function planMounts({ stage, ids, ownsUsr, egressDir, image, snapshots, m
   const own = [
     ['bind_read_only', 'bundle/.', BUNDLE_DIR],
     ['bind_read_only', egressDir, EGRESS_DIR],
+    ['bind_read_only', toolsDir, TOOLS_DIR],
     ['bind', 'scratch', SCRATCH_DIR],
     ['bind', spool, SPOOL_DIR],
   ] as const;

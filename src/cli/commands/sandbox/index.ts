@@ -1,0 +1,139 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Command, Option } from 'commander';
+import { SandpenError } from '../../../contract/errors.js';
+import type { Run } from '../../../contract/runs.js';
+import { RUN_STATES, type RunState } from '../../../contract/skill-terms.js';
+import { formatSize } from '../../../contract/units.js';
+import type { Register } from '../../context.js';
+import { writeTo } from '../../exec/sinks.js';
+import { count, duration, repeated } from '../../flags.js';
+import { ago, gather, note, plain, table } from '../../print.js';
+import { attend, describePipeline, describeRun, durationOf, type WaitFlags } from './attend.js';
+import { parseParams, parseStep } from './steps.js';
+
+const FOLLOW_MS = 250;
+const EITHER_ID = ['<id>', 'of a run or a pipeline'] as const;
+
+interface StartFlags extends WaitFlags {
+  inputKey: string;
+  timeout?: number;
+}
+
+const runTable = table<Run>(
+  {
+    ID: ({ id }) => id,
+    SKILL: ({ skill }) => skill,
+    STATE: ({ state }) => state,
+    QUEUED: ({ created_at }) => ago(created_at),
+    TOOK: durationOf,
+    'OUTPUT KEY': ({ output_key }) => output_key,
+  },
+  'There are no runs. Start one: sandpen sandbox run SLUG --input-key KEY',
+);
+
+const isPipeline = (id: string): boolean => id.startsWith('p');
+
+function addWaitFlags(command: Command): Command {
+  return command
+    .option('--output-key-only', 'print only the output key; on a failure, nothing')
+    .addOption(new Option('--detach', 'print the id, and do not wait').conflicts('outputKeyOnly'));
+}
+
+function addStartFlags(command: Command): Command {
+  return addWaitFlags(
+    command
+      .requiredOption('--input-key <key>', 'from `storage put`, or from an earlier run')
+      .option('--timeout <duration>', "the time limit of a run, in place of the skill's", duration),
+  );
+}
+
+/** An empty key is what `$(…)` leaves of a command that failed. */
+function inputOf({ inputKey }: StartFlags): { input_key: string } {
+  if (inputKey) return { input_key: inputKey };
+  throw new SandpenError(
+    'invalid_request',
+    '--input-key is empty.',
+    'The command that was to give the key may have failed.',
+  );
+}
+
+export const sandbox: Register = (parent, context) => {
+  const group = parent
+    .command('sandbox')
+    .description('run skills, each in a fresh box; for a lasting sandbox, see `sandpen box`');
+
+  function run(options: Parameters<typeof context.client.sandbox.start>[0], flags: WaitFlags): Promise<void> {
+    const { sandbox } = context.client;
+    return attend(context, sandbox, { start: () => sandbox.start(options), describe: describeRun }, flags);
+  }
+
+  addStartFlags(group.command('run').description('run a skill on a stored input; Ctrl+C cancels'))
+    .argument('<skill>', 'SLUG, or SLUG@REVISION')
+    .option('-P, --param <name=value>', 'set a parameter', repeated)
+    .action((skill: string, flags: StartFlags & { param?: string[] }) =>
+      run({ skill, ...inputOf(flags), params: parseParams(flags.param ?? []), timeout: flags.timeout }, flags),
+    );
+
+  addStartFlags(group.command('pipe').description("run skills in turn, each on the last one's output; Ctrl+C cancels"))
+    .requiredOption('--step <slug[:k=v,k2=v2]>', 'a step; in a value, \\, is a comma', repeated)
+    .option('--allow-empty', 'pass an empty output on, where it would stop the pipeline')
+    .action((flags: StartFlags & { step: string[]; allowEmpty?: boolean }) => {
+      const steps = flags.step.map((text) => ({ ...parseStep(text), timeout: flags.timeout }));
+      const options = { steps, ...inputOf(flags), allow_empty: flags.allowEmpty };
+      const { pipelines } = context.client.sandbox;
+      return attend(context, pipelines, { start: () => pipelines.start(options), describe: describePipeline }, flags);
+    });
+
+  addWaitFlags(group.command('rerun').description('run the same revision again, with the same input and parameters'))
+    .argument('<id>', 'of a run')
+    .action(async (id: string, flags: WaitFlags) => {
+      const { skill, revision, input_key, params, timeout } = await context.client.sandbox.get(id);
+      await run({ skill: `${skill}@${revision}`, input_key, params, timeout: timeout || undefined }, flags);
+    });
+
+  group
+    .command('list')
+    .description('list runs, newest first')
+    .addOption(new Option('--state <state>', 'only those in this state').choices(RUN_STATES))
+    .option('--skill <slug>', 'only those of this skill')
+    .option('--limit <n>', 'at most this many', count)
+    .action(async ({ limit, ...filter }: { state?: RunState; skill?: string; limit?: number }) =>
+      context.print(await gather((page) => context.client.sandbox.list({ ...filter, ...page }), limit), runTable),
+    );
+
+  for (const [verb, description] of [
+    ['get', 'show a run or a pipeline'],
+    ['wait', 'wait until a run or a pipeline has ended, and show it'],
+    ['cancel', 'cancel a run or a pipeline'],
+  ] as const) {
+    group
+      .command(verb)
+      .description(description)
+      .argument(...EITHER_ID)
+      .action(async (id: string) => {
+        const { sandbox } = context.client;
+        const job = await (isPipeline(id) ? sandbox.pipelines : sandbox)[verb](id);
+        context.print(job, () => ('steps' in job ? describePipeline(job) : describeRun(job)));
+        if (job.error && !context.json) note(job.error);
+        if (verb === 'wait' && job.state !== 'completed') process.exitCode = 1;
+      });
+  }
+
+  group
+    .command('logs')
+    .description('print what a run wrote, its output aside')
+    .argument('<id>', 'of a run')
+    .option('-f, --follow', 'go on until it ends')
+    .action(async (id: string, { follow }: { follow?: boolean }) => {
+      for (let offset = 0; ; ) {
+        const logs = await context.client.sandbox.logs(id, { offset });
+        if (logs.dropped > 0) note(`sandpen: ${formatSize(logs.dropped)} of the logs are no longer kept.`);
+        const text = process.stdout.isTTY ? logs.text.replace(/[^\n\t]+/g, plain) : logs.text;
+        await writeTo(process.stdout, context.json ? `${JSON.stringify(logs)}\n` : text);
+        const isAll = logs.next_offset === offset || context.json;
+        if (logs.ended || (!follow && isAll)) return;
+        if (isAll) await sleep(FOLLOW_MS);
+        offset = logs.next_offset;
+      }
+    });
+};

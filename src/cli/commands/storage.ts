@@ -1,0 +1,71 @@
+import { SandpenError } from '../../contract/errors.js';
+import type { StoredObject } from '../../contract/storage.js';
+import { formatSize } from '../../contract/units.js';
+import type { Register } from '../context.js';
+import { writeTo } from '../exec/sinks.js';
+import { count } from '../flags.js';
+import { ago, gather, note, table } from '../print.js';
+import { withProgress } from '../progress.js';
+
+const objectTable = table<StoredObject>(
+  { KEY: ({ key }) => key, SIZE: ({ size }) => formatSize(size), STORED: ({ created_at }) => ago(created_at) },
+  'Nothing is stored. Store a file: sandpen storage put FILE',
+);
+
+function keysOf(...given: (string | undefined)[]): [string, ...string[]] {
+  const [first, ...rest] = given.filter((key) => key !== undefined);
+  if (first) return [first, ...rest];
+  throw new SandpenError('invalid_request', 'No key is given, or an empty one.', 'See the keys: sandpen storage list');
+}
+
+export const storage: Register = (parent, context) => {
+  const group = parent.command('storage').description('the inputs and outputs of skill runs');
+
+  group
+    .command('put')
+    .description('store a file, and print its key')
+    .argument('<file>', 'a path, or - for stdin')
+    .option('--name <name>', 'the file name that skills see (default: its own)')
+    .action(async (file: string, { name }: { name?: string }) => {
+      const { storage } = context.client;
+      const object = await withProgress((options) =>
+        file === '-' ? storage.put(name ?? 'stdin', process.stdin) : storage.upload(file, { ...options, name }),
+      );
+      context.print(object, ({ key }) => key);
+    });
+
+  group
+    .command('get')
+    .description('fetch an object')
+    .argument('[key]', 'in place of --key')
+    .option('--key <key>', "the object's key")
+    .option('-o, --output <file>', 'a file to overwrite, or a folder (default: stdout)')
+    .action(async (given: string | undefined, { key: flagged, output = '-' }: { key?: string; output?: string }) => {
+      const [{ storage }, [key]] = [context.client, keysOf(flagged, given)];
+      if (output === '-' || output === '/dev/stdout') {
+        for await (const chunk of await storage.stream(key)) await writeTo(process.stdout, chunk);
+        return;
+      }
+      const object = await withProgress((options) => storage.download(key, output, options));
+      context.print(object, ({ size }) => void note(`Wrote ${formatSize(size)} to ${output}.`));
+    });
+
+  group
+    .command('list')
+    .description('list objects, newest first')
+    .option('--limit <n>', 'at most this many', count)
+    .action(async ({ limit }: { limit?: number }) =>
+      context.print(await gather(context.client.storage.list, limit), objectTable),
+    );
+
+  group
+    .command('rm')
+    .description('delete objects')
+    .argument('[keys...]', 'in place of --key')
+    .option('--key <key>', "the object's key")
+    .action(async (given: string[], { key }: { key?: string }) => {
+      const deleted = keysOf(key, ...given);
+      for (const each of deleted) await context.client.storage.remove(each);
+      context.print({ deleted }, () => void note(`Deleted ${deleted.join(', ')}.`));
+    });
+};

@@ -1,0 +1,77 @@
+import { createReadStream, existsSync, readFileSync, statSync } from 'node:fs';
+import { stat } from 'node:fs/promises';
+import { basename, dirname, join, posix, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { SandpenError } from '../contract/errors.js';
+import { isLitter } from '../contract/skill-terms.js';
+import type { Fetch } from '../contract/skills.js';
+import { packFolder } from '../wire/pack.js';
+import { type CopyOptions, counted, explained } from './copy.js';
+import type { Transport } from './transport.js';
+
+// Git never runs here: a repo's own config can make it run programs. Its files are read, and a box does the cloning.
+
+function textOf(path: string): string {
+  return statSync(path, { throwIfNoEntry: false })?.isFile() ? readFileSync(path, 'utf8').trim() : '';
+}
+
+/** The git folder of a checkout, and the one that it shares with its other worktrees. */
+function gitFoldersOf(folder: string): { own: string; common: string } | undefined {
+  const isBare = existsSync(join(folder, 'HEAD')) && existsSync(join(folder, 'objects'));
+  const own = isBare ? folder : resolve(folder, /^gitdir: (.+)/.exec(textOf(join(folder, '.git')))?.[1] ?? '.git');
+  return existsSync(join(own, 'HEAD')) ? { own, common: resolve(own, textOf(join(own, 'commondir'))) } : undefined;
+}
+
+function commitOf(folder: string): string | undefined {
+  const git = gitFoldersOf(folder);
+  if (!git) return folder === dirname(folder) ? undefined : commitOf(dirname(folder));
+  const head = textOf(join(git.own, 'HEAD'));
+  const [, ref] = /^ref: (refs\/.+)/.exec(head) ?? [];
+  const packed = textOf(join(git.common, 'packed-refs')).split('\n');
+  const line = ref ? textOf(join(git.common, ref)) || packed.find((each) => each.endsWith(` ${ref}`)) : head;
+  return /^[\da-f]{40,64}/.exec(line ?? '')?.[0];
+}
+
+/** Where `path` is there, nothing beside it is sent. Where it is not, all is, so that the server can say what is. */
+function skipperFor(folder: string, path = '.'): (name: string) => boolean {
+  const isFolder = statSync(join(folder, path), { throwIfNoEntry: false })?.isDirectory();
+  const wanted = isFolder ? posix.join('/', path, '/') : '/';
+  return (name) => {
+    const at = posix.join('/', name, '/');
+    return isLitter(posix.basename(name)) || !(at.startsWith(wanted) || wanted.startsWith(at));
+  };
+}
+
+/** Uploads a source of this machine, and returns the fields that name it. */
+export async function sendSource(
+  transport: Transport,
+  given: string,
+  options: CopyOptions & Pick<Fetch, 'path' | 'ref'>,
+): Promise<Pick<Fetch, 'source' | 'upload_id' | 'upload_is_repo' | 'commit'>> {
+  const isFileUrl = given.startsWith('file://');
+  if (!isFileUrl && /^([a-z][a-z+]+:\/\/|[\w.-]+@[\w.-]+:)/i.test(given)) return { source: given };
+  const named = resolve(isFileUrl ? fileURLToPath(given) : given);
+  const stats = await explained(stat(named));
+  const source = /^skill\.md$/i.test(basename(named)) ? dirname(named) : named;
+
+  async function send(read: () => AsyncIterable<Uint8Array>) {
+    const upload = () => counted(read(), undefined, options);
+    return {
+      source,
+      ...(await explained(transport.call('POST /v1/skills/uploads', { upload, signal: options.signal }))),
+    };
+  }
+  if (source === named && !stats.isDirectory()) return send(() => createReadStream(source));
+
+  const git = gitFoldersOf(source);
+  if (git && (options.ref || isFileUrl || git.own === source)) {
+    // Its config stays here, since a remote's URL may hold a credential.
+    const isHistory = (name: string) => /^\.($|\/(HEAD|packed-refs|shallow|objects|refs|reftable)($|\/))/.test(name);
+    return { ...(await send(() => packFolder(git.common, (name) => !isHistory(name)))), upload_is_repo: true };
+  }
+  if (options.ref) {
+    const hint = "Give the repo's top folder, and the skill's with --path. Or leave --ref out.";
+    throw new SandpenError('invalid_request', `${source} is not the top of a git repo, so it has no ref.`, hint);
+  }
+  return { ...(await send(() => packFolder(source, skipperFor(source, options.path)))), commit: commitOf(source) };
+}

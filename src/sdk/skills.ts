@@ -1,0 +1,38 @@
+import type { Page } from '../contract/fields.js';
+import type { Input } from '../contract/routes.js';
+import type { FoundSkill, ImportedSkill, Skill } from '../contract/skills.js';
+import type { CopyOptions } from './copy.js';
+import type { Abortable, Transport } from './transport.js';
+
+type Options<Key extends 'POST /v1/skills' | 'POST /v1/skills/discover'> = CopyOptions &
+  Omit<Input<Key, 'body'>, 'source' | 'upload_id' | 'upload_is_repo' | 'commit'>;
+type Paging = Abortable & Input<'GET /v1/skills', 'query'>;
+
+/** A source is a folder, repo or archive of this machine, which is uploaded, or a URL, which a box fetches. */
+export interface Skills {
+  import(source: string, options?: Options<'POST /v1/skills'>): Promise<ImportedSkill>;
+  discover(source: string, options?: Options<'POST /v1/skills/discover'>): Promise<Page<FoundSkill>>;
+  list(options?: Paging): Promise<Page<Skill>>;
+  /** `skill` is SLUG or SLUG@REVISION. */
+  get(skill: string, options?: Abortable): Promise<Skill>;
+  revisions(slug: string, options?: Paging): Promise<Page<Skill>>;
+  remove(skill: string, options?: Abortable): Promise<void>;
+}
+
+export function createSkills(transport: Transport): Skills {
+  async function bodyOf<Given extends Options<'POST /v1/skills/discover'>>(source: string, options: Given) {
+    const { signal, on_progress: _, ...body } = options;
+    const { sendSource } = await import('./skill-source.js');
+    return { body: { ...body, ...(await sendSource(transport, source, options)) }, signal };
+  }
+
+  return {
+    import: async (source, options = {}) => transport.call('POST /v1/skills', await bodyOf(source, options)),
+    discover: async (source, options = {}) => transport.call('POST /v1/skills/discover', await bodyOf(source, options)),
+    list: ({ signal, ...query } = {}) => transport.call('GET /v1/skills', { query, signal }),
+    get: (id, { signal } = {}) => transport.call('GET /v1/skills/{id}', { params: { id }, signal }),
+    revisions: (id, { signal, ...query } = {}) =>
+      transport.call('GET /v1/skills/{id}/revisions', { params: { id }, query, signal }),
+    remove: (id, { signal } = {}) => transport.call('DELETE /v1/skills/{id}', { params: { id }, signal }),
+  };
+}

@@ -1,0 +1,41 @@
+import type { Page } from '../contract/fields.js';
+import type { Input } from '../contract/routes.js';
+import type { StoredObject } from '../contract/storage.js';
+import type { CopyOptions } from './copy.js';
+import type { Body } from './http.js';
+import type { Abortable, Transport } from './transport.js';
+
+export interface Storage {
+  /** Stores bytes under a file name, whose extension skills may look at. */
+  put(name: string, data: Body, options?: Abortable): Promise<StoredObject>;
+  /** Stores a file of this machine. */
+  upload(path: string, options?: CopyOptions & { name?: string }): Promise<StoredObject>;
+  /** Replaces the file, once all the bytes have come and their hash is right. */
+  download(key: string, path: string, options?: CopyOptions): Promise<StoredObject>;
+  get(key: string, options?: Abortable): Promise<StoredObject>;
+  stream(key: string, options?: Abortable): Promise<AsyncIterable<Uint8Array>>;
+  read(key: string, options?: Abortable): Promise<Buffer>;
+  readText(key: string, options?: Abortable): Promise<string>;
+  list(options?: Abortable & Input<'GET /v1/storage', 'query'>): Promise<Page<StoredObject>>;
+  remove(key: string, options?: Abortable): Promise<void>;
+}
+
+export function createStorage(transport: Transport): Storage {
+  const open = (id: string, signal?: AbortSignal, retrying?: boolean) =>
+    transport.open('GET /v1/storage/{id}/content', { params: { id }, signal }, retrying);
+  const read: Storage['read'] = (key, { signal } = {}) =>
+    transport.retry(async (retrying) => (await open(key, signal, retrying)).bytes(), signal);
+
+  return {
+    put: (name, upload, { signal } = {}) => transport.call('POST /v1/storage', { query: { name }, upload, signal }),
+    upload: async (path, options = {}) => (await import('./storage-files.js')).upload(transport, path, options),
+    download: async (key, path, options = {}) =>
+      (await import('./storage-files.js')).download(transport, key, path, options),
+    get: (id, { signal } = {}) => transport.call('GET /v1/storage/{id}', { params: { id }, signal }),
+    stream: (key, { signal } = {}) => open(key, signal),
+    read,
+    readText: async (key, options) => (await read(key, options)).toString(),
+    list: ({ signal, ...query } = {}) => transport.call('GET /v1/storage', { query, signal }),
+    remove: (id, { signal } = {}) => transport.call('DELETE /v1/storage/{id}', { params: { id }, signal }),
+  };
+}

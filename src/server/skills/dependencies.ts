@@ -1,0 +1,123 @@
+import { SandpenError } from '../../contract/errors.js';
+import { isWithin, ruleFor } from '../../contract/hosts.js';
+import { LIMITS } from '../../contract/limits.js';
+import { formatSize } from '../../contract/units.js';
+import type { RevisionRow } from '../store/skill-tables.js';
+import type { Caller } from '../support/calls.js';
+import { createTurns, untilAborted } from '../support/tasks.js';
+import { limited } from './bytes.js';
+import type { SkillContext } from './context.js';
+import type { InstallStep } from './import/install-plan.js';
+import { PYTHON_BASE, SKILLS_DIR, skillDirOf } from './layout.js';
+import { blobOf, definitionOf } from './revisions.js';
+import { inHelperBox, quoted, refusedHosts, type Workbench } from './workbench.js';
+
+const INSTALL_SECONDS = 900;
+/** Compiled packages are bound to these. */
+const SYSTEM = 'grep -E "^(ID|VERSION_ID)=" /etc/os-release; uname -m; python3 -V; node -v';
+const PYPI_FILES = 'files.pythonhosted.org';
+
+interface Asker {
+  caller: Caller;
+  signal: AbortSignal;
+}
+
+export interface Dependencies {
+  /** Installs them unless that has been done. With `forBox`, unless it was done on a system like that box's. */
+  ensure(asker: Asker, revision: RevisionRow, forBox?: Workbench): Promise<void>;
+}
+
+/** The setting, or else the server's own variable. A URL that holds a password never enters a box. */
+function chooseRegistry(choices: (string | undefined)[], usual: string): URL {
+  const urls = choices.flatMap((choice) => (choice && URL.canParse(choice) ? [new URL(choice)] : []));
+  return urls.find(({ protocol, username }) => protocol.startsWith('http') && !username) ?? new URL(usual);
+}
+
+export function ruleForUrl({ hostname, port, protocol }: URL): string {
+  return ruleFor({ host: hostname, port: Number(port || (protocol === 'http:' ? 80 : 443)) });
+}
+
+async function systemOf(bench: Workbench): Promise<string> {
+  return (await bench.exec({ command: ['sh', '-c', SYSTEM], timeout: 60 })).stdout
+    .replace(/[^\w.=]+/g, ' ')
+    .slice(0, 500);
+}
+
+export function createDependencies(context: SkillContext): Dependencies {
+  const { db, settings, storage } = context;
+  const inTurn = createTurns();
+  const { PIP_INDEX_URL, NPM_CONFIG_REGISTRY, npm_config_registry } = process.env;
+  const pip = chooseRegistry([settings['pip-index'], PIP_INDEX_URL], 'https://pypi.org/simple');
+  const npm = chooseRegistry(
+    [settings['npm-registry'], NPM_CONFIG_REGISTRY, npm_config_registry],
+    'https://npm.example.com',
+  );
+  const hosts = {
+    pip: [ruleForUrl(pip), ...(pip.hostname === 'pypi.org' ? [PYPI_FILES] : [])],
+    npm: [ruleForUrl(npm)],
+  };
+  const env = {
+    PYTHONUSERBASE: PYTHON_BASE,
+    PIP_INDEX_URL: pip.href,
+    PIP_BREAK_SYSTEM_PACKAGES: '1',
+    PIP_DISABLE_PIP_VERSION_CHECK: '1',
+    NPM_CONFIG_REGISTRY: npm.href,
+    ...(pip.protocol === 'http:' && { PIP_TRUSTED_HOST: pip.host }),
+    // On a registry at a loopback address, the box's own loopback is not what is meant.
+    NO_PROXY: '',
+    no_proxy: '',
+  };
+
+  async function runStep(bench: Workbench, slug: string, { file, command }: InstallStep): Promise<void> {
+    const cwd = `${skillDirOf(slug)}/${file}/..`;
+    const result = await bench.exec({ command, cwd, env, timeout: INSTALL_SECONDS });
+    if (result.exit_code === 0) return;
+    const said = `${quoted(result.stderr || result.stdout)}${refusedHosts(result)}`;
+    const hint = result.stderr.includes('No module named pip')
+      ? "The box has no pip. Install python3-pip on the server's machine, or import the skill with --image."
+      : "Correct that file, or the server's --pip-index or --npm-registry. To run without: skill import --no-install";
+    const why = result.message ? ` ${result.message}` : '';
+    throw new SandpenError('upstream_failed', `The packages in ${file} could not be installed.${why}${said}`, hint);
+  }
+
+  function install(asker: Asker, revision: RevisionRow): Promise<void> {
+    const steps: InstallStep[] = JSON.parse(revision.install ?? '[]');
+    const { allow, image } = definitionOf(revision);
+    // A registry that is out of bounds is left shut, since the skill may name another. The failure then names it.
+    const registries = steps
+      .flatMap(({ tool }) => hosts[tool])
+      .filter((rule) => isWithin(settings['max-allow'], rule) && isWithin(asker.caller.allow ?? ['*'], rule));
+    const box = { image: image ?? undefined, allow: [...new Set([...registries, ...allow])] };
+    const tooLarge = () =>
+      new SandpenError('too_large', `The dependencies are over ${formatSize(LIMITS.dependencyBytes)}.`, 'Use --image.');
+
+    return inHelperBox(context, asker, box, async (bench) => {
+      const installed_for = await systemOf(bench);
+      await bench.unpack(skillDirOf(revision.slug), storage.shelf.read(blobOf(revision, 'skills')));
+      for (const step of steps) await runStep(bench, revision.slug, step);
+      const blob = blobOf(revision, 'dependencies');
+      const record = db.updateTable('skill_revisions').where('id', '=', revision.id);
+      // If this stops half way, the blob is swept away, and the row must not still count on it.
+      await record.set({ installed_for: null }).execute();
+      await storage.shelf.put(blob, limited(bench.pack(SKILLS_DIR), LIMITS.dependencyBytes, tooLarge));
+      await db.transaction().execute(async (trx) => {
+        const update = trx.updateTable('skill_revisions').set({ installed_for }).where('id', '=', revision.id);
+        if (await update.returning('id').executeTakeFirst()) await storage.shelf.keep(trx, blob);
+      });
+    });
+  }
+
+  return {
+    async ensure(asker, revision, forBox) {
+      if (revision.install === null) return;
+      const system = forBox && (await systemOf(forBox));
+      const turn = inTurn(revision.id, async () => {
+        asker.signal.throwIfAborted();
+        const row = db.selectFrom('skill_revisions').select('installed_for').where('id', '=', revision.id);
+        const installed = (await row.executeTakeFirst())?.installed_for;
+        if (installed === null || (system !== undefined && installed !== system)) await install(asker, revision);
+      });
+      await untilAborted(turn, asker.signal);
+    },
+  };
+}

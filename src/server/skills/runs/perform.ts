@@ -1,0 +1,109 @@
+import { hasCode, ignore, SandpenError } from '../../../contract/errors.js';
+import { readBox } from '../../boxes/rows.js';
+import type { ExecRow } from '../../store/schema.js';
+import type { RevisionRow, RunRow } from '../../store/skill-tables.js';
+import type { Caller } from '../../support/calls.js';
+import type { SkillContext } from '../context.js';
+import type { Dependencies } from '../dependencies.js';
+import { INPUT_DIR, OUTPUT_DIR, SKILLS_DIR, skillDirOf } from '../layout.js';
+import { blobOf, definitionOf, findRevision } from '../revisions.js';
+import { faultOf } from '../schemas.js';
+import { Workbench } from '../workbench.js';
+import { collect } from './collect.js';
+import { CANCELLED, type Outcome } from './ending.js';
+import { planLaunch } from './launch.js';
+import { execOf, logsOf } from './logs.js';
+
+const KILL_MS = 5000;
+
+/** Takes a run from wherever it had got to, up to its outcome. `cancel` aborts to cancel it, and at a shutdown. */
+export type Perform = (run: RunRow, cancel: AbortSignal) => Promise<Outcome>;
+
+export function createPerform(context: SkillContext, dependencies: Dependencies): Perform {
+  const { db, boxes, execs, storage, log } = context;
+
+  async function requireKey({ key_id }: Caller): Promise<void> {
+    const key = await db.selectFrom('keys').select('revoked_at').where('id', '=', key_id).executeTakeFirst();
+    if (key?.revoked_at === null) return;
+    throw new SandpenError('unauthorized', 'The key that asked for this run has been revoked.', 'Run it with another.');
+  }
+
+  /** All of this may be done again after a crash, because the skill has not begun until its command is recorded. */
+  async function start(run: RunRow, revision: RevisionRow, signal: AbortSignal): Promise<ExecRow> {
+    const [caller, definition] = [JSON.parse(run.caller) as Caller, definitionOf(revision)];
+    await requireKey(caller);
+    const input = await storage.find(run.org_id, run.input_key);
+    const fault = await faultOf(definition.input_format, input.size, storage.read(input));
+    if (fault)
+      throw new SandpenError(
+        'invalid_request',
+        `The input ${fault}.`,
+        `See what it takes: sandpen skill get ${run.skill}`,
+      );
+    signal.throwIfAborted();
+
+    // It is no throwaway, so no deadline can take it from a run while the server is down. The run's lease answers for it.
+    const { allow, secrets, env, image, memory } = definition;
+    const settings = { allow, secrets, env, image: image ?? undefined, memory: memory ?? undefined, idle_timeout: 0 };
+    const created = await boxes.create(caller, run.box_id, settings);
+    const box = created.state === 'running' ? created : await boxes.awake(caller, run.box_id);
+    const bench = new Workbench(context, caller, box, signal);
+
+    if (revision.install !== null) {
+      await dependencies.ensure({ caller, signal }, revision, bench);
+      await bench.unpack(SKILLS_DIR, storage.shelf.read(blobOf(revision, 'dependencies')));
+    }
+    await Promise.all([
+      // Last, so that no install script has changed the files that were reviewed.
+      bench.unpack(skillDirOf(run.skill), storage.shelf.read(blobOf(revision, 'skills'))),
+      bench.write(`${INPUT_DIR}/${input.name}`, storage.read(input)),
+      bench.mkdir(OUTPUT_DIR),
+    ]);
+    const launch = await planLaunch(context, bench, { run, definition, inputName: input.name });
+    signal.throwIfAborted();
+    return bench.start(run.exec_id, launch);
+  }
+
+  async function finish(run: RunRow, signal: AbortSignal): Promise<Outcome> {
+    const revision = await findRevision(db, run.org_id, `${run.skill}@${run.revision}`);
+    const exec = await execs.wait((await execOf(db, run)) ?? (await start(run, revision, signal)), signal);
+    if (exec.exit_code === null) return { state: 'failed', error: `${exec.message} A run is never started twice.` };
+    const logs = await logsOf(context, exec, signal);
+    const caller: Caller = JSON.parse(run.caller);
+    const bench = new Workbench(context, caller, await boxes.awake(caller, run.box_id), signal);
+    const outcome = await collect(context, bench, { run, definition: definitionOf(revision), exec, logs });
+    return { ...outcome, exit_code: exec.exit_code, logs };
+  }
+
+  /** Ends the command, if there is one, so that its logs can be kept. */
+  async function salvage(run: RunRow): Promise<Pick<Outcome, 'exit_code' | 'logs'>> {
+    let exec = await execOf(db, run);
+    if (!exec) return {};
+    const box = await readBox(db, run.box_id);
+    if (exec.ended_at === null && box.state === 'running') {
+      // A guest that does not answer must not keep its run alive. The box goes next, whatever happens here.
+      exec = await execs.kill(exec, box, 0, AbortSignal.timeout(KILL_MS)).catch(() => execOf(db, run));
+    }
+    if (!exec || exec.ended_at === null) return {};
+    return { exit_code: exec.exit_code, logs: await logsOf(context, exec, context.signal).catch(ignore('not_found')) };
+  }
+
+  function explain(run: RunRow, err: unknown): string {
+    if (hasCode(err, 'wrong_state', 'box_failed')) return `The run lost its box. ${(err as Error).message}`;
+    if (err instanceof SandpenError) return `${err.message}\n${err.hint}`;
+    log.error({ err, run_id: run.id }, 'a run failed');
+    return "The server failed. Its log has the details, under this run's id.";
+  }
+
+  return async (run, cancel) => {
+    try {
+      cancel.throwIfAborted();
+      return await finish(run, cancel);
+    } catch (error) {
+      // A server that is stopping leaves the run as it is, for the next.
+      context.signal.throwIfAborted();
+      const outcome = cancel.aborted ? CANCELLED : ({ state: 'failed', error: explain(run, error) } as const);
+      return { ...outcome, ...(await salvage(run)) };
+    }
+  };
+}

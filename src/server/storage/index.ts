@@ -1,0 +1,86 @@
+import { createHash } from 'node:crypto';
+import { SandpenError } from '../../contract/errors.js';
+import type { StoredObject } from '../../contract/storage.js';
+import type { Base } from '../events/index.js';
+import type { Blobs, Bytes } from '../store/blobs.js';
+import type { Database } from '../store/schema.js';
+import type { ObjectRow } from '../store/skill-tables.js';
+import type { Actor } from '../support/calls.js';
+import { timeOf } from '../support/core.js';
+import { createShelf, type Shelf } from './shelf.js';
+
+export interface Storage {
+  shelf: Shelf;
+  /** Stores and hashes the bytes. They become an object only at `record`, so they can be checked first. */
+  write(object: Pick<ObjectRow, 'id' | 'org_id' | 'name'>, content: Bytes): Promise<ObjectRow>;
+  record(trx: Database, actor: Actor, object: ObjectRow): Promise<void>;
+  /** Gives up what was written and never recorded. */
+  discard(object: ObjectRow): Promise<void>;
+  find(org_id: string, keyOrId: string): Promise<ObjectRow>;
+  read(object: ObjectRow): Bytes;
+  remove(actor: Actor, object: ObjectRow): Promise<void>;
+}
+
+/** It needs no quoting in a shell, and its end, with the extension, is the name's. */
+export function keyOf({ org_id, id, name }: ObjectRow): string {
+  return `${org_id}/${id}/${name.replace(/[^\w.-]+/g, '_').slice(-100)}`;
+}
+
+export function presentObject(object: ObjectRow): StoredObject {
+  const { id, name, size, sha256, created_at } = object;
+  return { id, key: keyOf(object), name, size, sha256, created_at: timeOf(created_at) };
+}
+
+function blobOf({ org_id, id }: Pick<ObjectRow, 'org_id' | 'id'>): string {
+  return `${org_id}/objects/${id}`;
+}
+
+export function createStorage(base: Base, blobs: Blobs): Storage {
+  const { db, clock, audit } = base;
+  const shelf = createShelf(base, blobs);
+
+  return {
+    shelf,
+    async write(object, content) {
+      const hash = createHash('sha256');
+      let size = 0;
+      async function* measured(): Bytes {
+        for await (const chunk of content) {
+          hash.update(chunk);
+          size += chunk.length;
+          yield chunk;
+        }
+      }
+      await shelf.put(blobOf(object), measured());
+      return { ...object, size, sha256: hash.digest('hex'), created_at: clock.now() };
+    },
+
+    async record(trx, actor, object) {
+      await trx.insertInto('objects').values(object).execute();
+      await shelf.keep(trx, blobOf(object));
+      await audit(trx, actor, 'object.put', object.id, { name: object.name, size: object.size });
+    },
+
+    discard: (object) => shelf.release(db, blobOf(object)).then(shelf.sweep),
+
+    async find(org_id, keyOrId) {
+      const id = keyOrId.split('/')[1] ?? keyOrId;
+      const ours = db.selectFrom('objects').selectAll().where('org_id', '=', org_id);
+      const object = await ours.where('id', '=', id).executeTakeFirst();
+      if (object && (keyOrId === id || keyOrId === keyOf(object))) return object;
+      const hint = 'Store a file with `sandpen storage put FILE`, or see the keys: sandpen storage list';
+      throw new SandpenError('not_found', `There is no object with the key ${JSON.stringify(keyOrId)}.`, hint);
+    },
+
+    read: (object) => shelf.read(blobOf(object)),
+
+    async remove(actor, object) {
+      await db.transaction().execute(async (trx) => {
+        await trx.deleteFrom('objects').where('id', '=', object.id).execute();
+        await shelf.release(trx, blobOf(object));
+        await audit(trx, actor, 'object.remove', object.id, { name: object.name });
+      });
+      await shelf.sweep();
+    },
+  };
+}

@@ -1,0 +1,41 @@
+import { ignore } from '../../contract/errors.js';
+import type { storageRoutes } from '../../contract/storage.js';
+import type { Bytes } from '../store/blobs.js';
+import { fetchPage } from '../store/paging.js';
+import type { HandlersOf } from '../support/calls.js';
+import type { Core } from '../support/core.js';
+import { createTurns } from '../support/tasks.js';
+import { presentObject, type Storage } from './index.js';
+
+/** Holds an upload to the server's limit, and to the room on its disk. */
+type Bound = (upload: Bytes, stated: number) => Bytes;
+
+export function storageHandlers({ db }: Core, storage: Storage, bound: Bound): HandlersOf<typeof storageRoutes> {
+  const inTurn = createTurns();
+
+  return {
+    async 'POST /v1/storage'({ caller, query, upload, headers, identify }) {
+      const { id } = await identify('object');
+      return inTurn(id, async () => {
+        const earlier = await storage.find(caller.org_id, id).catch(ignore('not_found'));
+        if (earlier) return presentObject(earlier);
+        const content = bound(upload, Number(headers['content-length'] ?? 0));
+        const object = await storage.write({ id, org_id: caller.org_id, name: query.name }, content);
+        await db.transaction().execute((trx) => storage.record(trx, caller, object));
+        return presentObject(object);
+      });
+    },
+
+    'GET /v1/storage': ({ caller, query }) =>
+      fetchPage(db.selectFrom('objects').selectAll().where('org_id', '=', caller.org_id), query, presentObject),
+
+    'GET /v1/storage/{id}': async ({ caller, params }) => presentObject(await storage.find(caller.org_id, params.id)),
+
+    'GET /v1/storage/{id}/content': async ({ caller, params }) => ({
+      chunks: storage.read(await storage.find(caller.org_id, params.id)),
+    }),
+
+    'DELETE /v1/storage/{id}': async ({ caller, params }) =>
+      storage.remove(caller, await storage.find(caller.org_id, params.id)),
+  };
+}

@@ -1,0 +1,48 @@
+import type { Blobs, Bytes } from '../store/blobs.js';
+import type { Database } from '../store/schema.js';
+import type { Core } from '../support/core.js';
+
+/** Longer than any upload takes. */
+const UNCLAIMED_MS = 24 * 3600_000;
+
+/** A blob is noted as loose before it is written and as it is given up, so that no crash leaves one behind for good. */
+export interface Shelf {
+  read: Blobs['read'];
+  /** It is swept away unless `keep` follows. */
+  put(key: string, content: Bytes, lifeMs?: number): Promise<void>;
+  /** Call it in the transaction that records the blob's owner. */
+  keep(trx: Database, key: string): Promise<void>;
+  /** Call it in the transaction that removes the owner. The next sweep frees the space. */
+  release(trx: Database, key: string): Promise<void>;
+  sweep(): Promise<void>;
+}
+
+export function createShelf({ db, clock }: Core, blobs: Blobs): Shelf {
+  async function loosen(on: Database, key: string, expires_at: number): Promise<void> {
+    await on
+      .insertInto('loose_blobs')
+      .values({ key, expires_at })
+      .onConflict((conflict) => conflict.column('key').doUpdateSet({ expires_at }))
+      .execute();
+  }
+
+  const keep: Shelf['keep'] = async (on, key) =>
+    void (await on.deleteFrom('loose_blobs').where('key', '=', key).execute());
+
+  return {
+    read: blobs.read,
+    async put(key, content, lifeMs = UNCLAIMED_MS) {
+      await loosen(db, key, clock.now() + lifeMs);
+      await blobs.put(key, content);
+    },
+    keep,
+    release: (trx, key) => loosen(trx, key, 0),
+    async sweep() {
+      const due = await db.selectFrom('loose_blobs').select('key').where('expires_at', '<=', clock.now()).execute();
+      for (const { key } of due) {
+        await blobs.remove(key);
+        await keep(db, key);
+      }
+    },
+  };
+}
