@@ -41,16 +41,23 @@ async function mend(fault: Fault): Promise<void> {
 
 let asked = false;
 
+interface SetUp {
+  yes?: boolean;
+  runtime?: string;
+  /** Also what boxes can run without. */
+  extras?: boolean;
+}
+
 /** Installs what this host lacks for running boxes. It asks before it uses sudo, and asks only once. */
-export async function requireSetUp(
-  home: Home,
-  { yes = false, runtime }: { yes?: boolean; runtime?: string } = {},
-): Promise<void> {
-  for (const fault of asked && !yes ? [] : await faultsOf(home, runtime)) {
+export async function requireSetUp(home: Home, { yes = false, runtime, extras = false }: SetUp = {}): Promise<void> {
+  const wanted = async () => (await faultsOf(home, runtime)).filter(({ optional }) => extras || !optional);
+  for (const fault of asked && !yes ? [] : await wanted()) {
     if (fault.commands.length > 0 && (isRoot() || yes || (await mayUseSudo(fault)))) await mend(fault);
   }
   asked = true;
-  const faults = await faultsOf(home, runtime);
+  const left = await wanted();
+  for (const extra of left.filter(({ optional }) => optional)) note(`${extra.problem} ${fixOf(extra)}`);
+  const faults = left.filter(({ optional }) => !optional);
   if (faults.length === 0) return;
   const hint = faults.map((fault) => `${fault.advice ? '' : 'Run: '}${fixOf(fault)}`).join('\n');
   throw new SandpenError('setup_failed', faults.map(({ problem }) => problem).join(' '), hint);
@@ -62,7 +69,7 @@ export async function finishFirstUse(home: Home): Promise<void> {
   if (!stamp) return;
   delete process.env.SANDPEN_SETUP_STAMP;
   try {
-    if (process.platform === 'linux') await requireSetUp(home);
+    if (process.platform === 'linux') await requireSetUp(home, { extras: true });
   } catch (error) {
     if (!(error instanceof SandpenError)) throw error;
     note(`This machine cannot run boxes yet. ${error.message}\n${error.hint}`);

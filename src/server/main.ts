@@ -85,7 +85,7 @@ function createLog(settings: Settings): Logger {
 
 /** Returns the runtime's path. */
 function requireFitHost(runtime: string): string {
-  const [fault] = findFaults(runtime);
+  const fault = findFaults(runtime).find(({ optional }) => !optional);
   if (fault) throw new SandpenError('setup_failed', fault.problem, fault.advice ?? 'Mend it: sandpen setup');
   return findProgram(runtime) ?? runtime;
 }

@@ -47,9 +47,16 @@ async function checkBundles({ client }: Context, { bundle }: ServerStatus): Prom
 async function* examine(context: Context): AsyncGenerator<Check> {
   if (context.connection.profile === LOCAL_PROFILE) {
     const faults = await faultsOf(context.home);
-    yield* faults.map((fault): Check => ({ name: 'host', status: 'fault', detail: fault.problem, fix: fixOf(fault) }));
-    if (faults.length > 0) return;
-    yield { name: 'host', status: 'ok', detail: 'has what boxes need' };
+    yield* faults.map(
+      (fault): Check => ({
+        name: 'host',
+        status: fault.optional ? 'warning' : 'fault',
+        detail: fault.problem,
+        fix: fixOf(fault),
+      }),
+    );
+    if (faults.some(({ optional }) => !optional)) return;
+    if (faults.length === 0) yield { name: 'host', status: 'ok', detail: 'has what boxes need' };
   }
 
   const status = await context.client.server.status();
@@ -99,7 +106,7 @@ export const doctor: Register = (parent, context) => {
     .description('install what this machine lacks for running boxes')
     .option('-y, --yes', 'use sudo without asking')
     .action(async (flags: { yes?: boolean }) => {
-      await requireSetUp(context.home, flags);
+      await requireSetUp(context.home, { ...flags, extras: true });
       note('This machine has what boxes need.');
     });
 };

@@ -1,10 +1,11 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { KiB, MiB } from '../../contract/limits.js';
+import { MiB } from '../../contract/limits.js';
+import { borrowReads, MAX_READ_BYTES } from './borrowed.js';
 import { collectBehind } from './garbage.js';
 
 /** From this size on, the saving outweighs a new connection for the next request. */
 const BULK_BYTES = 8 * MiB;
-const BATCH_BYTES = 256 * KiB;
+const BATCH_BYTES = MiB;
 
 export function isBulk({ headers, statusCode }: IncomingMessage, method: string | undefined): boolean {
   const hasBody = method !== 'HEAD' && (statusCode === 200 || statusCode === 206);
@@ -12,38 +13,41 @@ export function isBulk({ headers, statusCode }: IncomingMessage, method: string 
 }
 
 /**
- * Passes a large body of known length straight from its socket. Node's parser would copy every piece into a new
+ * Passes a large body of known length straight from its socket, in large writes. Node's parser would copy every piece into a new
  * buffer, and collecting those costs more than all the rest. Call it once the parser has finished its present chunk.
  */
 export function pourBulk(answer: IncomingMessage, response: ServerResponse): void {
   const { socket } = answer;
   let missing = Number(answer.headers['content-length']);
-  let batch: Buffer[] = [];
-  let batched = 0;
+  let [filling, leaving] = [Buffer.allocUnsafe(BATCH_BYTES), Buffer.allocUnsafe(BATCH_BYTES)];
+  let [filled, writing] = [0, false];
 
   function flush(): void {
-    if (batch.length === 0) return;
-    response.cork();
-    for (const piece of batch) response.write(piece);
-    response.uncork();
-    [batch, batched] = [[], 0];
+    if (writing || filled === 0) return;
+    const batch = filling.subarray(0, filled);
+    [filling, leaving, filled, writing] = [leaving, filling, 0, true];
+    response.write(batch, () => {
+      writing = false;
+      flush();
+    });
     if (missing === 0) response.end();
-    else if (response.writableNeedDrain) socket.pause();
+    else socket.resume();
   }
 
   function take(chunk: Buffer): void {
-    const piece = chunk.subarray(0, missing);
-    missing -= piece.length;
-    batched += piece.length;
-    if (batch.push(piece) === 1) setImmediate(flush);
-    if (batched >= BATCH_BYTES || missing === 0) flush();
+    if (filled === 0) setImmediate(flush);
+    const copied = chunk.copy(filling, filled, 0, Math.min(missing, chunk.length));
+    filled += copied;
+    missing -= copied;
     if (missing === 0) socket.destroy();
+    if (filled + MAX_READ_BYTES <= BATCH_BYTES) return;
+    socket.pause();
+    flush();
   }
 
   // The parser never sees the end, and so reports the reply as cut short.
   answer.on('error', () => missing === 0 || response.destroy());
   for (const listener of socket.listeners('data')) socket.off('data', listener as typeof take);
+  collectBehind(borrowReads(socket).on('data', take).resume());
   take(answer.read() ?? Buffer.alloc(0));
-  response.on('drain', () => socket.resume());
-  collectBehind(socket.on('data', take).resume());
 }

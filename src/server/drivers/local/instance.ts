@@ -12,12 +12,13 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { connect, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../../contract/errors.js';
 import { SOCKET_NAME } from '../../../contract/guest-paths.js';
 import { readIfPresent, startOf } from '../../../contract/home.js';
+import { connectUnix } from '../../net/borrowed.js';
 import type { Limits, Shape } from '../driver.js';
 import type { Cgroups } from './cgroups.js';
 import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
@@ -90,7 +91,7 @@ export class Instance {
   }
 
   async dial(): Promise<Socket> {
-    const socket = connect(`/proc/self/fd/${this.#host.instancesFd}/${this.#id}/boot/${SOCKET_NAME}`);
+    const socket = connectUnix(`/proc/self/fd/${this.#host.instancesFd}/${this.#id}/boot/${SOCKET_NAME}`);
     await once(socket, 'connect');
     return socket;
   }

@@ -1,7 +1,14 @@
 import { existsSync, lstatSync, realpathSync } from 'node:fs';
 import { basename } from 'node:path';
 import { SandpenError } from '../../../contract/errors.js';
-import { BUNDLE_DIR, EGRESS_DIR, SCRATCH_DIR, SPOOL_DIR, TOOLS_DIR } from '../../../contract/guest-paths.js';
+import {
+  BUNDLE_DIR,
+  DEFAULT_USER,
+  EGRESS_DIR,
+  SCRATCH_DIR,
+  SPOOL_DIR,
+  TOOLS_DIR,
+} from '../../../contract/guest-paths.js';
 import { SPARE_ROOM } from './disk.js';
 import type { Step } from './enter.js';
 import { HIDDEN_IN_USR } from './host-image.js';
@@ -96,7 +103,7 @@ export function planMounts({
       [...snapshots(name), ...base].join(':'),
     ];
     return [
-      ['folder', upper, boxRoot],
+      ['folder', upper, name === 'local' ? outerId(ids, DEFAULT_USER.uid) : boxRoot],
       ['folder', work],
       ['folder', `${stage}/${name}`],
       ['mount', 'overlay', `${stage}/${name}`, `lowerdir=${lower},upperdir=${upper},workdir=${work},${flavour}`],

@@ -12,6 +12,8 @@ export interface Fault {
   commands: string[][];
   /** What a person must do, where no command helps. */
   advice?: string;
+  /** Boxes run all the same. */
+  optional?: boolean;
 }
 
 export function findProgram(name: string): string | undefined {
@@ -31,7 +33,7 @@ export function findFaults(runtime: string): Fault[] {
   const { uid, username } = userInfo();
   const unfit = platformFault();
   if (unfit) return [unfit];
-  const faults = [runtimeFault(runtime), packagesFault(runtime, uid)];
+  const faults = [runtimeFault(runtime), packagesFault(runtime, uid), extrasFault(uid)];
   if (uid !== 0) faults.push(subordinateIdsFault(username), namespacesFault());
   return faults.filter((fault) => fault !== undefined);
 }
@@ -74,8 +76,6 @@ function packagesFault(runtime: string, uid: number): Fault | undefined {
     tini: findProgram('tini-static'),
     uidmap: uid === 0 || findProgram('newuidmap'),
     'util-linux': findProgram('setpriv') && findProgram('setsid'),
-    e2fsprogs: uid !== 0 || findProgram('mkfs.ext4'),
-    zstd: findProgram('zstd'),
     'perl-base': existsSync('/usr/bin/perl'),
     'ca-certificates': existsSync('/etc/ssl/certs/ca-certificates.crt'),
     // A box sees only /usr/bin's copies of these, wherever else PATH may find them.
@@ -83,9 +83,23 @@ function packagesFault(runtime: string, uid: number): Fault | undefined {
       ['bash', 'git', 'curl', 'python3', 'sudo'].map((name) => [name, existsSync(`/usr/bin/${name}`)]),
     ),
   };
+  return missingOf(present, 'These packages are missing');
+}
+
+function extrasFault(uid: number): Fault | undefined {
+  const present = {
+    zstd: findProgram('zstd'),
+    'python3-pip': existsSync('/usr/bin/pip3'),
+    e2fsprogs: uid !== 0 || findProgram('mkfs.ext4'),
+  };
+  const fault = missingOf(present, "Some images, skills' Python packages or --disk need these packages");
+  return fault && { ...fault, optional: true };
+}
+
+function missingOf(present: Record<string, unknown>, lead: string): Fault | undefined {
   const missing = Object.keys(present).filter((name) => !present[name]);
   if (missing.length === 0) return undefined;
-  const problem = `These packages are missing: ${missing.join(', ')}.`;
+  const problem = `${lead}: ${missing.join(', ')}.`;
   if (findProgram('apt-get')) return { problem, commands: aptInstall(missing) };
   return { problem, commands: [], advice: "Install them with this system's package manager. The names are Debian's." };
 }
