@@ -26,7 +26,7 @@ export function createService(identity: Identity, egress: Egress): (channel: Cha
     ...commandHandlers(() => identity.variables),
     ...fileHandlers,
     ...portHandlers,
-    warm: async () => void (await new Command('warm', WARM_UP, {}).exit),
+    warm: async () => void (await Promise.all([new Command('warm', WARM_UP, {}).exit, import('../wire/unpack.js')])),
     async claim(claim) {
       if (claim.foreign_image && !identity.claimed) prepareImage();
       if (claim.egress.certificates) await writeTrust(claim.egress.certificates);

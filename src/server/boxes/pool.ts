@@ -5,8 +5,8 @@ import type { BoxContext } from './context.js';
 import { bareGuest } from './guest-client.js';
 import { defaultLimits } from './settings.js';
 
-/** The box that was just taken gets the CPU first. */
-const REFILL_DELAY_MS = 50;
+/** The box that was just taken gets the CPU first, and for longer while there are others to hand out. */
+const REFILL_DELAY_MS = { empty: 50, stocked: 300 };
 
 export interface PreStarted {
   instance_id: string;
@@ -62,12 +62,18 @@ export function createPool(context: BoxContext): Pool {
     return filling;
   }
 
+  async function refill(): Promise<void> {
+    await pause(REFILL_DELAY_MS.empty, signal);
+    if ((await ready()) > 0) await pause(REFILL_DELAY_MS.stocked, signal);
+    await fill();
+  }
+
   return {
     fill,
     ready,
     async take(boxId, bundle) {
       if (settings['pool-size'] === 0) return undefined;
-      inBackground(context, 'filling the pool', pause(REFILL_DELAY_MS, signal).then(fill));
+      inBackground(context, 'filling the pool', refill());
       return db.transaction().execute(async (trx) => {
         const oldest = trx
           .selectFrom('pool')
