@@ -1,6 +1,7 @@
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { asOrdinaryUser } from './support/ordinary-user.js';
 import { launch, processesWith, succeed } from './support/processes.js';
 import { CHECKOUT, freshInstallation, lines } from './support/server.js';
 
@@ -108,6 +109,15 @@ test('with a runtime that fails, nothing runs, nothing is left, and doctor says 
   expect((await place.cli(['doctor'], { env: { SANDPEN_RUNTIME: 'nothing' } })).stdout).toContain(
     'nothing was not found',
   );
+});
+
+test('a user who lacks something, and cannot be asked, is given the exact line to run', async ({ skip }) => {
+  skip(process.getuid?.() !== 0, 'only root can play another user');
+  const place = embedded();
+  const cli = asOrdinaryUser(place.folder, place.home, CHECKOUT, false);
+  const line = 'Run: sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 tester';
+  const result = await launch([...cli, 'run', '--', 'true'], { env: place.env }).done;
+  expect(result).toMatchObject({ code: 125, stderr: expect.stringContaining(line) });
 });
 
 test('a public server puts its URL in the guide, and its metrics behind a key', async () => {

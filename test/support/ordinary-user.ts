@@ -14,14 +14,15 @@ exec setpriv --reuid=${ORDINARY_UID} --regid=${ORDINARY_UID} --clear-groups "$@"
  * Lets root run the CLI as an ordinary user who has subordinate ids. The account exists only in that process's mount
  * namespace, so the host gets no new user. The checkout and Node are mounted where that user can reach them.
  */
-export function asOrdinaryUser(folder: string, home: string, checkout: string) {
+export function asOrdinaryUser(folder: string, home: string, checkout: string, hasRanges = true) {
   const stage = join(folder, 'stage');
   for (const path of [join(stage, 'checkout'), join(stage, 'node'), home]) mkdirSync(path, { recursive: true });
   chmodSync(folder, 0o755);
   chownSync(home, ORDINARY_UID, ORDINARY_UID);
   const account = `tester:x:${ORDINARY_UID}:${ORDINARY_UID}::${home}:/bin/sh\n`;
   writeFileSync(join(stage, 'passwd'), `${readFileSync('/etc/passwd')}${account}`);
-  for (const name of ['subuid', 'subgid']) writeFileSync(join(stage, name), 'tester:900000000:65536\n');
+  for (const name of ['subuid', 'subgid'])
+    writeFileSync(join(stage, name), hasRanges ? 'tester:900000000:65536\n' : '');
 
   const node = realpathSync(process.execPath);
   const reachable = node.startsWith('/usr/') ? node : join(stage, 'node/bin/node');
