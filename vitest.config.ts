@@ -1,18 +1,9 @@
 import { defineConfig } from 'vitest/config';
 
+const files = (...names: string[]) => names.map((name) => `test/${name}.test.ts`);
+const core = files('commands', 'files', 'lifecycle', 'isolation', 'sessions', 'crashes', 'image-boxes');
 /** These run again with the server set up in other ways. */
-const main = [
-  'commands',
-  'files',
-  'lifecycle',
-  'isolation',
-  'sessions',
-  'crashes',
-  'layers',
-  'environments',
-  'image-boxes',
-  'skill-runs',
-].map((name) => `test/${name}.test.ts`);
+const main = [...core, ...files('layers', 'environments', 'skill-runs')];
 
 // The timeouts only catch hangs. Speed is the benchmark's business.
 const shared = { testTimeout: 90_000, hookTimeout: 90_000, expect: { poll: { timeout: 40_000, interval: 50 } } };
@@ -33,7 +24,7 @@ export default defineConfig({
         globalSetup: 'test/support/postgres.ts',
       }),
       project('gvisor', {
-        include: main,
+        include: core,
         provide: { runtime: 'runsc' },
         setupFiles: ['test/support/gvisor.ts'],
         testTimeout: 300_000,
