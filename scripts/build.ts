@@ -54,6 +54,7 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   ],
   'guest.cjs': ['src/guest/main.ts', { format: 'cjs', minify: true, supported: { 'dynamic-import': false } }],
   'sdk.js': ['src/sdk/index.ts', esm],
+  'check.js': ['src/server/skills/check/worker.ts', esm],
   'host.js': ['src/server/host.ts', esm],
   'server.js': ['src/server/main.ts', { ...esm, external: Object.keys(manifest.dependencies) }],
 };

@@ -206,3 +206,79 @@ test("another org's skills and runs do not exist, and a secret's skill needs its
     await expect(rival.skills[verb]('granted')).rejects.toMatchObject({ code: 'not_found' });
   expect([(await rival.sandbox.list()).items, (await rival.skills.list()).items]).toEqual([[], []]);
 });
+
+test('a run whose box is paused times out all the same', async () => {
+  await add('frozen', { ...sh('echo begun >&2; sleep 600'), timeout: 3 });
+  const { id } = await server.client.sandbox.start({ skill: 'frozen', input_key: await put() });
+  await untilLogged(id, 'begun');
+  await (await server.client.boxes.get((await boxes())[0].id)).pause();
+  expect(await server.client.sandbox.wait(id)).toMatchObject({
+    state: 'timed_out',
+    error: expect.stringContaining('timed out after 3s'),
+  });
+  await expect.poll(boxes).toEqual([]);
+});
+
+test.each([
+  ['fails', sh('echo $PLAIN >&2; exit 1')],
+  ['leaves no output', { ...sh('echo $PLAIN'), output: 'out.txt' }],
+  ['gives no JSON', { ...sh('echo $PLAIN'), output_type: 'application/json' }],
+])('the error of a run that %s quotes it only to a key that may read its logs', async (_, options) => {
+  await server.client.vault.set('PLAIN', { value: 'hush-hush', plain: true });
+  await add('telling', { ...options, secrets: ['PLAIN'] });
+  const { id, steps } = await server.client.sandbox.pipe({ input_key: await put(), steps: [{ skill: 'telling' }] });
+  for (const secrets of [[], ['PLAIN']]) {
+    const { sandbox } = server.clientWith((await server.client.keys.create({ secrets })).key);
+    const pipeline = await sandbox.pipelines.get(id);
+    const runs = [await sandbox.get(steps[0].id), await sandbox.cancel(steps[0].id), (await sandbox.list()).items[0]];
+    for (const { error } of [pipeline, ...pipeline.steps, ...runs])
+      expect(error.includes('hush-hush')).toBe(secrets.length > 0);
+  }
+});
+
+test.each([
+  ['time', `print('"' + 'a' * 60 + '!"')`, { pattern: '^(a+)+$' }, 'took over 10s to check'],
+  ['memory', `print('[' + '{"34":1},' * 1990000 + '1]')`, { type: 'array' }, /384M of memory|over 10s/],
+  ['values', `print('[' + '{},' * 7000000 + '{}]')`, { type: 'array' }, 'too many values to check'],
+])('a check that needs too much fails only its run: %s', async (_, script, output_schema, cause) => {
+  await add('heavy', { entry: 'python3 give.py', output_schema }, { 'give.py': script });
+  expect(await run('heavy')).toMatchObject({ state: 'failed', error: expect.stringMatching(cause) });
+});
+
+test('stdout is a pipe that loses nothing, and a process left holding it does not hold the run', async () => {
+  await add('piped', sh('sleep 600 & echo one; echo two > /dev/stdout; echo three'));
+  expect(await run('piped')).toMatchObject({ state: 'completed', text: 'one\ntwo\nthree\n' });
+  await add('piped', sh('sleep 600 & head -c 5000000 /dev/zero'));
+  expect(await run('piped')).toMatchObject({ state: 'completed', output_size: 5_000_000 });
+  await add('piped', { entry: 'eval echo' });
+  expect(await run('piped')).toMatchObject({ state: 'failed', exit_code: 127 });
+});
+
+test("a live pipeline keeps a later step's skill, and that step does not start once its key has expired", async () => {
+  await add('first', sh('echo begun >&2; until [ -e /tmp/go ]; do sleep 0.05; done; cat'));
+  await add('later', { entry: 'cat' });
+  const [{ sandbox, skills, keys }, input_key] = [server.client, await put()];
+  const brief = server.clientWith((await keys.create({ ttl: 4 })).key);
+  const { id, steps } = await brief.sandbox.pipelines.start({
+    input_key,
+    steps: [{ skill: 'first' }, { skill: 'later' }],
+  });
+  await untilLogged(steps[0].id, 'begun');
+  await expect(skills.remove('later')).rejects.toMatchObject({
+    code: 'wrong_state',
+    hint: expect.stringContaining(id),
+  });
+  await expect.poll(() => brief.sandbox.list().catch(ignore('unauthorized'))).toBeUndefined();
+  await server.client.boxes.at((await boxes())[0].id).files.write('/tmp/go', '');
+  expect((await sandbox.pipelines.wait(id)).error).toMatch(/^Step 2.*has expired/);
+  await skills.remove('later');
+});
+
+test('`sandbox wait` exits 6 for a timeout, and gives the cause with --json too', async () => {
+  await add('late', { entry: 'sleep 600', timeout: 0.2 });
+  const { id } = await run('late');
+  expect(await server.cli(['sandbox', 'wait', id, '--json'])).toMatchObject({
+    code: 6,
+    stderr: expect.stringContaining('timed out'),
+  });
+});

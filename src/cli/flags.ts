@@ -24,7 +24,7 @@ export const count = flag((text) => parseCount(text));
 const size = flag(parseSize);
 
 function cores(text: string): number {
-  if (/^(\d+\.?\d*|\.\d+)$/.test(text)) return Number(text);
+  if (/^(\d+(?:\.\d*)?|\.\d+)$/.test(text)) return Number(text);
   throw new InvalidArgumentError('Give a number of cores, such as 2 or 0.5.');
 }
 

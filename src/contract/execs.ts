@@ -45,7 +45,7 @@ const RunExec = Launch.extend({
   stdin: z.string().optional().describe('Text for the command to read.'),
   encoding: z.enum(['utf8', 'base64']).default('utf8').describe('For `stdin`, `stdout` and `stderr`.'),
 }).refine(
-  ({ stdin = '', encoding }) => encoding === 'utf8' || /^[\w+/\s-]*={0,2}\s*$/.test(stdin),
+  ({ stdin = '', encoding }) => encoding === 'utf8' || /^[\w+/\s-]*={0,2}$/.test(stdin.trimEnd()),
   'stdin is not base64',
 );
 

@@ -24,6 +24,7 @@ export type Parameter = z.output<typeof Parameter>;
 
 const MediaTypes = z
   .string()
+  .max(KiB)
   .toLowerCase()
   .regex(/^[\w.+*-]+\/[\w.+*-]+(, *[\w.+*-]+\/[\w.+*-]+)*$/, 'must be a media type, such as text/csv');
 const JsonSchema = z.record(z.string(), z.unknown());

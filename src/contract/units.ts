@@ -6,7 +6,7 @@ const BYTES: Record<string, number> = { '': 1, k: KiB, m: MiB, g: GiB, t: 1024 *
 
 /** Returns seconds. */
 export function parseDuration(text: string): number {
-  const [, amount, unit = ''] = /^(\d+\.?\d*|\.\d+) ?(ms|s|m|h|d)?$/.exec(text.trim()) ?? [];
+  const [, amount, unit = ''] = /^(\d+(?:\.\d*)?|\.\d+) ?(ms|s|m|h|d)?$/.exec(text.trim()) ?? [];
   const seconds = Number(amount) * (SECONDS[unit] ?? Number.NaN);
   if (seconds <= LIMITS.durationSeconds) return seconds;
   throw new SandpenError(
@@ -18,7 +18,7 @@ export function parseDuration(text: string): number {
 
 /** Returns bytes. `G`, `Gi`, `GB` and `GiB` all mean 1024³. */
 export function parseSize(text: string): number {
-  const [, amount, unit = ''] = /^(\d+\.?\d*|\.\d+) ?(?:([kmgt])i?)?b?$/.exec(text.trim().toLowerCase()) ?? [];
+  const [, amount, unit = ''] = /^(\d+(?:\.\d*)?|\.\d+) ?(?:([kmgt])i?)?b?$/.exec(text.trim().toLowerCase()) ?? [];
   const bytes = Math.round(Number(amount) * (BYTES[unit] ?? Number.NaN));
   if (Number.isSafeInteger(bytes)) return bytes;
   throw new SandpenError(

@@ -15,12 +15,9 @@ const DIFFERENCES = {
     'user can neither signal',
   ],
   'its terminals send no signal, and no end of file': ['a terminal has a size', 'with a terminal and no stdin'],
+  "coreutils' stat and ls fail": ['the bytes 0 to 255', 'a folder goes in and comes out', 'an upload that breaks off'],
   'a pipe cannot be opened again by name': ['/dev/stdout and /dev/stderr'],
-  'it has a kernel of its own, which needs no filter of ours and allows more': [
-    'cannot unshare --user',
-    'cannot mknod',
-    'runs under the seccomp',
-  ],
+  'its own kernel has its own devices, and does not report the filter': ['cannot mknod', 'runs under the seccomp'],
   'a limit ends the whole box': ['a command that outgrows', 'a flood of processes', 'a fork bomb'],
   'it counts CPU time that it did not get': ['a box gets no more CPU'],
 };

@@ -1,3 +1,4 @@
+import { decodeUnicode } from '../../wire/text.js';
 import type { Bytes } from '../store/blobs.js';
 
 export async function* limited(chunks: Bytes, max: number, tooLarge: () => Error): Bytes {
@@ -23,14 +24,7 @@ export async function peek(chunks: Bytes): Promise<{ head: Buffer; all: Bytes } 
   };
 }
 
-/** Editors and PowerShell add byte-order marks, and write UTF-16 or Windows-1252. */
+/** Text that is not Unicode most likely comes from an older Windows program. */
 export function decodeLeniently(bytes: Uint8Array): string {
-  const [first, second] = bytes;
-  const little = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
-  const big = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);
-  try {
-    return new TextDecoder(little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8', { fatal: true }).decode(bytes);
-  } catch {
-    return new TextDecoder('windows-1252').decode(bytes);
-  }
+  return decodeUnicode(bytes) ?? new TextDecoder('windows-1252').decode(bytes);
 }

@@ -12,7 +12,7 @@ import { PYTHON_BASE, SKILLS_DIR, skillDirOf } from './layout.js';
 import { blobOf, definitionOf } from './revisions.js';
 import { inHelperBox, quoted, refusedHosts, type Workbench } from './workbench.js';
 
-const INSTALL_SECONDS = 900;
+export const INSTALL_SECONDS = 900;
 /** Compiled packages are bound to these. */
 const SYSTEM = 'grep -E "^(ID|VERSION_ID)=" /etc/os-release; uname -m; python3 -V; node -v';
 const PYPI_FILES = 'files.pythonhosted.org';

@@ -5,6 +5,9 @@ import type { ParameterValue } from '../../contract/skills.js';
 const PLACEHOLDER = /\{(?:(skill|input|outdir|output)|param\.([a-zA-Z][\w-]{0,63}))\}/g;
 const NEAR_MISS = /\{ *(?:skill|in|out|param)[\w. -]*\}/i;
 const SHELL_OPERATOR = /^(\|\|?|&&|;|<|2?>>?|2>&1)$/;
+/** As in `sh -c`, `bash -lc`, `node -e` and `perl -ne`. */
+const CODE_OPTION = /^(-[a-z]{0,3}[ce]|-[a-z]?c[a-z]|--eval|--command)$/;
+const SAFE_SHELL = `sh -c '… "$1"' sh {param.x}`;
 
 export type Places = Record<'skill' | 'input' | 'outdir' | 'output', string>;
 
@@ -25,9 +28,14 @@ export function parametersIn(words: string[]): string[] {
 }
 
 export function doubtsAbout(words: string[]): string[] {
-  return words.flatMap((word) => {
+  return words.flatMap((word, index) => {
     if (SHELL_OPERATOR.test(word))
-      return `No shell runs the entry, so ${word} is an argument. Use sh -c if you need one.`;
+      return `No shell runs the entry, so ${word} is an argument. If you need one, write ${SAFE_SHELL}`;
+    const option = words[index - 1] ?? '';
+    // Whoever starts a run chooses these two. The other placeholders are fixed at import.
+    const chosen = [...word.matchAll(PLACEHOLDER)].find(([, place, name]) => name || place === 'input')?.[0];
+    if (chosen && CODE_OPTION.test(option))
+      return `If the word after ${option} is code, a run can add its own through ${chosen}. Pass that as an argument: ${SAFE_SHELL}`;
     const [miss] = NEAR_MISS.exec(word.replace(PLACEHOLDER, '')) ?? [];
     return miss
       ? `${miss} stays as it is. The placeholders are {skill}, {input}, {outdir}, {output} and {param.NAME}.`

@@ -4,7 +4,7 @@ import { parametersIn } from './entry.js';
 
 type Parameters = Record<string, Parameter>;
 
-const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
 const TAKES = { string: 'text', number: 'a number', integer: 'a whole number', boolean: 'true or false' };
 
 /** The command line has only text, so text that spells a value of the type is one. */
@@ -32,12 +32,18 @@ function typeOf(value: ParameterValue | undefined): Parameter['type'] {
 export function declareParameters(declared: Declaration['params'] = {}, entry: string[]): Parameters {
   const hint = 'Correct its declaration, and import the skill again.';
   const names = [...new Set([...parametersIn(entry), ...Object.keys(declared)])].sort();
+  const wordBefore = new Map(entry.map((word, index) => [word, entry[index - 1]] as const).reverse());
+  const inProgram = new Set(parametersIn(entry.slice(0, 1)));
   const declare = (name: string): [string, Parameter] => {
     const given = (Object.hasOwn(declared, name) && declared[name]) || {};
     const bare = { type: given.type ?? typeOf(given.default), required: given.required ?? given.default === undefined };
     const choices = { ...bare, enum: given.enum?.map((choice) => valueFor(name, bare, choice, hint)) };
     const fallback = given.default === undefined ? undefined : valueFor(name, choices, given.default, hint);
-    const option = entry[entry.indexOf(`{param.${name}}`) - 1];
+    if (!bare.required && fallback === undefined && inProgram.has(name)) {
+      const message = `When the optional parameter ${name} has no value, the entry would be left with no program.`;
+      throw new SandpenError('invalid_request', message, 'Give it a default, or make it required.');
+    }
+    const option = wordBefore.get(`{param.${name}}`);
     if (!bare.required && fallback === undefined && option && /^--?\w[\w-]*$/.test(option)) {
       const message = `When the optional parameter ${name} has no value, ${option} would be left with none.`;
       throw new SandpenError('invalid_request', message, `Give it a default, or write ${option}={param.${name}}`);

@@ -3,9 +3,11 @@ import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
 import { shellQuote } from '../../cli/print.js';
 import { SandpenError } from '../../contract/errors.js';
-import { fillEntry, splitEntry } from './entry.js';
+import { findFault } from './check/fault.js';
+import { doubtsAbout, fillEntry, splitEntry } from './entry.js';
 import { clashOf } from './formats.js';
-import { readArchive } from './import/archive.js';
+import { readArchive, tidyPath } from './import/archive.js';
+import { planInstall } from './import/install-plan.js';
 import { declarationOf, readManifest } from './import/manifest.js';
 import { declareParameters, resolveParameters } from './parameters.js';
 import { faultOf } from './schemas.js';
@@ -109,9 +111,44 @@ test('formats clash only where no value could fit', () => {
   expect(clashOf(json(null), { media_type: 'image/*', schema: null })).toContain('image/*');
 });
 
-test('JSON Lines are checked line by line, and a pattern that backtracks is stopped', async () => {
-  const lines = { media_type: 'application/x-ndjson', schema: { type: 'number' } };
-  expect(await faultOf(lines, 9, once('1\n\n"a"\n'))).toContain('line 3');
-  const slow = { media_type: 'application/json', schema: { pattern: '^(a+)+$' } };
-  expect(await faultOf(slow, 99, once(`"${'a'.repeat(60)}!"`))).toContain('took over');
+test('JSON Lines are checked line by line, and only an input may be other than UTF-8', async () => {
+  const content = { bytes: Buffer.from('1\n\n"a"\n'), inLines: true, side: 'output' } as const;
+  expect(await findFault({ schema: { type: 'number' }, content })).toContain('line 3');
+  const json = { media_type: 'application/json', schema: null };
+  expect(await faultOf('output', json, 3, once(Buffer.from('"é"', 'latin1')))).toContain('not valid UTF-8');
+  expect(await faultOf('input', json, 3, once(Buffer.from('"é"', 'latin1')))).toBeUndefined();
+});
+
+test('text that would make a pattern backtrack is read like any other', () => {
+  const plan = (text: string, warnings: string[] = []) =>
+    planInstall(new Map([['requirements.txt', { content: Buffer.from(text), executable: false }]]), warnings);
+  expect(plan('\n'.repeat(1e6))).toEqual([]);
+  expect(plan('# a\n\n  six\n')).toHaveLength(1);
+  const warnings: string[] = [];
+  expect([plan('a'.repeat(5e6), warnings), warnings]).toEqual([[], [expect.stringContaining('over 4M')]]);
+  const parameters = declareParameters({ n: { type: 'number' } }, []);
+  expect(() => resolveParameters('s', parameters, { n: `${'1'.repeat(1e6)}x` })).toThrow('a number');
+  expect(read(`${CLEAN}\x1b${';#'.repeat(5e5)}`).slug).toBe('cafe');
+});
+
+test('a path has a greatest depth, and frontmatter a greatest size', () => {
+  expect(tidyPath('a/'.repeat(64))).toHaveLength(127);
+  expect(() => tidyPath('a/'.repeat(65))).toThrow('over 64 levels');
+  const large = read(CLEAN.replace('metadata', `${'# padding\n'.repeat(2000)}metadata`));
+  expect(large.slug).toBe('cafe');
+  expect(() => declarationOf(large)).toThrow('over 16K');
+});
+
+test('a value that would become code is warned of, with the form that is safe', () => {
+  const safe = [expect.stringContaining(`sh -c '… "$1"' sh {param.x}`)];
+  for (const entry of ['sh -c "echo {param.x}"', 'bash -lc "cat {input}"', 'node -e "f({param.x})"', 'a | b'])
+    expect(doubtsAbout(splitEntry(entry))).toEqual(safe);
+  expect(doubtsAbout(splitEntry(`sh -c 'echo "$1" > {output}' sh {param.x}`))).toEqual([]);
+});
+
+test('an entry cannot lose its program, and one that is no string is named', () => {
+  expect(() => declareParameters({ p: { required: false } }, ['{param.p}', '{input}'])).toThrow('no program');
+  const manifest = read('---\nname: a\nmetadata:\n  entry: [python3, x.py]\n---\n');
+  expect(declarationOf(manifest)).toEqual({});
+  expect(manifest.warnings.at(-1)).toContain('metadata.entry is ignored, because it is not a string');
 });

@@ -5,6 +5,7 @@ import type { RevisionRow } from '../store/skill-tables.js';
 import type { Actor } from '../support/calls.js';
 import { timeOf } from '../support/core.js';
 import type { SkillContext } from './context.js';
+import { stepsOf } from './runs/rows.js';
 
 const SHORTEST_REVISION = 4;
 
@@ -65,15 +66,25 @@ export async function removeSkill({ db, storage, audit }: SkillContext, actor: A
 }
 
 async function requireUnused(trx: Database, { org_id, slug, revision }: RevisionRow): Promise<void> {
+  const refuse = (what: string, id: string) =>
+    new SandpenError(
+      'wrong_state',
+      `${what} has not ended.`,
+      `Wait for it, or cancel it: sandpen sandbox cancel ${id}`,
+    );
+  // A later step has no run yet.
+  const live = trx.selectFrom('pipelines').selectAll().where('org_id', '=', org_id).where('ended_at', 'is', null);
+  const pipeline = (await live.execute()).find((each) =>
+    stepsOf(each).some((step) => step.skill === slug && step.revision === revision),
+  );
+  if (pipeline) throw refuse(`A pipeline that uses ${slug}`, pipeline.id);
   const run = await trx
     .selectFrom('runs')
     .select('id')
     .where('state', 'in', ['queued', 'running'])
     .where((row) => row.and({ org_id, skill: slug, revision }))
     .executeTakeFirst();
-  if (!run) return;
-  const hint = `Wait for it, or cancel it: sandpen sandbox cancel ${run.id}`;
-  throw new SandpenError('wrong_state', `A run of ${slug} has not ended.`, hint);
+  if (run) throw refuse(`A run of ${slug}`, run.id);
 }
 
 export function presentSkill(row: RevisionRow): Skill {

@@ -5,6 +5,7 @@ import type { FileEntry } from '../../contract/files.js';
 import { guestReplies } from '../../contract/guest.js';
 import { WORKSPACE } from '../../contract/guest-paths.js';
 import { ruleFor } from '../../contract/hosts.js';
+import { formatDuration } from '../../contract/units.js';
 import type { Guest } from '../boxes/guest-client.js';
 import { readBox } from '../boxes/rows.js';
 import { collectResult } from '../execs/buffered.js';
@@ -14,6 +15,7 @@ import type { BoxRow, ExecRow } from '../store/schema.js';
 import { type Actor, type Caller, theServer } from '../support/calls.js';
 import { newId } from '../support/ids.js';
 import type { SkillContext } from './context.js';
+import { waitForExec } from './deadline.js';
 
 const QUOTED_LINES = 10;
 const QUOTED_CHARACTERS = 1500;
@@ -67,9 +69,11 @@ export class Workbench {
     return execs.start(this.#actor, target, id, { ...asked, detach: true });
   }
 
-  async exec(asked: StartExec): Promise<ExecResult> {
+  async exec(asked: StartExec & { timeout: number }): Promise<ExecResult> {
     const { execs } = this.#context;
-    const ended = await execs.wait(await this.start(newId('exec'), asked), this.#signal);
+    const message = `A command that prepares the skill did not end in ${formatDuration(asked.timeout)}.`;
+    const bound = { timeout_ms: asked.timeout * 1000, message, signal: this.#signal };
+    const ended = await waitForExec(this.#context, await this.start(newId('exec'), asked), bound);
     return collectResult(execs, ended, 'utf8', this.#signal);
   }
 

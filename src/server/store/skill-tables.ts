@@ -67,6 +67,8 @@ export interface RunRow {
   output_size: number | null;
   state: RunState;
   error: string | null;
+  /** What follows the error and comes from the skill, and so is guarded as its logs are. */
+  error_quote: string | null;
   exit_code: number | null;
   /** Somebody has asked to cancel it. */
   cancelled: Flag;

@@ -46,6 +46,10 @@ export function describePipeline({ id, state, skills, steps, output_key }: Pipel
   return fields({ Pipeline: id, State: state, ...Object.fromEntries(lines), Output: output_key });
 }
 
+export function failureCodeOf({ state }: Run | Pipeline): number {
+  return state === 'timed_out' ? ERRORS.timed_out.exit : 1;
+}
+
 function currentRun(job: Run | Pipeline): Run | undefined {
   return 'steps' in job ? job.steps.at(-1) : job;
 }
@@ -91,5 +95,5 @@ export async function attend<Job extends Run | Pipeline>(
     return;
   }
   note(`sandpen: ${job.error}\nSee its logs: sandpen sandbox logs ${currentRun(job)?.id}`);
-  process.exitCode = interrupted ? exitCodeOf('SIGINT') : job.state === 'timed_out' ? ERRORS.timed_out.exit : 1;
+  process.exitCode = interrupted ? exitCodeOf('SIGINT') : failureCodeOf(job);
 }

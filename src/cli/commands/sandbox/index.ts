@@ -8,7 +8,7 @@ import type { Register } from '../../context.js';
 import { writeTo } from '../../exec/sinks.js';
 import { count, duration, repeated } from '../../flags.js';
 import { ago, gather, note, plain, table } from '../../print.js';
-import { attend, describePipeline, describeRun, durationOf, type WaitFlags } from './attend.js';
+import { attend, describePipeline, describeRun, durationOf, failureCodeOf, type WaitFlags } from './attend.js';
 import { parseParams, parseStep } from './steps.js';
 
 const FOLLOW_MS = 250;
@@ -114,8 +114,8 @@ export const sandbox: Register = (parent, context) => {
         const { sandbox } = context.client;
         const job = await (isPipeline(id) ? sandbox.pipelines : sandbox)[verb](id);
         context.print(job, () => ('steps' in job ? describePipeline(job) : describeRun(job)));
-        if (job.error && !context.json) note(job.error);
-        if (verb === 'wait' && job.state !== 'completed') process.exitCode = 1;
+        if (job.error && (verb === 'wait' || !context.json)) note(job.error);
+        if (verb === 'wait' && job.state !== 'completed') process.exitCode = failureCodeOf(job);
       });
   }
 

@@ -1,5 +1,6 @@
 import { pipeline, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { createGunzip } from 'node:zlib';
 import { extract } from 'tar-stream';
@@ -12,6 +13,7 @@ import type { Bytes } from '../../store/blobs.js';
 import { limited, peek } from '../bytes.js';
 
 const MAX_ENTRIES = 200_000;
+const MAX_DEPTH = 64;
 const FORMATS = 'Give a folder, a git URL, or a .tar, .tar.gz or .zip file.';
 const UNREAD = { xz: 'fd377a58', bzip2: '425a68', zstd: '28b52ffd', '7z': '377abcaf' };
 
@@ -39,6 +41,10 @@ function explain(error: unknown): SandpenError {
 
 export function tidyPath(name: string): string {
   const parts = name.split('/').filter((part) => part !== '' && part !== '.');
+  if (parts.length > MAX_DEPTH) {
+    const message = `The path ${JSON.stringify(name.slice(0, 200))} is over ${MAX_DEPTH} levels deep.`;
+    throw new SandpenError('invalid_request', message, 'Leave it out of the source.');
+  }
   const tooLong = name.length > LIMITS.pathBytes / 2;
   if (!name.startsWith('/') && !parts.includes('..') && !name.includes('\0') && !tooLong) return parts.join('/');
   const message = `The path ${JSON.stringify(name.slice(0, 200))} ${tooLong ? 'is too long' : 'leads out of the source'}.`;
@@ -102,6 +108,8 @@ export async function* readArchive(bytes: Bytes): AsyncGenerator<Entry> {
     if (unread) throw new Error(`it is compressed with ${unread}.`);
     const entries = /^504b0[35]/.test(magic) ? fromZip(all) : fromTar(all, magic.startsWith('1f8b'));
     for await (const entry of entries) {
+      // One chunk can hold many entries, and other requests must not wait for them all.
+      await nextTurn();
       size += entry.size;
       if (++count > MAX_ENTRIES || size > LIMITS.sourceBytes) throw sourceTooLarge();
       const path = tidyPath(entry.path);

@@ -3,11 +3,10 @@ import { messageOf, SandpenError } from '../../../contract/errors.js';
 import type { AgentType } from '../../../contract/skill-terms.js';
 import type { Declaration, Definition, Format } from '../../../contract/skills.js';
 import { AGENTS } from '../../agents/index.js';
-import { decodeLeniently } from '../bytes.js';
 import { doubtsAbout, splitEntry } from '../entry.js';
 import { declareParameters } from '../parameters.js';
-import { compileSchema } from '../schemas.js';
-import type { Files } from './files.js';
+import { requireUsableSchema } from '../schemas.js';
+import { type Files, textToParse } from './files.js';
 import { isMap } from './frontmatter.js';
 import { type InstallStep, planInstall } from './install-plan.js';
 
@@ -53,10 +52,9 @@ async function formatOf(side: 'input' | 'output', declared: Declaration, files: 
     if (media_type && !/json/.test(media_type)) throw new Error(`a schema describes JSON, and not ${media_type}`);
     const file = typeof given === 'string' ? files.get(posix.normalize(given)) : undefined;
     if (typeof given === 'string' && !file && !given.includes('{')) throw new Error(`the skill has no file ${given}`);
-    const schema: unknown =
-      typeof given === 'string' ? JSON.parse(file ? decodeLeniently(file.content) : given) : given;
+    const schema: unknown = typeof given === 'string' ? JSON.parse(file ? textToParse(file.content) : given) : given;
     if (!isMap(schema)) throw new Error('it is not an object');
-    await compileSchema(schema);
+    await requireUsableSchema(schema);
     return { media_type: media_type ?? 'application/json', schema };
   } catch (error) {
     const message = `The ${side} schema cannot be used: ${messageOf(error).slice(0, 300)}.`;

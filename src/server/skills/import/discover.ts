@@ -1,4 +1,5 @@
 import { posix } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { SandpenError } from '../../../contract/errors.js';
 import { KiB } from '../../../contract/limits.js';
 import type { Bytes } from '../../store/blobs.js';
@@ -35,10 +36,11 @@ function startOf(bytes: Buffer): Buffer {
 }
 
 /** Every folder that holds a SKILL.md, in any case and at any depth. `topName` is the name of the archive's top. */
-export async function discover(archive: Bytes, topName: string | undefined): Promise<Found[]> {
+export async function discover(archive: Bytes, topName: string | undefined, signal: AbortSignal): Promise<Found[]> {
   const found = new Map<string, Found>();
   const scripts: string[] = [];
   for await (const { path, kind, size, read } of readArchive(archive)) {
+    signal.throwIfAborted();
     const [name, folder] = [posix.basename(path), folderOf(path)];
     if (kind !== 'file') continue;
     if (SCRIPT.test(name)) scripts.push(path);
@@ -51,9 +53,11 @@ export async function discover(archive: Bytes, topName: string | undefined): Pro
     found.set(folder, { ...manifest, folder, scripts: [] });
   }
   for (const path of scripts) {
+    await nextTurn();
+    signal.throwIfAborted();
     let folder = folderOf(path);
     while (folder && !found.has(folder)) folder = folderOf(folder);
-    found.get(folder)?.scripts.push(posix.relative(`/${folder}`, `/${path}`));
+    found.get(folder)?.scripts.push(folder ? path.slice(folder.length + 1) : path);
   }
   return [...found.values()].sort((a, b) => (a.folder < b.folder ? -1 : 1));
 }

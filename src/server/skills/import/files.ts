@@ -1,14 +1,17 @@
 import { posix } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { pack } from 'tar-stream';
 import { SandpenError } from '../../../contract/errors.js';
-import { LIMITS } from '../../../contract/limits.js';
+import { LIMITS, MiB } from '../../../contract/limits.js';
 import type { Changes } from '../../../contract/skills.js';
 import { formatSize } from '../../../contract/units.js';
 import type { Bytes } from '../../store/blobs.js';
 import { sha256 } from '../../support/ids.js';
+import { decodeLeniently } from '../bytes.js';
 import { readArchive, tidyPath } from './archive.js';
 
 const SHOWN_LINKS = 10;
+const PARSED_BYTES = 4 * MiB;
 
 interface File {
   content: Buffer;
@@ -42,12 +45,19 @@ export async function collectFiles(archive: Bytes, folder: string, warnings: str
     ...skipped.slice(0, SHOWN_LINKS).map((path) => `${path} is a link or a special file, and is left out.`),
   );
   if (skipped.length > SHOWN_LINKS) warnings.push(`${skipped.length - SHOWN_LINKS} more links are left out.`);
-  requireTree(files);
+  await requireTree(files);
   return new Map([...files].sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 
-function requireTree(files: Files): void {
+/** The server does nothing else while it parses a file, so that file must be small. */
+export function textToParse(content: Buffer): string {
+  if (content.length > PARSED_BYTES) throw new Error(`it is over ${formatSize(PARSED_BYTES)}`);
+  return decodeLeniently(content);
+}
+
+async function requireTree(files: Files): Promise<void> {
   for (const path of files.keys()) {
+    await nextTurn();
     for (let folder = posix.dirname(path); folder !== '.'; folder = posix.dirname(folder)) {
       if (!files.has(folder)) continue;
       throw new SandpenError('invalid_request', `In the archive, ${folder} is a file and a folder.`, 'Pack it again.');

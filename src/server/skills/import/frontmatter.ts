@@ -1,8 +1,13 @@
-import { stripVTControlCharacters } from 'node:util';
 import { parse } from 'yaml';
 import { messageOf } from '../../../contract/errors.js';
+import { KiB } from '../../../contract/limits.js';
+import { formatSize } from '../../../contract/units.js';
 import { decodeLeniently } from '../bytes.js';
 
+/** The YAML parser's time grows with the square of a map's size. */
+const MAX_YAML_BYTES = 16 * KiB;
+// biome-ignore lint/suspicious/noControlCharactersInRegex: Node's own pattern for these codes backtracks.
+const TERMINAL_CODE = /\x1b(\[[\d;:?]{0,64}[a-zA-Z]|\([A-Z]|\][^\x07\x1b\n]{0,2048}(\x07|\x1b\\))/g;
 const FENCED = /^(\s*---+[ \t]*\n)((?:.*\n)*?)(?:---+|\.\.\.)[ \t]*(?:\n|$)/;
 const FIELD = /^( *[\w-]+: +)(\S.*)$/;
 
@@ -49,7 +54,8 @@ function plainFields(yaml: string): Record<string, string> {
 
 /** It never throws: public skills often break the format, and should import all the same. */
 export function readFrontmatter(bytes: Uint8Array): Frontmatter {
-  const text = stripVTControlCharacters(decodeLeniently(bytes))
+  const text = decodeLeniently(bytes)
+    .replace(TERMINAL_CODE, '')
     .replace(/\r+\n?/g, '\n')
     .replace(/[\0\u2028\u2029]|^\ufeff/g, '');
   const declares = (yaml: string) => /(^[ \t]*|[{,] ?)(sandpen|entry):/m.test(yaml);
@@ -63,6 +69,14 @@ export function readFrontmatter(bytes: Uint8Array): Frontmatter {
   }
 
   const body = text.slice(whole.length);
+  const plainly = (problem: string): Frontmatter => ({
+    fields: plainFields(yaml),
+    body,
+    warnings: [`${problem} Only its name and description were read.`],
+    fault: declares(yaml) ? problem : undefined,
+  });
+  if (Buffer.byteLength(whole) > MAX_YAML_BYTES)
+    return plainly(`The frontmatter of SKILL.md is over ${formatSize(MAX_YAML_BYTES)}.`);
   // Blank lines in place of the fence make the parser's line numbers the file's.
   const numbered = `${opening.replace(/[^\n]/g, '')}${yaml}`;
   try {
@@ -72,8 +86,7 @@ export function readFrontmatter(bytes: Uint8Array): Frontmatter {
     try {
       return { fields: readMap(mend(numbered)), body, warnings: [`${problem} It was read leniently.`] };
     } catch {
-      const warnings = [`${problem} Only its name and description were read.`];
-      return { fields: plainFields(yaml), body, warnings, fault: declares(yaml) ? problem : undefined };
+      return plainly(problem);
     }
   }
 }

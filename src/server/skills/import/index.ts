@@ -25,7 +25,7 @@ interface Request<Body> {
 
 export async function discoverSkills(context: SkillContext, request: Request<Fetch>): Promise<FoundSkill[]> {
   await using fetched = await fetchSource(context, request, request.body);
-  const found = within(await discover(fetched.open(), fetched.name), request.body.path);
+  const found = within(await discover(fetched.open(), fetched.name, request.signal), request.body.path);
   return found.map(({ slug, folder, description, scripts, warnings }) => ({
     slug,
     path: folder || '.',
@@ -41,7 +41,7 @@ async function draft(
 ): Promise<{ row: RevisionRow; files: Files }> {
   const { caller, body } = request;
   await using fetched = await fetchSource(context, request, body);
-  const found = choose(await discover(fetched.open(), fetched.name), body.source, body.path);
+  const found = choose(await discover(fetched.open(), fetched.name, request.signal), body.source, body.path);
   const { warnings } = found;
   const files = await collectFiles(fetched.open(), found.folder, warnings);
   const findSecrets = (names: string[]) => context.vault.find(caller.org_id, names);

@@ -1,8 +1,7 @@
 import { parse as parseToml } from 'smol-toml';
 import { z } from 'zod';
 import { messageOf } from '../../../contract/errors.js';
-import { decodeLeniently } from '../bytes.js';
-import type { Files } from './files.js';
+import { type Files, textToParse } from './files.js';
 
 export interface InstallStep {
   /** The command runs in this file's folder. */
@@ -26,7 +25,8 @@ const Package = z.object({ dependencies: Names, optionalDependencies: Names });
 
 /** For each file, the command that it calls for, if any. `has` tells of the files beside it. */
 const READERS: Record<string, (text: string, has: (name: string) => boolean) => string[] | undefined> = {
-  'requirements.txt': (text) => (/^\s*[^#\s]/m.test(text) ? [...PIP, '-r', 'requirements.txt'] : undefined),
+  'requirements.txt': (text) =>
+    text.split(/[\r\n]/).some((line) => /^\s*[^#\s]/.test(line)) ? [...PIP, '-r', 'requirements.txt'] : undefined,
   'pyproject.toml'(text) {
     const { project, tool } = PyProject.parse(parseToml(text));
     // Most skills are no package that could be built, so only what they need is installed.
@@ -47,7 +47,7 @@ export function planInstall(files: Files, warnings: string[]): InstallStep[] {
       const file = `${folder}${name}`;
       const content = files.get(file)?.content;
       try {
-        const command = content && read(decodeLeniently(content), (other) => files.has(`${folder}${other}`));
+        const command = content && read(textToParse(content), (other) => files.has(`${folder}${other}`));
         if (command) steps.push({ file, tool: command[0] === 'npm' ? 'npm' : 'pip', command });
       } catch (error) {
         const why = error instanceof z.ZodError ? z.prettifyError(error) : messageOf(error);

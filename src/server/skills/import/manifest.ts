@@ -56,6 +56,10 @@ export function declarationOf({ frontmatter: { fields, fault }, warnings }: Mani
     if (name in fields) warnings.push(`In SKILL.md, ${name} is ignored, because it is not indented under metadata.`);
 
   const { sandpen, entry } = isMap(fields.metadata) ? fields.metadata : {};
+  if (entry !== undefined && typeof entry !== 'string')
+    warnings.push(
+      'In SKILL.md, metadata.entry is ignored, because it is not a string. Write it as one line, in quotes.',
+    );
   let own: unknown;
   try {
     own = typeof sandpen === 'string' ? parse(sandpen, { logLevel: 'error' }) : sandpen;

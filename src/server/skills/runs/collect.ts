@@ -34,16 +34,16 @@ async function explainFailure(bench: Workbench, { run, definition, exec, logs }:
     await using stdout = await peek(bench.read(outputPathOf(definition))).catch(ignore('not_found', 'file_error'));
     said = stdout?.head.toString() ?? '';
   }
-  const details = `${quoted(said)}${refusedHosts(presentExec(exec))}`;
+  const quote = `${quoted(said)}${refusedHosts(presentExec(exec))}`;
   if (exec.reason === 'timed_out') {
     const limit = formatDuration(run.timeout_ms / 1000);
-    return { state: 'timed_out', error: `The run timed out after ${limit}. Give it longer with --timeout.${details}` };
+    return { state: 'timed_out', error: `The run timed out after ${limit}. Give it longer with --timeout.`, quote };
   }
   const why =
     exec.reason === 'out_of_memory'
       ? 'The run ran out of memory. Import the skill with more --memory.'
       : (exec.message ?? `The skill exited with code ${exec.exit_code}.`);
-  return { state: 'failed', error: `${why}${details}` };
+  return { state: 'failed', error: why, quote };
 }
 
 async function storeOutput(
@@ -69,13 +69,14 @@ export async function collect(context: SkillContext, bench: Workbench, exited: E
   if (found?.type === 'file' && found.size > max) throw overLimit(max);
   if (exec.exit_code !== 0) return explainFailure(bench, exited);
   if (!found) {
-    const said = quoted(Buffer.from(logs.tail).toString());
-    return { state: 'failed', error: `The skill exited with code 0, and left no ${outputPathOf(definition)}.${said}` };
+    const quote = quoted(Buffer.from(logs.tail).toString());
+    return { state: 'failed', error: `The skill exited with code 0, and left no ${outputPathOf(definition)}.`, quote };
   }
 
   const output = await storeOutput(context, bench, exited, found.type === 'directory');
-  const fault = await faultOf(definition.output_format, output.size, storage.read(output));
+  const fault = await faultOf('output', definition.output_format, output.size, storage.read(output));
   if (!fault) return { state: 'completed', output };
   await storage.discard(output);
-  return { state: 'failed', error: `The output ${fault}.` };
+  const [what, ...particulars] = fault.split(': ');
+  return { state: 'failed', error: `The output ${what}.`, quote: quoted(particulars.join(': ')) };
 }

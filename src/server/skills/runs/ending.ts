@@ -10,6 +10,8 @@ import { draftRun, stepsOf } from './rows.js';
 export interface Outcome {
   state: Exclude<RunState, 'queued' | 'running'>;
   error?: string;
+  /** Follows the error. All that the skill had a say in belongs here. */
+  quote?: string;
   exit_code?: number | null;
   output?: ObjectRow;
   logs?: Logs;
@@ -41,12 +43,19 @@ async function advance(trx: Database, id: string, run: RunRow, now: number): Pro
 
 /** The end, the output, the logs and the pipeline's next step are stored as one, and only if the run is still as `run` says. */
 export async function storeOutcome({ db, clock, storage }: SkillContext, run: RunRow, outcome: Outcome): Promise<void> {
-  const { state, error, exit_code, output, logs } = outcome;
+  const { state, error, quote, exit_code, output, logs } = outcome;
   const produced = output && { output_key: keyOf(output), output_sha256: output.sha256, output_size: output.size };
   await db.transaction().execute(async (trx) => {
     const ended = await trx
       .updateTable('runs')
-      .set({ state, error: error?.replaceAll('\0', ''), exit_code, ...produced, ended_at: clock.now() })
+      .set({
+        state,
+        error: error?.replaceAll('\0', ''),
+        error_quote: quote?.replaceAll('\0', ''),
+        exit_code,
+        ...produced,
+        ended_at: clock.now(),
+      })
       .where('id', '=', run.id)
       .where('state', '=', run.state)
       .returningAll()

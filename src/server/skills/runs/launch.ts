@@ -12,16 +12,11 @@ import type { SkillContext } from '../context.js';
 import { fillEntry, type Places } from '../entry.js';
 import { INPUT_DIR, OUTPUT_DIR, PYTHON_BASE, STDOUT_FILE, skillDirOf } from '../layout.js';
 import type { Workbench } from '../workbench.js';
+import { wrapperOf } from './wrapper.js';
 
 const BLOCK_BYTES = 512;
 /** A skill with a small output still needs room for its scratch files. */
 const LEAST_FILE_BYTES = 64 * MiB;
-
-/** It only opens the files and sets a limit. The entry passes through as "$@", so the shell reads none of it. */
-function wrapperOf({ output, dependencies }: Definition): string {
-  const tools = dependencies.length > 0 ? `PATH=${PYTHON_BASE}/bin:$SANDPEN_SKILL/node_modules/.bin:$PATH; ` : '';
-  return `${tools}ulimit -f "$1"; exec <"$2" ${output ? '' : `>${STDOUT_FILE}`}; shift 2; exec "$@"`;
-}
 
 export function outputPathOf({ output }: Definition): string {
   return output ? posix.resolve(OUTPUT_DIR, output) : STDOUT_FILE;

@@ -1,31 +1,44 @@
 import { hasCode, ignore, SandpenError } from '../../../contract/errors.js';
+import { MiB } from '../../../contract/limits.js';
+import { formatDuration } from '../../../contract/units.js';
+import { refusalOf } from '../../auth/keys.js';
 import { readBox } from '../../boxes/rows.js';
 import type { ExecRow } from '../../store/schema.js';
 import type { RevisionRow, RunRow } from '../../store/skill-tables.js';
 import type { Caller } from '../../support/calls.js';
 import type { SkillContext } from '../context.js';
-import type { Dependencies } from '../dependencies.js';
+import { Overdue, waitForExec, withDeadline } from '../deadline.js';
+import { type Dependencies, INSTALL_SECONDS } from '../dependencies.js';
 import { INPUT_DIR, OUTPUT_DIR, SKILLS_DIR, skillDirOf } from '../layout.js';
 import { blobOf, definitionOf, findRevision } from '../revisions.js';
 import { faultOf } from '../schemas.js';
 import { Workbench } from '../workbench.js';
 import { collect } from './collect.js';
 import { CANCELLED, type Outcome } from './ending.js';
-import { planLaunch } from './launch.js';
+import { maxOutputOf, planLaunch } from './launch.js';
 import { execOf, logsOf } from './logs.js';
 
 const KILL_MS = 5000;
+/** Enough to pull an image and copy a large input. Each install has its own time on top. */
+const START_SECONDS = 1800;
+/** Collecting has this long, and the time that the largest output would take at this rate. */
+const COLLECT = { seconds: 60, bytesPerSecond: 8 * MiB };
 
 /** Takes a run from wherever it had got to, up to its outcome. `cancel` aborts to cancel it, and at a shutdown. */
 export type Perform = (run: RunRow, cancel: AbortSignal) => Promise<Outcome>;
 
 export function createPerform(context: SkillContext, dependencies: Dependencies): Perform {
-  const { db, boxes, execs, storage, log } = context;
+  const { db, boxes, execs, storage, log, clock } = context;
 
   async function requireKey({ key_id }: Caller): Promise<void> {
-    const key = await db.selectFrom('keys').select('revoked_at').where('id', '=', key_id).executeTakeFirst();
-    if (key?.revoked_at === null) return;
-    throw new SandpenError('unauthorized', 'The key that asked for this run has been revoked.', 'Run it with another.');
+    const key = await db.selectFrom('keys').selectAll().where('id', '=', key_id).executeTakeFirst();
+    const why = key ? refusalOf(key, clock.now())?.message : 'The key is gone.';
+    if (!why) return;
+    throw new SandpenError(
+      'unauthorized',
+      `The key that asked for this run no longer works. ${why}`,
+      'Run it with another.',
+    );
   }
 
   /** All of this may be done again after a crash, because the skill has not begun until its command is recorded. */
@@ -33,7 +46,7 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
     const [caller, definition] = [JSON.parse(run.caller) as Caller, definitionOf(revision)];
     await requireKey(caller);
     const input = await storage.find(run.org_id, run.input_key);
-    const fault = await faultOf(definition.input_format, input.size, storage.read(input));
+    const fault = await faultOf('input', definition.input_format, input.size, storage.read(input));
     if (fault)
       throw new SandpenError(
         'invalid_request',
@@ -66,13 +79,28 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
 
   async function finish(run: RunRow, signal: AbortSignal): Promise<Outcome> {
     const revision = await findRevision(db, run.org_id, `${run.skill}@${run.revision}`);
-    const exec = await execs.wait((await execOf(db, run)) ?? (await start(run, revision, signal)), signal);
+    const definition = definitionOf(revision);
+    const bound = (seconds: number, what: string) => ({
+      ms: seconds * 1000,
+      message: `${what} after ${formatDuration(seconds)}.`,
+      signal,
+    });
+
+    const toStart = bound(START_SECONDS + definition.dependencies.length * INSTALL_SECONDS, 'The run had not started');
+    const started =
+      (await execOf(db, run)) ?? (await withDeadline(toStart, (bounded) => start(run, revision, bounded)));
+    const { ms: timeout_ms, message } = bound(run.timeout_ms / 1000, 'The run timed out');
+    const exec = await waitForExec(context, started, { timeout_ms, message, signal });
     if (exec.exit_code === null) return { state: 'failed', error: `${exec.message} A run is never started twice.` };
-    const logs = await logsOf(context, exec, signal);
-    const caller: Caller = JSON.parse(run.caller);
-    const bench = new Workbench(context, caller, await boxes.awake(caller, run.box_id), signal);
-    const outcome = await collect(context, bench, { run, definition: definitionOf(revision), exec, logs });
-    return { ...outcome, exit_code: exec.exit_code, logs };
+
+    const seconds = COLLECT.seconds + Math.ceil(maxOutputOf(context, definition) / COLLECT.bytesPerSecond);
+    return withDeadline(bound(seconds, 'The output had not been collected'), async (bounded) => {
+      const logs = await logsOf(context, exec, bounded);
+      const caller: Caller = JSON.parse(run.caller);
+      const bench = new Workbench(context, caller, await boxes.awake(caller, run.box_id), bounded);
+      const outcome = await collect(context, bench, { run, definition, exec, logs });
+      return { ...outcome, exit_code: exec.exit_code, logs };
+    });
   }
 
   /** Ends the command, if there is one, so that its logs can be kept. */
@@ -102,7 +130,8 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
     } catch (error) {
       // A server that is stopping leaves the run as it is, for the next.
       context.signal.throwIfAborted();
-      const outcome = cancel.aborted ? CANCELLED : ({ state: 'failed', error: explain(run, error) } as const);
+      const state = error instanceof Overdue ? 'timed_out' : 'failed';
+      const outcome: Outcome = cancel.aborted ? CANCELLED : { state, error: explain(run, error) };
       return { ...outcome, ...(await salvage(run)) };
     }
   };

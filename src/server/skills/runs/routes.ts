@@ -1,3 +1,4 @@
+import { ignore } from '../../../contract/errors.js';
 import type { runRoutes } from '../../../contract/runs.js';
 import { requireGrants } from '../../auth/grants.js';
 import { fetchPage } from '../../store/paging.js';
@@ -23,16 +24,27 @@ function isSettled(run: RunRow): boolean {
 export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<typeof runRoutes> {
   const { db, audit } = context;
 
+  /** A skill may print a plain secret, or what a secret let it fetch. */
+  function requireLogs(caller: Caller, run: RunRow): Promise<void> {
+    return requireGrants(context, caller, { allow: [], secrets: JSON.parse(run.secrets) });
+  }
+
+  async function seenBy(caller: Caller, run: RunRow): Promise<RunRow> {
+    if (!run.error_quote) return run;
+    return (await requireLogs(caller, run).then(() => run, ignore('forbidden'))) ?? { ...run, error_quote: null };
+  }
+
   async function getRun({ caller, signal }: Asking, id: string, seconds = 0) {
     const look = () => findRun(db, caller.org_id, id);
-    return presentRun(await queue.until(id, look, isSettled, msOf(seconds), signal));
+    return presentRun(await seenBy(caller, await queue.until(id, look, isSettled, msOf(seconds), signal)));
   }
 
   async function getPipeline({ caller, signal }: Asking, id: string, seconds = 0) {
     const look = () => findPipeline(db, caller.org_id, id);
     const isDone = ({ pipeline, runs }: Awaited<ReturnType<typeof look>>) =>
       pipeline.ended_at !== null && runs.every(isSettled);
-    return presentPipeline(await queue.until(id, look, isDone, msOf(seconds), signal));
+    const { pipeline, runs } = await queue.until(id, look, isDone, msOf(seconds), signal);
+    return presentPipeline({ pipeline, runs: await Promise.all(runs.map((run) => seenBy(caller, run))) });
   }
 
   return {
@@ -48,19 +60,19 @@ export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<
     async 'GET /v1/runs'({ caller, query }) {
       requireOwnOrg(caller, query.workspace_id);
       const { state, skill } = query;
-      return fetchPage(
+      const page = await fetchPage(
         runsOf(db, caller.org_id).where((row) => row.and({ org_id: caller.org_id, state, skill })),
         query,
-        presentRun,
+        (run) => seenBy(caller, run).then(presentRun),
       );
+      return { ...page, items: await Promise.all(page.items) };
     },
 
     'GET /v1/runs/{id}': (call) => getRun(call, call.params.id, call.query.wait),
 
     async 'GET /v1/runs/{id}/logs'({ caller, params, query, signal }) {
       const run = await findRun(db, caller.org_id, params.id);
-      // A skill may print a plain secret, or what a secret let it fetch.
-      await requireGrants(context, caller, { allow: [], secrets: JSON.parse(run.secrets) });
+      await requireLogs(caller, run);
       return readLogs(context, run, query.offset, signal);
     },
 

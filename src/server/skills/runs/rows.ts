@@ -33,6 +33,7 @@ export function draftRun(place: Place, step: PlannedStep): RunRow {
     output_size: null,
     state: 'queued',
     error: null,
+    error_quote: null,
     exit_code: null,
     cancelled: 0,
     lease_owner: null,
@@ -68,6 +69,10 @@ export function stepsOf(pipeline: PipelineRow): PlannedStep[] {
   return JSON.parse(pipeline.steps);
 }
 
+function withQuote(error: string | null, run: RunRow | undefined): string | null {
+  return error && `${error}${run?.error_quote ?? ''}`;
+}
+
 export function presentRun(run: RunRow): Run {
   return {
     id: run.id,
@@ -80,7 +85,7 @@ export function presentRun(run: RunRow): Run {
     output_sha256: run.output_sha256,
     output_size: run.output_size,
     state: run.state,
-    error: run.error,
+    error: withQuote(run.error, run),
     exit_code: run.exit_code,
     timeout: run.timeout_ms / 1000,
     pipeline_id: run.pipeline_id,
@@ -94,7 +99,7 @@ export function presentPipeline({ pipeline, runs }: { pipeline: PipelineRow; run
   return {
     id: pipeline.id,
     state: pipeline.state === 'queued' && runs[0]?.state !== 'queued' ? 'running' : pipeline.state,
-    error: pipeline.error,
+    error: withQuote(pipeline.error, runs.at(-1)),
     skills: stepsOf(pipeline).map(({ skill, revision }) => `${skill}@${revision}`),
     steps: runs.map(presentRun),
     input_key: pipeline.input_key,

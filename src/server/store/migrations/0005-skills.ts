@@ -25,7 +25,7 @@ create table runs (
   step integer not null, skill text not null, revision text not null, params text not null, secrets text not null,
   timeout_ms bigint not null, input_key text not null, input_sha256 text not null, box_id text not null,
   exec_id text not null, output_key text, output_sha256 text, output_size bigint, state text not null, error text,
-  exit_code integer, cancelled integer not null, lease_owner text, lease_until bigint, created_at bigint not null,
+  error_quote text, exit_code integer, cancelled integer not null, lease_owner text, lease_until bigint, created_at bigint not null,
   started_at bigint, ended_at bigint
 );
 create index runs_by_org on runs (org_id, id);
