@@ -145,8 +145,8 @@ describe('promote', () => {
   test('a long chain is flattened, and shows what it showed, renamed and replaced folders too', async () => {
     const box = await server.box();
     const steps = [
-      'mkdir -p a/b/c keep; echo 1 >a/b/c/f; echo 2 >a/g; touch keep/{x,y} gone; sudo mv /etc/skel /etc/moved',
-      'mv a z; rm gone keep/x; sudo touch /etc/moved/more; sudo rm /etc/moved/.profile',
+      'mkdir -p a/b/c keep solo; touch solo/x; echo 1 >a/b/c/f; echo 2 >a/g; touch keep/{x,y} gone; sudo mv /etc/skel /etc/moved',
+      'mv a z; rm gone keep/x solo/x; sudo touch /etc/moved/more; sudo rm /etc/moved/.profile',
       'mv z/b top; mkdir a; echo 3 >a/new; sudo mv /etc/moved /opt/skel; chmod 700 keep',
       'rm -r keep; mkdir keep; mv top/c keep/inner; ln -s /etc gone; sudo mv /etc/pam.d/other /etc/pam.d/sudo',
       "rm z/g; mkdir z/g; touch z/g/$'odd\\xff\\nname'; mv /usr/local/src /usr/local/sources",

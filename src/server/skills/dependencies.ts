@@ -1,5 +1,5 @@
 import { SandpenError } from '../../contract/errors.js';
-import { isWithin, ruleFor } from '../../contract/hosts.js';
+import { isWithin } from '../../contract/hosts.js';
 import { LIMITS } from '../../contract/limits.js';
 import { formatSize } from '../../contract/units.js';
 import type { RevisionRow } from '../store/skill-tables.js';
@@ -9,13 +9,21 @@ import { limited } from './bytes.js';
 import type { SkillContext } from './context.js';
 import type { InstallStep } from './import/install-plan.js';
 import { PYTHON_BASE, SKILLS_DIR, skillDirOf } from './layout.js';
+import { registriesFor } from './registries.js';
 import { blobOf, definitionOf } from './revisions.js';
 import { inHelperBox, quoted, refusedHosts, type Workbench } from './workbench.js';
 
 export const INSTALL_SECONDS = 900;
 /** Compiled packages are bound to these. */
 const SYSTEM = 'grep -E "^(ID|VERSION_ID)=" /etc/os-release; uname -m; python3 -V; node -v';
-const PYPI_FILES = 'files.pythonhosted.org';
+const INSTALL_VARIABLES = {
+  PYTHONUSERBASE: PYTHON_BASE,
+  PIP_BREAK_SYSTEM_PACKAGES: '1',
+  PIP_DISABLE_PIP_VERSION_CHECK: '1',
+  // On a registry at a loopback address, the box's own loopback is not what is meant.
+  NO_PROXY: '',
+  no_proxy: '',
+};
 
 interface Asker {
   caller: Caller;
@@ -27,16 +35,6 @@ export interface Dependencies {
   ensure(asker: Asker, revision: RevisionRow, forBox?: Workbench): Promise<void>;
 }
 
-/** The setting, or else the server's own variable. A URL that holds a password never enters a box. */
-function chooseRegistry(choices: (string | undefined)[], usual: string): URL {
-  const urls = choices.flatMap((choice) => (choice && URL.canParse(choice) ? [new URL(choice)] : []));
-  return urls.find(({ protocol, username }) => protocol.startsWith('http') && !username) ?? new URL(usual);
-}
-
-export function ruleForUrl({ hostname, port, protocol }: URL): string {
-  return ruleFor({ host: hostname, port: Number(port || (protocol === 'http:' ? 80 : 443)) });
-}
-
 async function systemOf(bench: Workbench): Promise<string> {
   return (await bench.exec({ command: ['sh', '-c', SYSTEM], timeout: 60 })).stdout
     .replace(/[^\w.=]+/g, ' ')
@@ -46,29 +44,13 @@ async function systemOf(bench: Workbench): Promise<string> {
 export function createDependencies(context: SkillContext): Dependencies {
   const { db, settings, storage } = context;
   const inTurn = createTurns();
-  const { PIP_INDEX_URL, NPM_CONFIG_REGISTRY, npm_config_registry } = process.env;
-  const pip = chooseRegistry([settings['pip-index'], PIP_INDEX_URL], 'https://pypi.org/simple');
-  const npm = chooseRegistry(
-    [settings['npm-registry'], NPM_CONFIG_REGISTRY, npm_config_registry],
-    'https://npm.example.com',
-  );
-  const hosts = {
-    pip: [ruleForUrl(pip), ...(pip.hostname === 'pypi.org' ? [PYPI_FILES] : [])],
-    npm: [ruleForUrl(npm)],
-  };
-  const env = {
-    PYTHONUSERBASE: PYTHON_BASE,
-    PIP_INDEX_URL: pip.href,
-    PIP_BREAK_SYSTEM_PACKAGES: '1',
-    PIP_DISABLE_PIP_VERSION_CHECK: '1',
-    NPM_CONFIG_REGISTRY: npm.href,
-    ...(pip.protocol === 'http:' && { PIP_TRUSTED_HOST: pip.host }),
-    // On a registry at a loopback address, the box's own loopback is not what is meant.
-    NO_PROXY: '',
-    no_proxy: '',
-  };
 
-  async function runStep(bench: Workbench, slug: string, { file, command }: InstallStep): Promise<void> {
+  async function runStep(
+    bench: Workbench,
+    slug: string,
+    { file, command }: InstallStep,
+    env: Record<string, string>,
+  ): Promise<void> {
     const cwd = `${skillDirOf(slug)}/${file}/..`;
     const result = await bench.exec({ command, cwd, env, timeout: INSTALL_SECONDS });
     if (result.exit_code === 0) return;
@@ -80,13 +62,14 @@ export function createDependencies(context: SkillContext): Dependencies {
     throw new SandpenError('upstream_failed', `The packages in ${file} could not be installed.${why}${said}`, hint);
   }
 
-  function install(asker: Asker, revision: RevisionRow): Promise<void> {
+  async function install(asker: Asker, revision: RevisionRow): Promise<void> {
     const steps: InstallStep[] = JSON.parse(revision.install ?? '[]');
+    const { hosts, env } = await registriesFor(settings, steps);
     const { allow, image } = definitionOf(revision);
     // A registry that is out of bounds is left shut, since the skill may name another. The failure then names it.
-    const registries = steps
-      .flatMap(({ tool }) => hosts[tool])
-      .filter((rule) => isWithin(settings['max-allow'], rule) && isWithin(asker.caller.allow ?? ['*'], rule));
+    const registries = hosts.filter(
+      (rule) => isWithin(settings['max-allow'], rule) && isWithin(asker.caller.allow ?? ['*'], rule),
+    );
     const box = { image: image ?? undefined, allow: [...new Set([...registries, ...allow])] };
     const tooLarge = () =>
       new SandpenError('too_large', `The dependencies are over ${formatSize(LIMITS.dependencyBytes)}.`, 'Use --image.');
@@ -94,7 +77,7 @@ export function createDependencies(context: SkillContext): Dependencies {
     return inHelperBox(context, asker, box, async (bench) => {
       const installed_for = await systemOf(bench);
       await bench.unpack(skillDirOf(revision.slug), storage.shelf.read(blobOf(revision, 'skills')));
-      for (const step of steps) await runStep(bench, revision.slug, step);
+      for (const step of steps) await runStep(bench, revision.slug, step, { ...INSTALL_VARIABLES, ...env });
       const blob = blobOf(revision, 'dependencies');
       const record = db.updateTable('skill_revisions').where('id', '=', revision.id);
       // If this stops half way, the blob is swept away, and the row must not still count on it.

@@ -68,17 +68,22 @@ sub merge {
 
     my $merged = "$target$path";
     mkdir $merged or die "$merged: $!\n";
+    my $has_whiteouts;
     my %seen = ('.' => 1, '..' => 1);
     for my $folder (@folders) {
         opendir my $entries, $folder or die "$folder: $!\n";
         for my $name (grep { !$seen{$_}++ } readdir $entries) {
-            my ($mode, $device) = (lstat "$folder/$name")[2, 6];
+            my $device = (lstat "$folder/$name")[6];
             if (-d _) { merge("$path/$name", defined $below ? "$below/$name" : undef) }
-            # Where nothing shows through, a whiteout has nothing to hide, and would be listed.
-            elsif (defined $below || !-c _ || $device) { link "$folder/$name", "$merged/$name" or die "$merged/$name: $!\n" }
+            else {
+                $has_whiteouts = 1 if -c _ && !$device;
+                link "$folder/$name", "$merged/$name" or die "$merged/$name: $!\n";
+            }
         }
     }
     copy_attributes $folders[0], $merged;
+    # Without this mark, a folder that no other layer has would list its whiteouts.
+    set_attribute $merged, "$prefix.overlay.origin", '' if $has_whiteouts;
     if (!defined $below) { set_attribute $merged, "$prefix.overlay.opaque", 'y' }
     elsif (!defined $implied || $below ne $implied) { set_attribute $merged, "$prefix.overlay.redirect", $below }
 }

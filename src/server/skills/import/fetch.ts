@@ -8,7 +8,7 @@ import type { Caller } from '../../support/calls.js';
 import { newId } from '../../support/ids.js';
 import { limited } from '../bytes.js';
 import type { SkillContext } from '../context.js';
-import { ruleForUrl } from '../dependencies.js';
+import { ruleForUrl } from '../registries.js';
 import { inHelperBox, quoted, type Workbench } from '../workbench.js';
 import { sourceTooLarge } from './archive.js';
 
