@@ -2,6 +2,7 @@ import { chownSync, mkdirSync, readFileSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { readIfPresent } from '../src/contract/home.js';
 import { processesWith, uniqueSeconds } from './support/processes.js';
 import { lines, textOf, useServer } from './support/server.js';
 
@@ -92,6 +93,8 @@ test('creates that a SIGKILL cuts short each end as one box, with nothing left o
   for (const box of await creating) expect((await box.exec('echo up')).stdout).toBe('up\n');
   expect((await server.client.boxes.list()).items).toHaveLength(6);
   await expect.poll(() => server.instances).toHaveLength(6);
+  const isOurs = (pid: string) => readIfPresent(`/proc/${pid}/mountinfo`)?.includes(server.folder);
+  await expect.poll(() => processesWith('guest.cjs').filter(isOurs)).toHaveLength(12);
 });
 
 test("a session's stop goes on after the server that began it has died", async () => {

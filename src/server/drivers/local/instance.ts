@@ -12,6 +12,7 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
+import { readFile } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -139,6 +140,7 @@ export class Instance {
 
   async #clear(folder: string): Promise<void> {
     if (!existsSync(folder)) return;
+    if (!existsSync(this.#path('init'))) await this.#findLostInit();
     await this.kill();
     for (const deadline = Date.now() + KILL_TIMEOUT_MS; this.livePid(); await sleep(5)) {
       if (Date.now() > deadline) throw new Error(`The processes of ${this.#id} do not end.`);
@@ -149,6 +151,16 @@ export class Instance {
       this.#runtime('delete', '--force'),
       ['run', 'rm', '-rf', '--one-file-system', folder],
     ]);
+  }
+
+  /** A server that died during the start never recorded PID 1. Under an ordinary user, the runtime cannot kill it. */
+  async #findLostInit(): Promise<void> {
+    await this.#host.enter([['lock', this.#folder]]);
+    const pid = Number(readIfPresent(this.#path('pid')));
+    const started = pid ? startOf(pid) : undefined;
+    // The number may be another process's by now.
+    const mounts = started ? await readFile(`/proc/${pid}/mountinfo`, 'utf8').catch(() => '') : '';
+    if (mounts.includes(`/${this.#id}/boot/`)) writeFileSync(this.#path('init'), `${pid} ${started}`);
   }
 
   /** Returns the steps that make its mounts. */
