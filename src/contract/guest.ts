@@ -93,6 +93,8 @@ export interface GuestRequests extends TerminalRequests {
     modified_at?: string;
     user?: string;
     attributes?: Record<string, string>;
+    /** Refuse if the path exists. */
+    exclusive?: boolean;
   };
   'file.mkdir': { path: string; user?: string };
   'file.move': { path: string; to: string; user?: string; token?: string };

@@ -153,6 +153,12 @@ export const SETTINGS = {
   'max-runs': { value: 'N', help: 'skill runs at once', fallback: '4', parse: (text) => parseCount(text, 1000) },
   'default-run-timeout': { value: 'DURATION', help: "a run's time limit", fallback: '10m', parse: parseDuration },
   'max-run-output': { value: 'SIZE', help: "the limit on a run's output", fallback: '4G', parse: parseSize },
+  'max-kept-output': {
+    value: 'SIZE',
+    help: "of ended commands' output, for each org; the oldest goes first",
+    fallback: '64M',
+    parse: parseSize,
+  },
   'pip-index': { value: 'URL', help: "where skills' Python packages come from", parse: url('http:', 'https:') },
   'npm-registry': { value: 'URL', help: "where skills' npm packages come from", parse: url('http:', 'https:') },
   'kubernetes-namespace': { value: 'NAME', help: "the namespace of boxes' pods", parse: asText },

@@ -4,8 +4,13 @@ import { createTurns, pause } from './tasks.js';
 
 const RETRY_MS = 100;
 
-/** Runs the jobs of one name in turn, on whichever servers they are. Never call it inside a transaction. */
-export type Exclusively = <Result>(name: string, work: () => Promise<Result>) => Promise<Result>;
+/**
+ * Runs the jobs of one name in turn, on whichever servers they are. Never call it inside a transaction.
+ *
+ * `held` aborts when the lock's lease is lost or the server stops. Another server may then start the same job, so the
+ * work must pass the signal on, and check it before each write.
+ */
+export type Exclusively = <Result>(name: string, work: (held: AbortSignal) => Promise<Result>) => Promise<Result>;
 
 export function createLocks({ db, clock, serverId, signal }: Core, book: LeaseBook): Exclusively {
   const [leases, inTurn] = [book.on('locks'), createTurns()];
@@ -28,9 +33,9 @@ export function createLocks({ db, clock, serverId, signal }: Core, book: LeaseBo
   return (name, work) =>
     inTurn(name, async () => {
       while (!(await tryLock(name))) await pause(RETRY_MS, signal);
-      using _ = leases.keep(name);
+      using lease = leases.keep(name);
       try {
-        return await work();
+        return await work(lease.signal);
       } finally {
         await db.deleteFrom('locks').where('id', '=', name).where('lease_owner', '=', serverId).execute();
       }

@@ -78,7 +78,7 @@ interface Layout {
   image: string[] | null;
   /** The snapshots' layers for an overlay, topmost first. */
   snapshots(name: Overlay): string[];
-  /** Mounts a limited disk, which then holds the spools too. */
+  /** Mounts a limited disk. Commands' output is spooled outside it, so that it takes none of the box's room. */
   mountDisk: Step | undefined;
 }
 
@@ -94,7 +94,6 @@ export function planMounts({
 }: Layout): MountPlan {
   const boxRoot = outerId(ids, 0);
   const flavour = ids.operator ? 'userxattr,index=off' : 'redirect_dir=on,index=off,metacopy=off';
-  const spool = mountDisk ? '../disk/spool' : 'spool';
 
   function overlay(name: Overlay, base: string[]): Step[] {
     const [upper, work, lower] = [
@@ -132,7 +131,7 @@ export function planMounts({
     ['bind_read_only', egressDir, EGRESS_DIR],
     ['bind_read_only', toolsDir, TOOLS_DIR],
     ['bind', 'scratch', SCRATCH_DIR],
-    ['bind', spool, SPOOL_DIR],
+    ['bind', 'spool', SPOOL_DIR],
   ] as const;
   const staged = (inBox: string) => `${stage}/${basename(inBox)}`;
 
@@ -143,7 +142,7 @@ export function planMounts({
       ...(mountDisk ? [mountDisk, SPARE_ROOM.release] : []),
       ['folder', '../disk/upper'],
       ['folder', '../disk/work'],
-      ['folder', spool, boxRoot],
+      ['folder', 'spool', boxRoot],
       ['folder', 'empty'],
       ...overlay('root', image ? [...image, 'empty'] : ['image/root']),
       ...usr.steps,
