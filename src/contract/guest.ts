@@ -146,7 +146,7 @@ export const guestReplies = {
   started: z.strictObject({ pid: z.int32().min(1).optional() }),
   exit: z.object({
     exit_code: z.int().min(0).max(255),
-    reason: z.enum(['timed_out', 'killed', 'out_of_memory', 'process_limit']).nullable(),
+    reason: z.enum(['timed_out', 'killed', 'out_of_memory', 'host_out_of_memory', 'process_limit']).nullable(),
     output_bytes: Offset,
   }),
   peek: z.object({ output_bytes: Offset }),

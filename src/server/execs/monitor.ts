@@ -1,5 +1,5 @@
 import { messageOf, SandpenError } from '../../contract/errors.js';
-import { type ExecSpec, guestReplies } from '../../contract/guest.js';
+import { type ExecSpec, type GuestExit, guestReplies } from '../../contract/guest.js';
 import type { DataFrame } from '../../wire/frames.js';
 import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
@@ -40,11 +40,7 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
     onStart();
     const exit = await conversation.expect(guestReplies.exit);
     const tail = await receiveTail(conversation, exit.output_bytes);
-    const ended = await end(
-      exec,
-      { ...exit, state: 'exited', message: exit.reason && EXPLANATIONS[exit.reason] },
-      tail,
-    );
+    const ended = await end(exec, endOf(exit), tail);
     conversation.acknowledge();
     return ended;
   }
@@ -88,6 +84,16 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
     inBackground(base, 'watching a command', ended);
     monitors.set(exec.id, { started: start.promise, ended });
     return { started: start.promise, ended };
+  };
+}
+
+/** The API has one reason for both kinds of OOM kill, and the message tells them apart. */
+function endOf({ reason, ...exit }: GuestExit): End {
+  return {
+    ...exit,
+    state: 'exited',
+    reason: reason === 'host_out_of_memory' ? 'out_of_memory' : reason,
+    message: reason && EXPLANATIONS[reason],
   };
 }
 

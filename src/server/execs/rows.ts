@@ -9,10 +9,12 @@ import type { Target } from '../boxes/target.js';
 import type { Database, ExecRow } from '../store/schema.js';
 import { type Clock, timeOf } from '../support/core.js';
 
-export const EXPLANATIONS: Record<Exclude<ExecReason, 'start_failed'>, string> = {
+export const EXPLANATIONS: Record<Exclude<ExecReason, 'start_failed'> | 'host_out_of_memory', string> = {
   timed_out: 'The command timed out, and was killed with all that it started.',
   killed: 'The command was killed.',
   out_of_memory: 'The box ran out of memory, and the kernel killed a process. Give it more with --memory.',
+  host_out_of_memory:
+    'The host ran out of memory, and the kernel killed a process in this box, which was within its own limit. Stop other boxes, or give the server more memory.',
   process_limit: `The box is at its limit of ${LIMITS.processes} processes. End some, or stop the box.`,
   box_stopped: 'The box was stopped while the command ran.',
   box_failed: 'The box failed while the command ran.',
