@@ -155,6 +155,15 @@ describe('limits', () => {
     for (const survivor of [small, box]) expect((await survivor.exec('echo on')).stdout).toBe('on\n');
   });
 
+  test('out of memory, the kernel kills commands first, then guests, and the server last', async () => {
+    const own = Number(readFileSync(`/proc/${server.pid}/oom_score_adj`, 'utf8'));
+    const guest = Math.max(500, own);
+    const scores = await asRoot(
+      'for pid in self 1 $(cat /proc/1/task/1/children); do cat /proc/$pid/oom_score_adj; done',
+    );
+    expect(scores.split('\n').slice(0, 3).map(Number)).toEqual([1000, guest, guest]);
+  });
+
   test('a box gets no more CPU than its limit', async ({ skip }) => {
     skip(!(await enforces('cpus')), 'this user has no cpu cgroup');
     const slow = await server.box({ cpus: 0.2 });

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { findCgroups } from './cgroups.js';
 import { boxMappings } from './id-map.js';
 import { namespacesFault } from './requirements.js';
+import { resourcesOf } from './spec.js';
 
 function hostWith(uid: number, files: Record<string, string>, writable = false) {
   return {
@@ -36,6 +37,16 @@ test('on cgroup v2, swap is limited unless the kernel is seen not to count it', 
     false,
     true,
   ]);
+});
+
+test('systemd is told that a box gets no swap, in the one form that runc passes on', () => {
+  const limits = { memory: 1024, cpus: null };
+  const systemd = findCgroups(hostWith(0, SYSTEMD));
+  expect(resourcesOf(limits, systemd)).toMatchObject({ unified: { 'memory.swap.max': '0' } });
+  // runc refuses the field on cgroup v1, and where the kernel does not count swap.
+  expect(resourcesOf(limits, { ...systemd, manager: 'v1' })).not.toHaveProperty('unified');
+  expect(resourcesOf(limits, { ...systemd, limitsSwap: false })).not.toHaveProperty('unified');
+  expect(resourcesOf({ memory: null, cpus: null }, systemd)).not.toHaveProperty('unified');
 });
 
 test('a user with no session bus and no writable cgroup gets none', () => {

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { BOOT_SECRET_VARIABLE, HOSTNAME, PRIVATE_DIR } from '../../../contract/guest-paths.js';
 import { LIMITS } from '../../../contract/limits.js';
 import type { Limits } from '../driver.js';
@@ -34,6 +35,13 @@ const MASKED = 'acpi asound interrupts kcore keys latency_stats sched_debug scsi
 /** Each user gets `LIMITS.processes`. With this much more for the box, the guest can still work under a fork bomb. */
 const SPARE_PROCESSES = 64;
 const CPU_PERIOD_MICROSECONDS = 100_000;
+/** Out of memory, the kernel kills the highest score first: commands (1000), then guests, and the server last. */
+const GUEST_OOM_SCORE = 500;
+
+/** An ordinary user cannot give a child a lower score than the server's own. */
+function guestOomScore(): number {
+  return Math.max(GUEST_OOM_SCORE, Number(readFileSync('/proc/self/oom_score_adj', 'latin1')));
+}
 
 export function kernelMount(type: string, destination: string, ...options: string[]): Mount {
   return { destination, type, source: type, options: ['nosuid', ...options] };
@@ -46,8 +54,11 @@ export function bindMount(source: string, destination: string): Mount {
 
 /** The OCI `resources`, which `runc update` reads too. */
 export function resourcesOf({ memory, cpus }: Limits, cgroups: Cgroups): object {
+  const isV2 = cgroups.manager === 'v2' || cgroups.manager === 'systemd';
   return {
     ...(memory && { memory: { limit: memory, ...(cgroups.limitsSwap && { swap: memory }) } }),
+    // runc does not tell systemd of a `swap` that leaves none, so `systemctl daemon-reload` would lift that limit.
+    ...(memory && cgroups.limitsSwap && isV2 && { unified: { 'memory.swap.max': '0' } }),
     ...(cpus && { cpu: { quota: Math.round(cpus * CPU_PERIOD_MICROSECONDS), period: CPU_PERIOD_MICROSECONDS } }),
     ...(cgroups.controllers.includes('pids') && { pids: { limit: LIMITS.processes + SPARE_PROCESSES } }),
   };
@@ -69,6 +80,7 @@ export function buildSpec({ root, mounts, ids, cgroups, cgroupName, limits, boot
         { type: 'RLIMIT_NPROC', soft: LIMITS.processes, hard: LIMITS.processes },
         { type: 'RLIMIT_CORE', soft: 0, hard: 0 },
       ],
+      oomScoreAdj: guestOomScore(),
       // sudo is setuid.
       noNewPrivileges: false,
     },
