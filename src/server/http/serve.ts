@@ -9,6 +9,7 @@ import { authenticate, requireScopes } from '../auth/keys.js';
 import type { SignIns } from '../console/sign-ins.js';
 import type { AdmitKeyless } from '../dispatch/keyless.js';
 import type { Gate } from '../gate/index.js';
+import { makeDurable } from '../store/durability.js';
 import { explainUnforeseen } from '../store/headroom.js';
 import type { Call, Caller, Download, Handlers } from '../support/calls.js';
 import type { Core } from '../support/core.js';
@@ -53,10 +54,19 @@ function inputsOf({ access, holder, query, body, dispatch }: Endpoint, request: 
   };
 }
 
+/**
+ * Whether a reply acknowledges a change, which must then survive a power cut. Commands and the other work inside a box
+ * wait for no fsync. A run ends in the background, so it is a read that acknowledges its output.
+ */
+function acknowledges({ method, path, holder }: Endpoint): boolean {
+  return method === 'GET' ? /^\/v1\/(runs|pipelines)\b/.test(path) : holder === undefined;
+}
+
 /** Every request goes this way: authenticate, read, validate, call the feature, reply. */
 export function createRouteHandler(core: Core, service: Service, endpoint: Endpoint) {
   const { log, settings } = core;
   const handler = service.handlers[endpoint.key] as AnyHandler;
+  const isDurable = acknowledges(endpoint);
 
   async function admit({ headers, raw }: FastifyRequest, over: AbortController): Promise<Caller | undefined> {
     if (endpoint.access === 'public') return undefined;
@@ -101,6 +111,7 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
       signal,
       identify: ((kind) => identify(core, kind, attempt)) satisfies Call<RouteKey>['identify'],
     });
+    if (isDurable) await makeDurable(core.db);
 
     if (endpoint.download) await sendStream(response, 200, { type: endpoint.download, ...(reply as Download) }, signal);
     else if (reply) await sendJson(response, endpoint.status ?? 200, reply, signal);

@@ -2,6 +2,7 @@ import { type Dialect, SqliteAdapter, type SqliteDatabase, SqliteDialect, type S
 import Libsql from 'libsql';
 
 const CACHED_STATEMENTS = 500;
+export const BUSY_TIMEOUT_MS = 5000;
 
 /** libsql aborts the whole process on a value that it cannot bind, such as a boolean. */
 function bindable(value: unknown): unknown {
@@ -56,8 +57,8 @@ class Adapter extends SqliteAdapter {
 
 export function sqliteDialect(path: string): Dialect {
   const connection = new Libsql(path);
-  // A commit is with the kernel when it returns, so it survives a SIGKILL. A power cut may undo the last ones.
+  // A commit is with the kernel when it returns, so it survives a SIGKILL. `makeDurable` is for power cuts.
   connection.exec('pragma journal_mode = wal; pragma synchronous = normal; pragma foreign_keys = on');
-  connection.exec('pragma busy_timeout = 5000');
+  connection.exec(`pragma busy_timeout = ${BUSY_TIMEOUT_MS}; pragma secure_delete = on`);
   return Object.assign(new SqliteDialect({ database: adapt(connection) }), { createAdapter: () => new Adapter() });
 }
