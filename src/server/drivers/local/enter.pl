@@ -1,11 +1,11 @@
 # Runs a list of steps, some of which Node cannot take: a process with threads may not enter a user namespace, and
 # Debian's mount(8) cannot make an idmapped mount. perl-base is on every Debian and Ubuntu, and starts in 2 ms.
 #
-#   perl enter.pl UNSHARE_SYSCALL MOUNT_SYSCALL [STEP ARGUMENT_COUNT ARGUMENT...]...
+#   perl enter.pl UNSHARE_SYSCALL MOUNT_SYSCALL SETFSUID_SYSCALL [STEP ARGUMENT_COUNT ARGUMENT...]...
 
 use strict;
 
-my ($SYS_unshare, $SYS_mount) = map { $_ + 0 } splice @ARGV, 0, 2;
+my ($SYS_unshare, $SYS_mount, $SYS_setfsuid) = map { $_ + 0 } splice @ARGV, 0, 3;
 my ($SYS_open_tree, $SYS_move_mount, $SYS_openat2, $SYS_mount_setattr) = (428, 429, 437, 442);
 my ($O_PATH, $RESOLVE_NO_SYMLINKS, $MOUNT_ATTR_NOSUID, $MOUNT_ATTR_NODEV) = (0x200000, 0x4, 0x2, 0x4);
 my ($CLONE_NEWNS, $CLONE_NEWUSER) = (0x20000, 0x10000000);
@@ -97,6 +97,21 @@ my %steps = (
     mount => sub {
         my ($type, $target, $options) = @_;
         call "mount $type", $SYS_mount, $type, $target, $type, $MS_NODEV, $options;
+    },
+    # An overlay reads its layers with the rights of whoever mounted it. setfsuid drops root's power over files, and
+    # keeps the right to mount. A child does it, since the groups cannot be taken back.
+    overlay_as => sub {
+        my ($id, $target, $options) = @_;
+        my $child = fork // die "fork: $!\n";
+        if (!$child) {
+            $) = "$id $id";
+            syscall $SYS_setfsuid, $id + 0;
+            die "the id $id could not be taken\n" if $) ne "$id $id" || syscall($SYS_setfsuid, -1) != $id;
+            call 'mount overlay', $SYS_mount, 'overlay', $target, 'overlay', $MS_NODEV, $options;
+            exit 0;
+        }
+        waitpid $child, 0;
+        die "$target could not be mounted\n" if $?;
     },
     bind           => sub { bind_tree @_, $AT_RECURSIVE, 0, 0 },
     bind_read_only => sub { bind_tree @_, $AT_RECURSIVE, $MOUNT_ATTR_RDONLY, 0 },

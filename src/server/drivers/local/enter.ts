@@ -13,13 +13,17 @@ export type Step =
   | ['private_mounts']
   | ['folder', path: string, owner?: number]
   | ['mount', type: string, target: string, options: string]
+  | ['overlay_as', id: number, target: string, options: string]
   | ['bind' | 'bind_read_only', source: string, target: string]
   | ['bind_idmapped', source: string, target: string, map: string]
   | ['share', source: string, target: string, readOnly: 0 | 1, ...maps: string[]]
   | ['run', ...argv: string[]];
 
-/** unshare(2) and mount(2). The newer mount calls have one number on every architecture. */
-const SYSCALLS: Partial<Record<NodeJS.Architecture, string[]>> = { x64: ['272', '165'], arm64: ['97', '40'] };
+/** unshare(2), mount(2) and setfsuid(2). The newer mount calls have one number on every architecture. */
+const SYSCALLS: Partial<Record<NodeJS.Architecture, string[]>> = {
+  x64: ['272', '165', '122'],
+  arm64: ['97', '40', '151'],
+};
 
 /** Debian leaves /usr/sbin, where runc lives, out of an ordinary user's PATH. */
 export const TOOL_PATH = [process.env.PATH, '/usr/sbin:/usr/bin:/sbin:/bin'].filter(Boolean).join(':');
