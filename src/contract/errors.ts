@@ -8,6 +8,7 @@ export const ERRORS = {
   wrong_state: { status: 409, exit: 5, hint: 'Look at the current state, then try again.' },
   budget_exhausted: { status: 409, exit: 5, hint: 'End the session: sandpen session stop' },
   already_exists: { status: 409, exit: 1, hint: 'Choose another name.' },
+  output_lost: { status: 410, exit: 125, hint: 'Send long output to a file, and copy that: sandpen box cp' },
   too_large: { status: 413, exit: 1, hint: 'Send large data as a file: sandpen box cp' },
   idempotency_conflict: { status: 422, exit: 1, hint: 'Use a new Idempotency-Key for each distinct request.' },
   unsupported: { status: 422, exit: 1, hint: 'See what this host can do: sandpen doctor' },

@@ -132,6 +132,7 @@ export const guestReplies = {
       code: z.enum([
         'invalid_request',
         'not_found',
+        'already_exists',
         'wrong_state',
         'file_error',
         'host_full',

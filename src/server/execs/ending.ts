@@ -32,7 +32,7 @@ export async function followBox(base: Base, trx: Database, box: BoxRow): Promise
   const gone = box.deleted_at === null ? box.state : 'deleted';
   if (gone !== 'deleted' && gone !== 'stopped' && gone !== 'failed') return;
   const reason = `box_${gone}` as const;
-  const message = [EXPLANATIONS[reason], gone === 'failed' && box.error].filter(Boolean).join(' ');
+  const message = [EXPLANATIONS[reason], gone !== 'deleted' && box.error].filter(Boolean).join(' ');
   for (const { id } of await runningExecs(trx).where('box_id', '=', box.id).execute()) {
     await storeEnd(base, trx, id, { state: 'failed', reason, message });
   }
