@@ -4,15 +4,18 @@ import { basename, dirname, join, posix } from 'node:path';
 import { ignore, SandpenError } from '../contract/errors.js';
 import type { Params } from '../contract/routes.js';
 import { explainFileError } from '../wire/file-errors.js';
-import { measureFolder, packFolder } from '../wire/pack.js';
 import { CHUNK_BYTES, makeFolder, placeFile } from '../wire/place.js';
 import { unpackFolder } from '../wire/unpack.js';
 import type { Abortable, Transport } from './transport.js';
+import { prepareUpload } from './upload.js';
+import type { Uploaded, UploadFilter } from './upload-types.js';
 
 export interface CopyOptions extends Abortable {
   /** `total` is missing where it is not known. After a broken connection, `bytes` starts again. */
   on_progress?(bytes: number, total: number | undefined): void;
 }
+
+export type UploadOptions = CopyOptions & UploadFilter;
 
 export interface Remote {
   transport: Transport;
@@ -38,7 +41,7 @@ export function explained<Result>(work: Promise<Result>): Promise<Result> {
   return work.catch((error) => Promise.reject(explainFileError(error, 'on this machine')));
 }
 
-export function upload(remote: Remote, local: string, options: CopyOptions): Promise<unknown> {
+export function upload(remote: Remote, local: string, options: UploadOptions): Promise<Uploaded> {
   return explained(copyIn(remote, local, options));
 }
 
@@ -46,7 +49,7 @@ export function download(remote: Remote, local: string, options: CopyOptions): P
   return explained(copyOut(remote, local, options));
 }
 
-async function copyIn({ transport, params, path }: Remote, local: string, options: CopyOptions): Promise<unknown> {
+async function copyIn({ transport, params, path }: Remote, local: string, options: UploadOptions): Promise<Uploaded> {
   const { signal } = options;
   const source = await stat(local);
   const found = await transport
@@ -56,20 +59,22 @@ async function copyIn({ transport, params, path }: Remote, local: string, option
   const query = { path: within ? posix.join(path, nameWithin(basename(local))) : path };
 
   if (source.isDirectory()) {
-    const total = options.on_progress && (await measureFolder(local));
-    const upload = () => counted(packFolder(local), total, options);
-    return transport.call('PUT /v1/{holder}/{id}/files/archive', { params, query, upload, signal });
+    const { pack, bytes, left_out } = await prepareUpload(local, options);
+    const upload = () => counted(pack(), bytes, options);
+    await transport.call('PUT /v1/{holder}/{id}/files/archive', { params, query, upload, signal });
+    return { left_out };
   }
   const read = () =>
     counted(createReadStream(local, { highWaterMark: CHUNK_BYTES }), source.size || undefined, options);
   // A pipe can be read only once, and its mode means nothing.
   const attributes = source.isFile() && { mode: source.mode & 0o777, modified_at: source.mtime.toISOString() };
-  return transport.call('PUT /v1/{holder}/{id}/files/content', {
+  await transport.call('PUT /v1/{holder}/{id}/files/content', {
     params,
     query: { ...query, ...attributes },
     upload: attributes ? read : read(),
     signal,
   });
+  return { left_out: [] };
 }
 
 async function copyOut({ transport, params, path }: Remote, local: string, options: CopyOptions): Promise<unknown> {

@@ -17,3 +17,4 @@ export type { Command } from './command.js';
 export type { ExecOptions, Holder, SpawnOptions } from './holder.js';
 export type { Session } from './session.js';
 export type { ConnectOptions } from './sessions.js';
+export type { LeftOut, Uploaded, UploadFilter } from './upload-types.js';

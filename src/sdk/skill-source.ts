@@ -6,10 +6,12 @@ import { SandpenError } from '../contract/errors.js';
 import { isLitter } from '../contract/skill-terms.js';
 import type { Fetch } from '../contract/skills.js';
 import { packFolder } from '../wire/pack.js';
-import { type CopyOptions, counted, explained } from './copy.js';
+import { counted, explained, type UploadOptions } from './copy.js';
 import type { Transport } from './transport.js';
+import { prepareUpload } from './upload.js';
+import type { Uploaded } from './upload-types.js';
 
-// Git never runs here: a repo's own config can make it run programs. Its files are read, and a box does the cloning.
+// A repo's own config can make a clone run programs. So git's files are read here, and a box does the cloning.
 
 function textOf(path: string): string {
   return statSync(path, { throwIfNoEntry: false })?.isFile() ? readFileSync(path, 'utf8').trim() : '';
@@ -42,14 +44,23 @@ function skipperFor(folder: string, path = '.'): (name: string) => boolean {
   };
 }
 
+function refuseFilter({ exclude = [], include = [] }: UploadOptions): void {
+  if (exclude.length + include.length === 0) return;
+  const message = 'A URL, an archive or a git ref is taken whole, so nothing of it can be excluded or included.';
+  throw new SandpenError('invalid_request', message, 'Give a folder, or leave out --exclude and --include.');
+}
+
 /** Uploads a source of this machine, and returns the fields that name it. */
 export async function sendSource(
   transport: Transport,
   given: string,
-  options: CopyOptions & Pick<Fetch, 'path' | 'ref'>,
-): Promise<Pick<Fetch, 'source' | 'upload_id' | 'upload_is_repo' | 'commit'>> {
+  options: UploadOptions & Pick<Fetch, 'path' | 'ref'>,
+): Promise<Pick<Fetch, 'source' | 'upload_id' | 'upload_is_repo' | 'commit'> & Partial<Uploaded>> {
   const isFileUrl = given.startsWith('file://');
-  if (!isFileUrl && /^([a-z][a-z+]+:\/\/|[\w.-]+@[\w.-]+:)/i.test(given)) return { source: given };
+  if (!isFileUrl && /^([a-z][a-z+]+:\/\/|[\w.-]+@[\w.-]+:)/i.test(given)) {
+    refuseFilter(options);
+    return { source: given };
+  }
   const named = resolve(isFileUrl ? fileURLToPath(given) : given);
   const stats = await explained(stat(named));
   const source = /^skill\.md$/i.test(basename(named)) ? dirname(named) : named;
@@ -61,10 +72,14 @@ export async function sendSource(
       ...(await explained(transport.call('POST /v1/skills/uploads', { upload, signal: options.signal }))),
     };
   }
-  if (source === named && !stats.isDirectory()) return send(() => createReadStream(source));
+  if (source === named && !stats.isDirectory()) {
+    refuseFilter(options);
+    return send(() => createReadStream(source));
+  }
 
   const git = gitFoldersOf(source);
   if (git && (options.ref || isFileUrl || git.own === source)) {
+    refuseFilter(options);
     // Its config stays here, since a remote's URL may hold a credential.
     const isHistory = (name: string) => /^\.($|\/(HEAD|packed-refs|shallow|objects|refs|reftable)($|\/))/.test(name);
     return { ...(await send(() => packFolder(git.common, (name) => !isHistory(name)))), upload_is_repo: true };
@@ -73,5 +88,6 @@ export async function sendSource(
     const hint = "Give the repo's top folder, and the skill's with --path. Or leave --ref out.";
     throw new SandpenError('invalid_request', `${source} is not the top of a git repo, so it has no ref.`, hint);
   }
-  return { ...(await send(() => packFolder(source, skipperFor(source, options.path)))), commit: commitOf(source) };
+  const { pack, left_out } = await explained(prepareUpload(source, options, skipperFor(source, options.path)));
+  return { ...(await send(pack)), commit: commitOf(source), left_out };
 }

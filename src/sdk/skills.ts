@@ -1,17 +1,22 @@
 import type { Page } from '../contract/fields.js';
 import type { Input } from '../contract/routes.js';
 import type { FoundSkill, ImportedSkill, Skill, SkillFile } from '../contract/skills.js';
-import type { CopyOptions } from './copy.js';
+import type { UploadOptions } from './copy.js';
 import type { Abortable, Transport } from './transport.js';
+import type { Uploaded } from './upload-types.js';
 
-type Options<Key extends 'POST /v1/skills' | 'POST /v1/skills/discover'> = CopyOptions &
+type Options<Key extends 'POST /v1/skills' | 'POST /v1/skills/discover'> = UploadOptions &
   Omit<Input<Key, 'body'>, 'source' | 'upload_id' | 'upload_is_repo' | 'commit'>;
 type Paging = Abortable & Input<'GET /v1/skills', 'query'>;
 
 /** A source is a folder, repo or archive of this machine, which is uploaded, or a URL, which a box fetches. */
 export interface Skills {
-  import(source: string, options?: Options<'POST /v1/skills'>): Promise<ImportedSkill>;
-  discover(source: string, options?: Options<'POST /v1/skills/discover'>): Promise<Page<FoundSkill>>;
+  /** The result has `left_out` where a folder held credential files, which stay on this machine. */
+  import(source: string, options?: Options<'POST /v1/skills'>): Promise<ImportedSkill & Partial<Uploaded>>;
+  discover(
+    source: string,
+    options?: Options<'POST /v1/skills/discover'>,
+  ): Promise<Page<FoundSkill> & Partial<Uploaded>>;
   list(options?: Paging): Promise<Page<Skill>>;
   /** `skill` is SLUG or SLUG@REVISION. */
   get(skill: string, options?: Abortable): Promise<Skill>;
@@ -22,15 +27,22 @@ export interface Skills {
 }
 
 export function createSkills(transport: Transport): Skills {
-  async function bodyOf<Given extends Options<'POST /v1/skills/discover'>>(source: string, options: Given) {
-    const { signal, on_progress: _, ...body } = options;
+  async function send<Given extends Options<'POST /v1/skills/discover'>>(source: string, options: Given) {
+    const { signal, on_progress: _, exclude: _exclude, include: _include, ...body } = options;
     const { sendSource } = await import('./skill-source.js');
-    return { body: { ...body, ...(await sendSource(transport, source, options)) }, signal };
+    const { left_out, ...sent } = await sendSource(transport, source, options);
+    return { request: { body: { ...body, ...sent }, signal }, report: left_out?.length ? { left_out } : {} };
   }
 
   return {
-    import: async (source, options = {}) => transport.call('POST /v1/skills', await bodyOf(source, options)),
-    discover: async (source, options = {}) => transport.call('POST /v1/skills/discover', await bodyOf(source, options)),
+    async import(source, options = {}) {
+      const { request, report } = await send(source, options);
+      return { ...(await transport.call('POST /v1/skills', request)), ...report };
+    },
+    async discover(source, options = {}) {
+      const { request, report } = await send(source, options);
+      return { ...(await transport.call('POST /v1/skills/discover', request)), ...report };
+    },
     list: ({ signal, ...query } = {}) => transport.call('GET /v1/skills', { query, signal }),
     get: (id, { signal } = {}) => transport.call('GET /v1/skills/{id}', { params: { id }, signal }),
     revisions: (id, { signal, ...query } = {}) =>

@@ -14,6 +14,8 @@ interface Found {
 
 /** Is given names such as `./a/b`. */
 type Skip = (name: string) => boolean;
+/** Contents to pack in place of some files' own, by the same names. */
+type Replacements = ReadonlyMap<string, Buffer>;
 
 /** Parents come before their contents. No link below the root is followed. */
 async function* walk(path: string, skip?: Skip, name = '.'): AsyncGenerator<Found> {
@@ -33,26 +35,17 @@ function skipIfGone(path: string): (error: unknown) => undefined {
   };
 }
 
-/** About as many bytes as `packFolder` will give. */
-export async function measureFolder(root: string): Promise<number> {
-  const BLOCK = 512;
-  let bytes = 0;
-  for await (const { stats } of walk(root))
-    bytes += BLOCK + (stats.isFile() ? Math.ceil(stats.size / BLOCK) * BLOCK : 0);
-  return bytes;
-}
-
 /** A tar of a folder's contents, with modes, times and links. Sockets, pipes and devices are left out. */
-export async function* packFolder(root: string, skip?: Skip): AsyncGenerator<Uint8Array> {
+export async function* packFolder(root: string, skip?: Skip, replacements?: Replacements): AsyncGenerator<Uint8Array> {
   const archive = pack();
-  addEntries(archive, root, skip).then(
+  addEntries(archive, root, skip, replacements).then(
     () => archive.finalize(),
     (error: Error) => archive.destroy(error),
   );
   yield* archive as AsyncIterable<Uint8Array>;
 }
 
-async function addEntries(archive: Pack, root: string, skip?: Skip): Promise<void> {
+async function addEntries(archive: Pack, root: string, skip?: Skip, replacements?: Replacements): Promise<void> {
   const firstNames = new Map<string, string>();
   const addEmpty = (header: Partial<Header> & { name: string }) =>
     new Promise<void>((resolve, reject) => archive.entry(header, (error) => (error ? reject(error) : resolve())));
@@ -61,7 +54,9 @@ async function addEntries(archive: Pack, root: string, skip?: Skip): Promise<voi
     const header = { name, mode: stats.mode & 0o777, mtime: stats.mtime };
     const inode = `${stats.dev}:${stats.ino}`;
     const firstName = firstNames.get(inode);
-    if (stats.isDirectory()) await addEmpty({ ...header, type: 'directory' });
+    const replacement = replacements?.get(name);
+    if (replacement) await pipeline([replacement], archive.entry({ ...header, size: replacement.length }));
+    else if (stats.isDirectory()) await addEmpty({ ...header, type: 'directory' });
     else if (stats.isSymbolicLink()) await addEmpty({ ...header, type: 'symlink', linkname: await readlink(path) });
     else if (firstName) await addEmpty({ ...header, type: 'link', linkname: firstName });
     else if (stats.isFile()) {

@@ -1,0 +1,77 @@
+import { lstatSync, type Stats } from 'node:fs';
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+import { ignore } from '../contract/errors.js';
+import { isPackageFolder } from './credential-files.js';
+import type { Matcher } from './upload-globs.js';
+
+export interface Entry {
+  /** From the top of the upload, with forward slashes. The top's own is empty. */
+  name: string;
+  path: string;
+  /** Missing for a name that vanished or is not UTF-8. Packing deals with both. */
+  stats?: Stats;
+  /** Its path from the innermost git folder, if it lies in one. */
+  gitName?: string;
+  inPackage: boolean;
+  isIncluded: boolean;
+}
+
+export interface ScanRules {
+  exclude: Matcher;
+  include: Matcher;
+  signal?: AbortSignal;
+}
+
+/** Synchronous calls are several times quicker on many small files. This lets other work run between batches. */
+export async function* inBatches<Item>(items: Item[], signal?: AbortSignal): AsyncGenerator<Item[]> {
+  const SIZE = 500;
+  for (let at = 0; at < items.length; at += SIZE) {
+    if (at > 0) await setImmediate();
+    signal?.throwIfAborted();
+    yield items.slice(at, at + SIZE);
+  }
+}
+
+/** By its contents, since those of submodules, worktrees and bare repos are not named .git. */
+function isGitFolder(name: string, children: string[]): boolean {
+  const has = (child: string) => children.includes(child);
+  return /(^|\/)\.git$/.test(name) || (has('HEAD') && (has('commondir') || (has('objects') && has('refs'))));
+}
+
+const below = (parent: string, child: string): string => (parent ? `${parent}/${child}` : child);
+
+/** Lists all that is not excluded, by path. No link is followed, and no excluded folder is entered. */
+export async function scanFolder(root: string, { exclude, include, signal }: ScanRules): Promise<Map<string, Entry>> {
+  const entries = new Map<string, Entry>();
+
+  async function enter(folder: Entry): Promise<void> {
+    const children = (await readdir(folder.path).catch(ignore('ENOENT'))) ?? [];
+    const gitName = isGitFolder(folder.name, children) ? '' : folder.gitName;
+    // A checkout among the packages is the user's own work.
+    const inPackage = !children.includes('.git') && (folder.inPackage || isPackageFolder(folder.name));
+    for await (const batch of inBatches(children, signal)) {
+      for (const child of batch) {
+        const name = below(folder.name, child);
+        const path = join(folder.path, child);
+        const stats = lstatSync(path, { throwIfNoEntry: false });
+        const kind = { isFolder: stats?.isDirectory() ?? false, inGit: gitName !== undefined };
+        if (exclude(name, kind)) continue;
+        const entry: Entry = {
+          name,
+          path,
+          stats,
+          gitName: gitName === undefined ? undefined : below(gitName, child),
+          inPackage,
+          isIncluded: folder.isIncluded || include(name, kind),
+        };
+        entries.set(path, entry);
+        if (kind.isFolder) await enter(entry);
+      }
+    }
+  }
+
+  await enter({ name: '', path: root, inPackage: false, isIncluded: false });
+  return entries;
+}

@@ -1,0 +1,142 @@
+import { readFile, realpath } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { dirname, posix, resolve } from 'node:path';
+import { MiB } from '../contract/limits.js';
+import { packFolder } from '../wire/pack.js';
+import { hasCredentialName, holdsPrivateKey } from './credential-files.js';
+import { includedPaths, withoutConfigCredentials, withoutUrlCredentials } from './git-files.js';
+import { ignoredByGit } from './git-ignore.js';
+import type { Abortable } from './transport.js';
+import { matcherOf } from './upload-globs.js';
+import { type Entry, inBatches, scanFolder } from './upload-scan.js';
+import type { LeftOut, UploadFilter } from './upload-types.js';
+
+type Entries = Map<string, Entry>;
+
+/** A repo that has been in a workspace keeps more of its config in `sandpen`. */
+const GIT_CONFIG = /^(sandpen\/(.*\/)?)?config($|[.~])/;
+/** Where else git writes a remote's URL. */
+const GIT_RECORD = /^(FETCH_HEAD$|[A-Z_]+MSG$|(logs|lfs\/logs|remotes|branches)\/)/;
+const MAX_GIT_FILE_BYTES = 64 * MiB;
+const TAR_BLOCK = 512;
+
+/** The entry that a path leads to, through any links, if that is part of the upload. */
+async function entryAt(entries: Entries, path: string): Promise<Entry | undefined> {
+  return entries.get(await realpath(path).catch(() => ''));
+}
+
+/** Git's own files with their credentials taken out. One that is too large to check maps to nothing. */
+async function cleanGitFiles(entries: Entries): Promise<Map<Entry, Buffer | undefined>> {
+  const cleaned = new Map<Entry, Buffer | undefined>();
+  const seen = new Set<Entry>();
+
+  async function clean(path: string, isConfig: boolean): Promise<void> {
+    const entry = await entryAt(entries, path);
+    if (!entry?.stats?.isFile() || seen.has(entry)) return;
+    seen.add(entry);
+    if (entry.stats.size > MAX_GIT_FILE_BYTES) {
+      if (!entry.isIncluded) cleaned.set(entry, undefined);
+      return;
+    }
+    const text = await readFile(entry.path, 'latin1');
+    const kept = isConfig ? withoutConfigCredentials(text) : withoutUrlCredentials(text);
+    if (kept !== text && !entry.isIncluded) cleaned.set(entry, Buffer.from(kept, 'latin1'));
+    for (const included of isConfig ? includedPaths(text) : [])
+      await clean(resolve(dirname(path), included.replace(/^~(?=\/)/, homedir)), true);
+  }
+
+  for (const { path, gitName = '' } of entries.values()) {
+    if (GIT_CONFIG.test(gitName)) await clean(path, true);
+    else if (GIT_RECORD.test(gitName)) await clean(path, false);
+  }
+  return cleaned;
+}
+
+/** What `git credential-store` writes: a URL with a password on each line. */
+async function isCredentialStore({ path, stats }: Entry): Promise<boolean> {
+  if (!stats?.isFile() || stats.size > MiB) return false;
+  return /^[a-z]+:\/\/[^\s/]*:[^\s/]*@/.test(await readFile(path, 'latin1'));
+}
+
+async function findCredentialFiles(entries: Entries, signal?: AbortSignal): Promise<Entry[]> {
+  const certain: Entry[] = [];
+  const suspects = new Set<Entry>();
+  for await (const batch of inBatches([...entries.values()], signal)) {
+    for (const entry of batch) {
+      const { name, path, stats, gitName } = entry;
+      const isFile = stats?.isFile();
+      if (!stats || !(isFile || stats.isSymbolicLink()) || entry.isIncluded) continue;
+      // Deeper in a git folder, a name such as `secrets` is a branch.
+      if (gitName === undefined ? entry.inPackage : gitName.includes('/')) continue;
+
+      if (hasCredentialName(name) || (isFile && holdsPrivateKey(path, stats))) {
+        if (gitName || posix.basename(name) === '.git-credentials') certain.push(entry);
+        else suspects.add(entry);
+        const target = isFile ? undefined : await entryAt(entries, path);
+        if (target?.stats?.isFile() && !target.isIncluded) suspects.add(target);
+      } else if (gitName && (await isCredentialStore(entry))) certain.push(entry);
+    }
+  }
+  const ignored = await ignoredByGit(
+    [...suspects].map(({ path }) => path),
+    signal,
+  );
+  return [...certain, ...[...suspects].filter(({ path }) => ignored.has(path))];
+}
+
+/** A hard link would bring in the same bytes under another name. */
+function hardLinksTo(withheld: Entry[], entries: Entries): Entry[] {
+  const inodeOf = ({ stats }: Entry) => (stats?.isFile() && stats.nlink > 1 ? `${stats.dev}:${stats.ino}` : undefined);
+  const inodes = new Set(withheld.map(inodeOf).filter(Boolean));
+  return [...entries.values()].filter((entry) => inodes.has(inodeOf(entry)) && !entry.isIncluded);
+}
+
+export interface FolderUpload {
+  left_out: LeftOut[];
+  /** About as many as `pack` will give. */
+  bytes: number;
+  pack(): AsyncGenerator<Uint8Array>;
+}
+
+/** Decides what of a folder may leave this machine. `skip` leaves out more, by names such as `a/b`. */
+export async function prepareUpload(
+  folder: string,
+  options: UploadFilter & Abortable,
+  skip?: (name: string) => boolean,
+): Promise<FolderUpload> {
+  const { signal } = options;
+  const exclude = matcherOf(options.exclude ?? [], 'exclude');
+  const include = matcherOf(options.include ?? [], 'include');
+  const root = await realpath(folder);
+  const entries = await scanFolder(root, {
+    exclude: (name, kind) => skip?.(name) || exclude(name, kind),
+    include,
+    signal,
+  });
+
+  const cleaned = await cleanGitFiles(entries);
+  const withheld = new Set(await findCredentialFiles(entries, signal));
+  for (const link of hardLinksTo([...withheld, ...cleaned.keys()], entries)) if (!cleaned.get(link)) withheld.add(link);
+
+  const replacements = new Map<string, Buffer>();
+  const left_out: LeftOut[] = [];
+  // Only what was checked is packed, so a file that appears meanwhile stays here.
+  const sent = new Set(['.']);
+  let bytes = TAR_BLOCK;
+  for (const entry of entries.values()) {
+    const { name, stats } = entry;
+    const replacement = cleaned.get(entry);
+    if (withheld.has(entry) || (cleaned.has(entry) && !replacement)) {
+      left_out.push({ path: name, what: 'file' });
+      continue;
+    }
+    if (replacement) {
+      left_out.push({ path: name, what: 'credentials' });
+      replacements.set(`./${name}`, replacement);
+    }
+    sent.add(`./${name}`);
+    bytes += TAR_BLOCK + (stats?.isFile() ? Math.ceil(stats.size / TAR_BLOCK) * TAR_BLOCK : 0);
+  }
+  left_out.sort((a, b) => (a.path < b.path ? -1 : 1));
+  return { left_out, bytes, pack: () => packFolder(root, (name) => !sent.has(name), replacements) };
+}
