@@ -56,7 +56,8 @@ class Installation {
     if (inject('postgres')) this.env.SANDPEN_DATABASE_URL ??= await createDatabase(inject('postgres'));
     if (inject('s3')) Object.assign(this.env, S3_ENV).SANDPEN_STORAGE_URL ??= newStorageUrl(inject('s3'));
     const port = this.url ? new URL(this.url).port : '0';
-    const argv = [...this.serverCli, 'server', 'start', '--json', '--port', port, '--pool-size', '1', ...flags];
+    const defaults = Object.entries({ '--port': port, '--pool-size': '1' }).filter(([name]) => !flags.includes(name));
+    const argv = [...this.serverCli, 'server', 'start', '--json', ...defaults.flat(), ...flags];
     const server = launch(argv, { env: this.env });
     this.#server = server;
     await new Promise((ready, fail) => {

@@ -51,7 +51,7 @@ export function refuseUnreadable(cause: Error, socket: Socket): void {
 export async function sendStream(
   response: ServerResponse,
   status: number,
-  { type, chunks }: Required<Download>,
+  { type, chunks }: Download & { type: string },
   signal: AbortSignal,
 ): Promise<void> {
   response.writeHead(status, { 'content-type': type, 'x-accel-buffering': 'no' }).flushHeaders();

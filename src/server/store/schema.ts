@@ -192,6 +192,8 @@ export interface Tables extends SkillTables, TerminalTables, ServerTables, E2bTa
   execs: ExecRow & { server_id: string };
   /** The last bytes of an exec's output, as frames. */
   exec_tails: { exec_id: string; frames: Uint8Array };
+  /** One row for each ended command's tail and each run's logs, so that an org's total is found without reading them. */
+  kept_output: { org_id: string; exec_id: string | null; run_id: string | null; bytes: number; kept_at: number };
   /** Those that are kept in the blob store. */
   snapshots: { id: string; whole: Flag };
   sessions: SessionRow;

@@ -41,6 +41,8 @@ export interface Call<Key extends RouteKey> {
 export interface Download {
   /** In place of the route's own media type. */
   type?: string;
+  /** In bytes. With it, even an HTTP/1.0 client can tell a download that was cut short. */
+  length?: number;
   chunks: AsyncIterable<Uint8Array | string> | Iterable<Uint8Array | string>;
 }
 
