@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
-import { createReadStream, existsSync, statSync } from 'node:fs';
-import { chmod, copyFile, link, mkdir, rename, rm } from 'node:fs/promises';
+import { createReadStream, statSync } from 'node:fs';
+import { chmod, copyFile, link, mkdir, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { VERSION } from '../../contract/version.js';
+import { placeFolder } from '../support/disk.js';
 import { sha256 } from '../support/ids.js';
 
 /** Changes whenever one of the files does, and costs far less than their hash. */
@@ -23,8 +24,14 @@ export async function hashOf(contents: Map<string, string>): Promise<string> {
   return hash.digest('hex');
 }
 
+/** A power cut under 0.1.0 could leave a bundle's files empty. */
+function isComplete(contents: Map<string, string>, folder: string): boolean {
+  const sizeOf = (path: string) => statSync(path, { throwIfNoEntry: false })?.size;
+  return [...contents].every(([name, path]) => sizeOf(join(folder, name)) === sizeOf(path));
+}
+
 export async function store(contents: Map<string, string>, folder: string): Promise<void> {
-  if (existsSync(folder)) return;
+  if (isComplete(contents, folder)) return;
   const draft = `${folder}.new`;
   await rm(draft, { recursive: true, force: true });
   for (const [name, path] of contents) {
@@ -35,5 +42,6 @@ export async function store(contents: Map<string, string>, folder: string): Prom
     const shareable = name === 'bin/node' && (statSync(path).mode & 0o005) === 0o005;
     await (shareable ? link(path, target).catch(copy) : copy());
   }
-  await rename(draft, folder);
+  await rm(folder, { recursive: true, force: true });
+  await placeFolder(draft, folder);
 }

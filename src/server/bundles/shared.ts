@@ -1,10 +1,12 @@
 import { existsSync } from 'node:fs';
-import { rename, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { packFolder } from '../../wire/pack.js';
 import { unpackFolder } from '../../wire/unpack.js';
 import type { Base } from '../events/index.js';
 import type { Shelf } from '../storage/shelf.js';
+import { abortable } from '../store/blobs.js';
 import { timeOf } from '../support/core.js';
+import { placeFolder } from '../support/disk.js';
 import { createShared } from '../support/tasks.js';
 import { type Bundles, findIn, KEPT_RELEASES } from './index.js';
 
@@ -17,22 +19,23 @@ const blobOf = (hash: string) => `server/bundles/${hash}`;
 
 /** With --storage-url, a data folder may be one of several and short-lived, so releases are kept in the bucket too. */
 export function shareBundles(base: Base, own: Bundles, shelf: Shelf): SharedBundles {
-  const { db, exclusively, settings, signal } = base;
+  const { db, exclusively, settings } = base;
   if (!settings['storage-url']) return Object.assign(own, { share: async () => {} });
   const stored = () => db.selectFrom('bundles').selectAll().orderBy('released_at', 'desc').execute();
   const once = createShared<void>();
 
-  async function* tarOf(hash: string): AsyncGenerator<Uint8Array> {
-    for await (const chunk of packFolder(own.folderOf(hash))) {
-      signal.throwIfAborted();
-      yield chunk;
-    }
-  }
-
-  async function upload(hash: string): Promise<void> {
+  async function upload(hash: string, held: AbortSignal): Promise<void> {
     const release = (await own.list()).find((each) => each.hash === hash);
-    if (!release || (await stored()).some((each) => each.hash === hash)) return;
-    await shelf.put(blobOf(hash), tarOf(hash));
+    if (!release) return;
+    const tar = () => abortable(packFolder(own.folderOf(hash)), held);
+    const findRow = async () => (await stored()).find((each) => each.hash === hash);
+    if (await findRow()) {
+      if ((await shelf.damaged()).some(({ key }) => key === blobOf(hash)))
+        await shelf.replace(blobOf(hash), tar(), findRow);
+      return;
+    }
+    await shelf.put(blobOf(hash), tar());
+    held.throwIfAborted();
     await db.transaction().execute(async (trx) => {
       const row = { hash, version: release.version, released_at: Date.parse(release.released_at) };
       await trx.insertInto('bundles').values(row).execute();
@@ -45,13 +48,14 @@ export function shareBundles(base: Base, own: Bundles, shelf: Shelf): SharedBund
     if (existsSync(folder)) return;
     await rm(draft, { recursive: true, force: true });
     await unpackFolder(shelf.read(blobOf(hash)), draft);
-    await rename(draft, folder);
+    await placeFolder(draft, folder);
   }
 
-  async function dropOld(): Promise<void> {
+  async function dropOld(held: AbortSignal): Promise<void> {
     const pinned = db.selectFrom('environments').select('bundle').where('bundle', 'is not', null);
     for (const { hash } of (await stored()).slice(KEPT_RELEASES)) {
       if (hash === own.current) continue;
+      held.throwIfAborted();
       await db.transaction().execute(async (trx) => {
         const row = trx.deleteFrom('bundles').where('hash', '=', hash).where('hash', 'not in', pinned);
         if (await row.returning('hash').executeTakeFirst()) await shelf.release(trx, blobOf(hash));
@@ -75,10 +79,10 @@ export function shareBundles(base: Base, own: Bundles, shelf: Shelf): SharedBund
     list,
     async find(prefix) {
       const hash = findIn(await list(), prefix);
-      await exclusively('bundles', () => upload(hash));
+      await exclusively('bundles', (held) => upload(hash, held));
       return hash;
     },
     obtain: (hash) => once(hash, () => download(hash)),
-    share: () => exclusively('bundles', () => upload(own.current).then(dropOld)),
+    share: () => exclusively('bundles', (held) => upload(own.current, held).then(() => dropOld(held))),
   };
 }

@@ -5,9 +5,14 @@ import { inBackground } from '../support/tasks.js';
 
 type Purpose = Tables['layer_holds']['purpose'];
 
+export interface Hold extends Disposable {
+  /** Aborts when its lease is lost. Other servers then no longer respect it. */
+  signal: AbortSignal;
+}
+
 /** Tells every server what this one is doing with layers that no other row may name. */
 export interface Holds {
-  add(purpose: Purpose, layers: string[]): Promise<Disposable>;
+  add(purpose: Purpose, layers: string[]): Promise<Hold>;
   layers(purpose: Purpose): Promise<Set<string>>;
 }
 
@@ -27,6 +32,7 @@ export function createHolds(base: Base): Holds {
       const lease = leases.keep(id);
       own.add(hold);
       return {
+        signal: lease.signal,
         [Symbol.dispose]() {
           own.delete(hold);
           lease[Symbol.dispose]();

@@ -3,6 +3,7 @@ import type { PullImage } from '../../contract/images.js';
 import type { Driver } from '../drivers/driver.js';
 import type { Base } from '../events/index.js';
 import { type Dialler, destinationOf } from '../net/dialler.js';
+import { makeDurable } from '../store/durability.js';
 import type { ImageRow } from '../store/schema.js';
 import type { Caller } from '../support/calls.js';
 import { newId } from '../support/ids.js';
@@ -53,15 +54,19 @@ export function createIntake(base: Base, { driver, dialler, vault, dataDir }: In
     { id = newId('image'), ...options }: PullOptions,
   ): Promise<ImageRow> {
     try {
-      using _held = await keeper.hold(offer.layers.map((layer) => layer.id));
+      using held = await keeper.hold(offer.layers.map((layer) => layer.id));
+      const signal = AbortSignal.any([options.signal, held.signal]);
       const owned = new Map((await recordedLayers(base.db, caller.org_id)).map((layer) => [layer.id, layer.size]));
-      const layers = await installLayers({ layers: driver.layers, room }, { offer, owned, ...options });
+      const layers = await installLayers({ layers: driver.layers, room }, { offer, owned, ...options, signal });
       const content = {
         digest: offer.digest,
         layers: JSON.stringify(layers),
         variables: JSON.stringify(offer.variables),
       };
-      return await saveImage(base, caller, { id, ...names, ...content }, { secret });
+      const image = await saveImage(base, caller, { id, ...names, ...content }, { secret });
+      // A pull that streams its progress has sent its reply's head long ago.
+      await makeDurable(base.db);
+      return image;
     } finally {
       // What a failure left, or the layers of the image that had this name.
       await inBackground(base, 'removing unused layers', keeper.collect());

@@ -1,14 +1,15 @@
 import type { Layers } from '../drivers/layers.js';
 import type { Base } from '../events/index.js';
+import { makeDurable } from '../store/durability.js';
 import { createQueue, pause } from '../support/tasks.js';
-import { createHolds } from './holds.js';
+import { createHolds, type Hold } from './holds.js';
 
 const REMOVAL_POLL_MS = 50;
 
 /** Decides when a layer may go. */
 export interface Keeper {
   /** No server removes these until the result is disposed. It waits out a removal that had already begun. */
-  hold(ids: string[]): Promise<Disposable>;
+  hold(ids: string[]): Promise<Hold>;
   /** Removes the layers that nothing needs, of all or only of some. */
   collect(among?: string[]): Promise<void>;
 }
@@ -29,7 +30,7 @@ export function createKeeper(base: Base, layers: Layers, unrecorded: Unrecorded)
 
   return {
     async hold(ids) {
-      if (ids.length === 0) return { [Symbol.dispose]() {} };
+      if (ids.length === 0) return { signal: base.signal, [Symbol.dispose]() {} };
       const hold = await holds.add('use', ids);
       try {
         for (; ; await pause(REMOVAL_POLL_MS, base.signal)) {
@@ -46,8 +47,14 @@ export function createKeeper(base: Base, layers: Layers, unrecorded: Unrecorded)
       alone(async () => {
         const likely = await unneeded(among ?? (await layers.list()));
         if (likely.length === 0) return;
-        using _ = await holds.add('removal', likely);
-        for (const id of await unneeded(likely)) await layers.remove(id);
+        using removal = await holds.add('removal', likely);
+        const doomed = await unneeded(likely);
+        // Otherwise a power cut could bring back a row whose layer is gone.
+        await makeDurable(base.db);
+        for (const id of doomed) {
+          removal.signal.throwIfAborted();
+          await layers.remove(id);
+        }
       }),
   };
 }

@@ -3,6 +3,7 @@ import { isWithin } from '../../contract/hosts.js';
 import { LIMITS } from '../../contract/limits.js';
 import { formatSize } from '../../contract/units.js';
 import { inHelperBox, quoted, type Workbench } from '../execs/workbench.js';
+import { abortable } from '../store/blobs.js';
 import type { RevisionRow } from '../store/skill-tables.js';
 import type { Caller } from '../support/calls.js';
 import { untilAborted } from '../support/tasks.js';
@@ -13,6 +14,7 @@ import type { InstallStep } from './import/install-plan.js';
 import { PYTHON_BASE, SKILLS_DIR, skillDirOf } from './layout.js';
 import { registriesFor } from './registries.js';
 import { blobOf, definitionOf } from './revisions.js';
+import { readSkill } from './stored.js';
 
 export const INSTALL_SECONDS = 900;
 /** Compiled packages are bound to these. */
@@ -34,6 +36,8 @@ interface Asker {
 export interface Dependencies {
   /** Installs them unless that has been done. With `forBox`, unless it was done on a system like that box's. */
   ensure(asker: Asker, revision: RevisionRow, forBox?: Workbench): Promise<void>;
+  /** Copies them into a box. If they turn out damaged, this fails and the next `ensure` installs them again. */
+  unpack(revision: RevisionRow, into: Workbench): Promise<void>;
 }
 
 async function systemOf(bench: Workbench): Promise<string> {
@@ -62,6 +66,10 @@ export function createDependencies(context: SkillContext): Dependencies {
     throw new SandpenError('upstream_failed', `The packages in ${file} could not be installed.${why}${said}`, hint);
   }
 
+  function forget({ id }: RevisionRow): Promise<unknown> {
+    return db.updateTable('skill_revisions').set({ installed_for: null }).where('id', '=', id).execute();
+  }
+
   async function install(asker: Asker, revision: RevisionRow): Promise<void> {
     const steps: InstallStep[] = JSON.parse(revision.install ?? '[]');
     const { hosts, env } = await registriesFor(settings, steps);
@@ -76,13 +84,15 @@ export function createDependencies(context: SkillContext): Dependencies {
 
     return inHelperBox(context, asker, box, async (bench) => {
       const installed_for = await systemOf(bench);
-      await bench.unpack(skillDirOf(revision.slug), storage.shelf.read(blobOf(revision, 'skills')));
+      await bench.unpack(skillDirOf(revision.slug), readSkill(context, revision));
       for (const step of steps) await runStep(bench, revision.slug, step, { ...INSTALL_VARIABLES, ...env });
       const blob = blobOf(revision, 'dependencies');
-      const record = db.updateTable('skill_revisions').where('id', '=', revision.id);
       // If this stops half way, the blob is swept away, and the row must not still count on it.
-      await record.set({ installed_for: null }).execute();
-      await storage.shelf.put(blob, limited(bench.pack(SKILLS_DIR), LIMITS.dependencyBytes, tooLarge));
+      asker.signal.throwIfAborted();
+      await forget(revision);
+      const packed = limited(bench.pack(SKILLS_DIR), LIMITS.dependencyBytes, tooLarge);
+      await storage.shelf.put(blob, abortable(packed, asker.signal));
+      asker.signal.throwIfAborted();
       await db.transaction().execute(async (trx) => {
         const update = trx.updateTable('skill_revisions').set({ installed_for }).where('id', '=', revision.id);
         if (await update.returning('id').executeTakeFirst()) await storage.shelf.keep(trx, blob);
@@ -94,13 +104,30 @@ export function createDependencies(context: SkillContext): Dependencies {
     async ensure(asker, revision, forBox) {
       if (revision.install === null) return;
       const system = forBox && (await systemOf(forBox));
-      const turn = exclusively(revision.id, async () => {
-        asker.signal.throwIfAborted();
+      const turn = exclusively(revision.id, async (held) => {
+        const signal = AbortSignal.any([asker.signal, held]);
+        signal.throwIfAborted();
         const row = db.selectFrom('skill_revisions').select('installed_for').where('id', '=', revision.id);
         const installed = (await row.executeTakeFirst())?.installed_for;
-        if (installed === null || (system !== undefined && installed !== system)) await install(asker, revision);
+        if (installed === undefined) return;
+        // An import checks the stored bytes, so that importing again mends them. A run checks as it unpacks.
+        const isUsable =
+          installed !== null &&
+          (forBox ? installed === system : await storage.shelf.isIntact(blobOf(revision, 'dependencies')));
+        if (!isUsable) await install({ caller: asker.caller, signal }, revision);
       });
       await untilAborted(turn, asker.signal);
+    },
+
+    async unpack(revision, into) {
+      const blob = blobOf(revision, 'dependencies');
+      await into.unpack(SKILLS_DIR, storage.shelf.read(blob)).catch(async (error) => {
+        // The box may trip over a damaged header before the hash is known.
+        if (!(error instanceof SandpenError) || (await storage.shelf.isIntact(blob))) throw error;
+        await forget(revision);
+        const message = `The stored dependencies of ${revision.slug} are damaged.`;
+        throw new SandpenError('file_error', message, 'Run it again, which installs them anew.');
+      });
     },
   };
 }

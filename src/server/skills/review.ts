@@ -3,10 +3,9 @@ import type { SkillFile } from '../../contract/skills.js';
 import type { RevisionRow } from '../store/skill-tables.js';
 import type { SkillContext } from './context.js';
 import { readArchive } from './import/archive.js';
-import { blobOf } from './revisions.js';
+import { readSkill } from './stored.js';
 
-const entriesOf = ({ storage }: SkillContext, revision: RevisionRow) =>
-  readArchive(storage.shelf.read(blobOf(revision, 'skills')));
+const entriesOf = (context: SkillContext, revision: RevisionRow) => readArchive(readSkill(context, revision));
 
 export async function listFiles(context: SkillContext, revision: RevisionRow): Promise<SkillFile[]> {
   const files: SkillFile[] = [];

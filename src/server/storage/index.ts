@@ -1,4 +1,3 @@
-import { createHash } from 'node:crypto';
 import { SandpenError } from '../../contract/errors.js';
 import type { StoredObject } from '../../contract/storage.js';
 import type { Base } from '../events/index.js';
@@ -14,9 +13,12 @@ export interface Storage {
   /** Stores and hashes the bytes. They become an object only at `record`, so they can be checked first. */
   write(object: Pick<ObjectRow, 'id' | 'org_id' | 'name'>, content: Bytes): Promise<ObjectRow>;
   record(trx: Database, actor: Actor, object: ObjectRow): Promise<void>;
+  /** Copies its bytes over the org's damaged objects that should have the same. */
+  mendTwins(object: ObjectRow): Promise<void>;
   /** Gives up what was written and never recorded. */
   discard(object: ObjectRow): Promise<void>;
   find(org_id: string, keyOrId: string): Promise<ObjectRow>;
+  /** Fails before its last chunk if the bytes do not match the object's hash. */
   read(object: ObjectRow, offset?: number): Bytes;
   remove(actor: Actor, object: ObjectRow): Promise<void>;
 }
@@ -42,23 +44,23 @@ export function createStorage(base: Base, blobs: Blobs): Storage {
   return {
     shelf,
     async write(object, content) {
-      const hash = createHash('sha256');
-      let size = 0;
-      async function* measured(): Bytes {
-        for await (const chunk of content) {
-          hash.update(chunk);
-          size += chunk.length;
-          yield chunk;
-        }
-      }
-      await shelf.put(blobOf(object), measured());
-      return { ...object, size, sha256: hash.digest('hex'), created_at: clock.now() };
+      const measured = await shelf.put(blobOf(object), content);
+      return { ...object, ...measured, created_at: clock.now() };
     },
 
     async record(trx, actor, object) {
       await trx.insertInto('objects').values(object).execute();
       await shelf.keep(trx, blobOf(object));
       await audit(trx, actor, 'object.put', object.id, { name: object.name, size: object.size });
+    },
+
+    async mendTwins(object) {
+      const prefix = blobOf({ org_id: object.org_id, id: '' });
+      for (const { key, sha256 } of await shelf.damaged()) {
+        if (sha256 !== object.sha256 || !key.startsWith(prefix)) continue;
+        const owner = db.selectFrom('objects').select('id').where('id', '=', key.slice(prefix.length));
+        await shelf.replace(key, shelf.read(blobOf(object)), () => owner.executeTakeFirst());
+      }
     },
 
     discard: (object) => shelf.release(db, blobOf(object)).then(shelf.sweep),

@@ -1,7 +1,7 @@
 import { ignore } from '../../contract/errors.js';
 import type { storageRoutes } from '../../contract/storage.js';
 import type { Base } from '../events/index.js';
-import type { Bytes } from '../store/blobs.js';
+import { abortable, type Bytes, started } from '../store/blobs.js';
 import { fetchPage } from '../store/paging.js';
 import type { HandlersOf } from '../support/calls.js';
 
@@ -18,11 +18,13 @@ export function storageHandlers(
   return {
     async 'POST /v1/storage'({ caller, query, upload, headers, identify }) {
       const { id } = await identify('object');
-      return exclusively(id, async () => {
+      return exclusively(id, async (held) => {
         const earlier = await storage.find(caller.org_id, id).catch(ignore('not_found'));
         if (earlier) return presentObject(earlier);
-        const content = bound(upload, Number(headers['content-length'] ?? 0));
+        const content = abortable(bound(upload, Number(headers['content-length'] ?? 0)), held);
         const object = await storage.write({ id, org_id: caller.org_id, name: query.name }, content);
+        await storage.mendTwins(object);
+        held.throwIfAborted();
         await db.transaction().execute((trx) => storage.record(trx, caller, object));
         return presentObject(object);
       });
@@ -33,9 +35,10 @@ export function storageHandlers(
 
     'GET /v1/storage/{id}': async ({ caller, params }) => presentObject(await storage.find(caller.org_id, params.id)),
 
-    'GET /v1/storage/{id}/content': async ({ caller, params, query }) => ({
-      chunks: storage.read(await storage.find(caller.org_id, params.id), query.offset),
-    }),
+    async 'GET /v1/storage/{id}/content'({ caller, params, query, signal }) {
+      const object = await storage.find(caller.org_id, params.id);
+      return { chunks: await started(storage.read(object, query.offset), signal) };
+    },
 
     'DELETE /v1/storage/{id}': async ({ caller, params }) =>
       storage.remove(caller, await storage.find(caller.org_id, params.id)),

@@ -1,4 +1,7 @@
+import { sql } from 'kysely';
 import type { Blobs, Bytes } from '../store/blobs.js';
+import { type VerifiedBlobs, verifiedBlobs } from '../store/blobs-verified.js';
+import { makeDurable } from '../store/durability.js';
 import type { Database } from '../store/schema.js';
 import type { Core } from '../support/core.js';
 
@@ -9,10 +12,13 @@ const UNCLAIMED_MS = 24 * 3600_000;
 export const BACKUP_LOCK = 'backup';
 
 /** A blob is noted as loose before it is written and as it is given up, so that no crash leaves one behind for good. */
-export interface Shelf {
-  read: Blobs['read'];
+export interface Shelf extends Pick<VerifiedBlobs, 'read' | 'isIntact' | 'hashOf'> {
   /** It is swept away unless `keep` follows. */
-  put(key: string, content: Bytes, lifeMs?: number): Promise<void>;
+  put(key: string, content: Bytes, lifeMs?: number): ReturnType<VerifiedBlobs['put']>;
+  /** Writes over a blob that is kept. `findOwner` tells whether its row was removed meanwhile. */
+  replace(key: string, content: Bytes, findOwner: () => Promise<unknown>): Promise<void>;
+  /** The keys of the blobs that a read found damaged or gone. */
+  damaged(): Promise<{ key: string; sha256: string }[]>;
   /** Call it in the transaction that records the blob's owner. */
   keep(trx: Database, key: string): Promise<void>;
   /** Call it in the transaction that removes the owner. The next sweep frees the space. */
@@ -20,7 +26,9 @@ export interface Shelf {
   sweep(): Promise<void>;
 }
 
-export function createShelf({ db, clock }: Core, blobs: Blobs): Shelf {
+export function createShelf({ db, clock }: Core, unverified: Blobs): Shelf {
+  const blobs = verifiedBlobs(db, unverified);
+
   async function loosen(on: Database, key: string, expires_at: number): Promise<void> {
     await on
       .insertInto('loose_blobs')
@@ -39,15 +47,25 @@ export function createShelf({ db, clock }: Core, blobs: Blobs): Shelf {
 
   return {
     read: blobs.read,
+    isIntact: blobs.isIntact,
+    hashOf: blobs.hashOf,
+    damaged: () => db.selectFrom('blob_hashes').select(['key', 'sha256']).where('damaged', '=', sql.lit(1)).execute(),
     async put(key, content, lifeMs = UNCLAIMED_MS) {
       await loosen(db, key, clock.now() + lifeMs);
+      await makeDurable(db);
+      return blobs.put(key, content);
+    },
+    async replace(key, content, findOwner) {
       await blobs.put(key, content);
+      if (!(await findOwner())) await loosen(db, key, 0);
     },
     keep,
     release: (trx, key) => loosen(trx, key, 0),
     async sweep() {
       const due = await db.selectFrom('loose_blobs').select('key').where('expires_at', '<=', clock.now()).execute();
-      if (due.length > 0 && (await isBackingUp())) return;
+      if (due.length === 0 || (await isBackingUp())) return;
+      // Otherwise a power cut could bring back a row whose bytes are gone.
+      await makeDurable(db);
       for (const { key } of due) {
         await blobs.remove(key);
         await keep(db, key);

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type Migration, Migrator, PostgresAdapter, sql } from 'kysely';
-import { hasCode, messageOf, SandpenError } from '../../contract/errors.js';
+import { PostgresAdapter, sql } from 'kysely';
+import { hasCode, SandpenError } from '../../contract/errors.js';
 import { core } from './migrations/0001-core.js';
 import { firewall } from './migrations/0002-firewall.js';
 import { images } from './migrations/0003-images.js';
@@ -13,14 +13,18 @@ import { servers } from './migrations/0009-servers.js';
 import { snapshots } from './migrations/0010-snapshots.js';
 import { mcp } from './migrations/0011-mcp.js';
 import { retention } from './migrations/0012-retention.js';
+import { keptOutput } from './migrations/0014-kept-output.js';
+import { hashes } from './migrations/0015-hashes.js';
 import type { Database } from './schema.js';
 
 /** PostgreSQL's codes for a lock that was not had in time, and for a deadlock. */
 const BUSY = ['55P03', '40P01'];
 const TRIES = 60;
+/** Any number will do, as long as every server uses the same. */
+const LOCK_ID = 7_263_736;
 
 /**
- * Applied in the order of their names. One that has been released never changes. During a rolling upgrade the last
+ * Plain SQL that both databases read alike, applied in this order. One that has been released never changes. During a rolling upgrade the last
  * release still serves, so a migration drops and renames no table or column, and gives a new column a default.
  */
 export const MIGRATIONS: Record<string, string> = {
@@ -36,29 +40,42 @@ export const MIGRATIONS: Record<string, string> = {
   '0010-snapshots': snapshots,
   '0011-mcp': mcp,
   '0012-retention': retention,
+  '0014-kept-output': keptOutput,
+  '0015-hashes': hashes,
 };
 
-/** Plain SQL that both databases read alike. */
-function script(text: string): Migration {
-  return {
-    async up(db) {
-      // While this waits for a table, so does every request of the servers that are running. Better to try again.
-      if (db.getExecutor().adapter instanceof PostgresAdapter) await sql`set local lock_timeout = 500`.execute(db);
-      for (const statement of text.split(';')) await sql.raw(statement).execute(db);
-    },
-  };
+/**
+ * Kysely's Migrator, whose table this keeps, locks for a whole session. Behind a transaction pooler, its unlock can reach
+ * another session, and then every later start hangs. This lock ends with the transaction.
+ */
+async function applyDue(trx: Database, scripts: Record<string, string>): Promise<void> {
+  if (trx.getExecutor().adapter instanceof PostgresAdapter) {
+    await sql`select pg_advisory_xact_lock(${sql.lit(LOCK_ID)})`.execute(trx);
+    // While a migration waits for a table, so does every request of the servers that are running. Better to try again.
+    await sql`set local lock_timeout = 500`.execute(trx);
+  }
+  await sql`create table if not exists kysely_migration
+    (name varchar(255) not null primary key, "timestamp" varchar(255) not null)`.execute(trx);
+  const { rows } = await sql<{ name: string }>`select name from kysely_migration`.execute(trx);
+  const applied = rows.map(({ name }) => name);
+  if (applied.some((name) => !(name in scripts)))
+    throw new SandpenError('setup_failed', 'The data was written by a newer Sandpen.', 'Upgrade this installation.');
+
+  for (const [name, script] of Object.entries(scripts)) {
+    if (applied.includes(name)) continue;
+    for (const statement of script.split(';')) await sql.raw(statement).execute(trx);
+    await sql`insert into kysely_migration values (${name}, ${new Date().toISOString()})`.execute(trx);
+  }
 }
 
 /** All that are due are applied in one transaction, under a lock, so servers may start together. */
 export async function migrate(db: Database, scripts = MIGRATIONS): Promise<void> {
-  const migrations = Object.fromEntries(Object.entries(scripts).map(([name, text]) => [name, script(text)]));
-  const migrator = new Migrator({ db, provider: { getMigrations: async () => migrations } });
   for (let tries = 1; ; tries++) {
-    const { error } = await migrator.migrateToLatest();
-    if (!error) return;
-    if (messageOf(error).includes('previously executed migration'))
-      throw new SandpenError('setup_failed', 'The data was written by a newer Sandpen.', 'Upgrade this installation.');
-    if (!hasCode(error, ...BUSY) || tries === TRIES) throw error;
-    await sleep(500);
+    try {
+      return await db.transaction().execute((trx) => applyDue(trx, scripts));
+    } catch (error) {
+      if (!hasCode(error, ...BUSY) || tries === TRIES) throw error;
+      await sleep(500);
+    }
   }
 }

@@ -21,13 +21,14 @@ async function relayed(silenceMs: number) {
   const url = `postgres://sandpen@127.0.0.1:${(relay.address() as AddressInfo).port}/postgres`;
   const db = new Kysely({ dialect: await postgresDialect(url, () => {}, silenceMs) });
   onTestFinished(() => db.destroy().then(() => void relay.close()));
-  return { faults, ask: async () => (await sql`select 7 as answer`.execute(db)).rows };
+  const ask = () => db.transaction().execute(async (trx) => (await sql`select 7 as answer`.execute(trx)).rows);
+  return { faults, ask };
 }
 
 describe('a connection to PostgreSQL', () => {
   test.beforeEach(({ skip }) => skip(!inject('postgres'), 'it needs PostgreSQL: npm run test:postgres'));
 
-  test('that breaks as it is set up leaves its place in the pool free', async () => {
+  test('that breaks as a transaction begins leaves its place in the pool free', async () => {
     const { faults, ask } = await relayed(0);
     faults.cut = 'idle_in_transaction';
     for (let tries = 0; tries < 12; tries++) await expect(ask()).rejects.toThrow(/terminated|ECONNRESET/);

@@ -1,6 +1,28 @@
 import type { Socket } from 'node:net';
-import { type Dialect, PostgresDialect } from 'kysely';
+import {
+  CompiledQuery,
+  type DatabaseConnection,
+  type Dialect,
+  PostgresDialect,
+  PostgresDriver,
+  type TransactionSettings,
+} from 'kysely';
 import type { Client } from 'pg';
+
+/** Nothing is set for a session: behind a transaction pooler, each transaction may get another. */
+class Driver extends PostgresDriver {
+  override async beginTransaction(connection: DatabaseConnection, settings: TransactionSettings): Promise<void> {
+    const isolation = settings.isolationLevel ? `isolation level ${settings.isolationLevel}` : '';
+    // A server whose machine has vanished closes nothing, and its row locks would stop all the others.
+    const limit = 'set local idle_in_transaction_session_timeout = 10000';
+    await connection.executeQuery(CompiledQuery.raw(`begin ${isolation} ${settings.accessMode ?? ''}; ${limit}`));
+  }
+
+  /** A rollback fails on a broken connection, which the pool then discards. Its error must not hide the first. */
+  override rollbackTransaction(connection: Parameters<PostgresDriver['rollbackTransaction']>[0]): Promise<void> {
+    return super.rollbackTransaction(connection).catch(() => {});
+  }
+}
 
 /**
  * A connection that is silent for `silenceMs` is given up; with 0, never. When the database's machine vanishes, the
@@ -20,15 +42,12 @@ export async function postgresDialect(
     types,
     connectionTimeoutMillis: 10_000,
     keepAlive: true,
-    // Unlike Kysely's hook, this one gives the connection's place back if it fails.
-    async onConnect(client) {
-      const socket = (client as Client).connection.stream as Socket;
-      // A connection that breaks while it is lent out fails its query. With no listener, it would end the process too.
-      client.on('error', () => {});
-      socket.setTimeout(silenceMs).on('timeout', () => socket.destroy(new Error('The database has gone silent.')));
-      // A server whose machine has vanished closes nothing, and its row locks would stop all the others.
-      await client.query('set idle_in_transaction_session_timeout = 10000');
-    },
   });
-  return new PostgresDialect({ pool: pool.on('error', onError) });
+  pool.on('error', onError).on('connect', (client) => {
+    const socket = (client as Client).connection.stream as Socket;
+    // A connection that breaks while it is lent out fails its query. With no listener, it would end the process too.
+    client.on('error', () => {});
+    socket.setTimeout(silenceMs).on('timeout', () => socket.destroy(new Error('The database has gone silent.')));
+  });
+  return Object.assign(new PostgresDialect({ pool }), { createDriver: () => new Driver({ pool }) });
 }

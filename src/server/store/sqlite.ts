@@ -1,4 +1,4 @@
-import { type Dialect, SqliteAdapter, type SqliteDatabase, SqliteDialect, type SqliteStatement } from 'kysely';
+import { type Dialect, type SqliteDatabase, SqliteDialect, type SqliteStatement } from 'kysely';
 import Libsql from 'libsql';
 
 const CACHED_STATEMENTS = 500;
@@ -48,17 +48,10 @@ function adapt(connection: Libsql.Database): SqliteDatabase {
   };
 }
 
-/** SQLite can roll a schema change back, so a migration that is cut short leaves nothing behind. */
-class Adapter extends SqliteAdapter {
-  override get supportsTransactionalDdl(): boolean {
-    return true;
-  }
-}
-
 export function sqliteDialect(path: string): Dialect {
   const connection = new Libsql(path);
   // A commit is with the kernel when it returns, so it survives a SIGKILL. `makeDurable` is for power cuts.
   connection.exec('pragma journal_mode = wal; pragma synchronous = normal; pragma foreign_keys = on');
   connection.exec(`pragma busy_timeout = ${BUSY_TIMEOUT_MS}; pragma secure_delete = on`);
-  return Object.assign(new SqliteDialect({ database: adapt(connection) }), { createAdapter: () => new Adapter() });
+  return new SqliteDialect({ database: adapt(connection) });
 }

@@ -1,5 +1,7 @@
 import { SandpenError } from '../../../contract/errors.js';
 import type { Blobs, Bytes } from '../../store/blobs.js';
+import { verifiedBlobs } from '../../store/blobs-verified.js';
+import { makeDurable } from '../../store/durability.js';
 import type { Database } from '../../store/schema.js';
 import type { Layers } from '../layers.js';
 
@@ -10,7 +12,8 @@ export interface Tars extends Layers {
   read(id: string): Bytes;
 }
 
-export function openTars(db: Database, blobs: Blobs): Tars {
+export function openTars(db: Database, unverified: Blobs): Tars {
+  const blobs = verifiedBlobs(db, unverified);
   const keyOf = (id: string) => `server/snapshots/${id}`;
   const rows = () => db.selectFrom('snapshots').select('id');
 
@@ -22,8 +25,11 @@ export function openTars(db: Database, blobs: Blobs): Tars {
         .values({ id, whole: 0 })
         .onConflict((conflict) => conflict.doNothing())
         .execute();
+      await makeDurable(db);
       await blobs.put(keyOf(id), tar);
       await db.updateTable('snapshots').set({ whole: 1 }).where('id', '=', id).execute();
+      // A promotion deletes the volume next.
+      await makeDurable(db);
     },
     read: (id) => blobs.read(keyOf(id)),
     add: () => Promise.reject(new SandpenError('unsupported', 'On Kubernetes, the nodes keep the images.')),
@@ -31,6 +37,7 @@ export function openTars(db: Database, blobs: Blobs): Tars {
     list: async () => (await rows().execute()).map(({ id }) => id),
     async remove(id) {
       await db.updateTable('snapshots').set({ whole: 0 }).where('id', '=', id).execute();
+      await makeDurable(db);
       await blobs.remove(keyOf(id));
       await db.deleteFrom('snapshots').where('id', '=', id).execute();
     },

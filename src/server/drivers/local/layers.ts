@@ -4,7 +4,7 @@ import { lstat, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ignore, messageOf, SandpenError } from '../../../contract/errors.js';
 import { tarEntries } from '../../../wire/tar-entries.js';
-import { shipped } from '../../support/disk.js';
+import { fsyncPath, shipped } from '../../support/disk.js';
 import type { Layers } from '../layers.js';
 import type { Enter } from './enter.js';
 import { type IdMap, outerId } from './id-map.js';
@@ -56,6 +56,7 @@ export async function openLayers(folder: string, ids: IdMap, enter: Enter): Prom
           { input: instructions(tar, ids, signal) },
         );
         if (!(await has(id))) await rename(draft, path).catch(ignore('ENOTEMPTY', 'EEXIST'));
+        await fsyncPath(folder);
       } catch (error) {
         signal.throwIfAborted();
         throw explain(error);
@@ -67,7 +68,9 @@ export async function openLayers(folder: string, ids: IdMap, enter: Enter): Prom
     async remove(id) {
       // Renamed first, so that a crash leaves no part of a layer under its id.
       const draft = newDraft();
-      await rename(pathOf(id), draft).then(() => erase(draft), ignore('ENOENT'));
+      if (!(await rename(pathOf(id), draft).then(() => true, ignore('ENOENT')))) return;
+      await fsyncPath(folder);
+      await erase(draft);
     },
   };
 }

@@ -3,6 +3,7 @@ import { access, cp, mkdir, readdir, readFile, rename, rm, stat, symlink, utimes
 import { basename, delimiter, dirname, isAbsolute, join, relative } from 'node:path';
 import { ignore } from '../../../contract/errors.js';
 import { TOOLS_DIR } from '../../../contract/guest-paths.js';
+import { fsyncPath } from '../../support/disk.js';
 import { sha256 } from '../../support/ids.js';
 import { createShared } from '../../support/tasks.js';
 import type { Driver } from '../driver.js';
@@ -87,8 +88,13 @@ export function createTools(toolsDir: string, enter: Enter): Driver['lendProgram
       });
     }
     await symlink(join('../files', relative(top, file)), join(draft, 'bin', program));
-    await enter([['run', 'chmod', '-R', 'a+rX,a-s', draft]]);
+    await enter([
+      ['run', 'chmod', '-R', 'a+rX,a-s', draft],
+      // After a power cut, a copy that has its name must have its content. It may be thousands of files.
+      ['run', 'sync', '--file-system', draft],
+    ]);
     await rename(draft, folder);
+    await fsyncPath(toolsDir);
   }
 
   return async (program) => {

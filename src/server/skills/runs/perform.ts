@@ -10,9 +10,10 @@ import type { RevisionRow, RunRow } from '../../store/skill-tables.js';
 import type { Caller } from '../../support/calls.js';
 import type { SkillContext } from '../context.js';
 import { type Dependencies, INSTALL_SECONDS } from '../dependencies.js';
-import { INPUT_DIR, OUTPUT_DIR, SKILLS_DIR, skillDirOf } from '../layout.js';
-import { blobOf, definitionOf, findRevision } from '../revisions.js';
+import { INPUT_DIR, OUTPUT_DIR, skillDirOf } from '../layout.js';
+import { definitionOf, findRevision } from '../revisions.js';
 import { faultOf } from '../schemas.js';
+import { readSkill } from '../stored.js';
 import { collect } from './collect.js';
 import { CANCELLED, type Outcome } from './ending.js';
 import { maxOutputOf, planLaunch } from './launch.js';
@@ -64,11 +65,11 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
 
     if (revision.install !== null) {
       await dependencies.ensure({ caller, signal }, revision, bench);
-      await bench.unpack(SKILLS_DIR, storage.shelf.read(blobOf(revision, 'dependencies')));
+      await dependencies.unpack(revision, bench);
     }
     await Promise.all([
       // Last, so that no install script has changed the files that were reviewed.
-      bench.unpack(skillDirOf(run.skill), storage.shelf.read(blobOf(revision, 'skills'))),
+      bench.unpack(skillDirOf(run.skill), readSkill(context, revision)),
       bench.write(`${INPUT_DIR}/${input.name}`, storage.read(input)),
       bench.mkdir(OUTPUT_DIR),
     ]);
