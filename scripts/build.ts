@@ -10,10 +10,10 @@ import manifest from '../package.json' with { type: 'json' };
 import { buildConsole } from './console.js';
 
 const DRAFT = `.setup/dist-${process.pid}`;
+const LOCAL_DRIVER = 'src/server/drivers/local';
+const PERL = (await readdir(LOCAL_DRIVER, { recursive: true })).filter((path) => /\.p[lm]$/.test(path));
 const COPIED = [
-  'src/server/drivers/local/enter.pl',
-  'src/server/drivers/local/flatten.pl',
-  'src/server/drivers/local/layer.pl',
+  ...PERL.map((path) => join(LOCAL_DRIVER, path)),
   'src/server/sessions/sandpen-skill.md',
   'src/server/agents/terminal.bashrc',
   'src/server/dispatch/sandpen-dispatch-skill.md',
