@@ -37,6 +37,22 @@ function groupsFor(firstWord: string | undefined): Promise<Register[]> {
   return Promise.all((named.length > 0 ? named : Object.entries(GROUPS)).map(([, load]) => load()));
 }
 
+/**
+ * Commander would keep only the last value of a flag that is given twice. A flag that may be repeated is known by
+ * its value, since its parser collects into a list or a record.
+ */
+function refuseRepeatedFlags(command: Command): void {
+  for (const option of command.options.filter(({ required, optional }) => required || optional)) {
+    let times = 0;
+    command.on(`option:${option.name()}`, () => {
+      times += 1;
+      if (times > 1 && typeof command.getOptionValue(option.attributeName()) !== 'object')
+        command.error(`error: option '${option.flags}' takes one value, and was given twice`);
+    });
+  }
+  for (const subcommand of command.commands) refuseRepeatedFlags(subcommand);
+}
+
 export async function createProgram(firstWord?: string): Promise<{ program: Command; context: Context }> {
   const program = new Command('sandpen')
     .description('Isolated Linux boxes for AI agents.')
@@ -49,5 +65,6 @@ export async function createProgram(firstWord?: string): Promise<{ program: Comm
     .exitOverride();
   const context = new Context(program);
   for (const register of await groupsFor(firstWord)) register(program, context);
+  refuseRepeatedFlags(program);
   return { program, context };
 }

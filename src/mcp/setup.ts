@@ -28,6 +28,9 @@ export function setupOfQuery(query: URLSearchParams): Setup {
     const message = `/mcp has no parameter ${JSON.stringify(unknown.slice(0, 100))}.`;
     throw new SandpenError('invalid_request', message, `It takes: ${KNOWN.join(', ')}.`);
   }
+  const repeated = [...SINGLE, 'cpus'].find((name) => query.getAll(name).length > 1);
+  if (repeated !== undefined)
+    throw new SandpenError('invalid_request', `/mcp takes one ${repeated}, and it was given twice.`, 'Remove one.');
   return parseSetup({
     ...Object.fromEntries([...query].filter(([name]) => SINGLE.includes(name))),
     cpus: query.has('cpus') ? Number(query.get('cpus')) : undefined,
