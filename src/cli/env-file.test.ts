@@ -16,6 +16,11 @@ test.each([
   ['A="one\r\ntwo"', 'one\ntwo'],
   ["A=it's=fine", "it's=fine"],
   ['A=first\nA=last', 'last'],
+  ['A=a\x1ab\x1a', 'a\x1ab\x1a'],
+  ['A=b\r\n\x1a', 'b'],
+  ['A="a\rb"\n', 'a\rb'],
+  ['A=\u3000b\u00a0', '\u3000b\u00a0'],
+  ['# one\u2028two\nA=b # one\u2028two', 'b'],
 ])('%j', (content, value) => expect(parse(content)).toEqual({ A: value }));
 
 test.each([
@@ -25,6 +30,18 @@ test.each([
 ])('%j is refused by line, without its value', (content, problem) => {
   expect(() => parse(content)).toThrow(problem);
   expect(() => parse(content)).not.toThrow('secret');
+});
+
+test('every character but zero stays in a value', () => {
+  const characters = Array.from({ length: 0x3001 }, (_, code) => String.fromCharCode(code)).slice(1);
+  const quoted = characters.filter((character) => character !== "'").join('');
+  expect(parse(`A='${quoted}'\n`)).toEqual({ A: quoted });
+  const bare = characters.filter((each) => !' \t\r\n\'"'.includes(each)).map((each) => `${each}a${each}`);
+  expect(Object.values(parse(bare.map((value, at) => `A${at}=${value}\n`).join('')))).toEqual(bare);
+});
+
+test.each([Buffer.from('A=b', 'utf16le'), Buffer.from('A=é', 'latin1')])('an encoding is never guessed', (bytes) => {
+  expect(() => parse(bytes)).toThrow('.env is not text in UTF-8');
 });
 
 test('a file reads the same however it was saved', () => {

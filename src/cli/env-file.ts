@@ -1,18 +1,19 @@
 import { SandpenError } from '../contract/errors.js';
 import { decodeText } from './text.js';
 
-const SKIPPED = /[^\S\n]*(?:#.*)?(?:\n|$)/y;
-const NAME = /[^\S\n]*(?:export[^\S\n]+)?([A-Za-z_][\w.-]*)[^\S\n]*=/y;
-const QUOTED = /[^\S\n]*(?:'([^']*)'|"((?:[^"\\]|\\[\s\S])*)")/y;
-const OPEN_QUOTE = /[^\S\n]*['"]/y;
-const BARE = /[^\n]*/y;
+/** DOS tools end a file with Ctrl-Z. After the last line, it is no part of a value. */
+const SKIPPED = /[^\S\r\n]*(?:#[^\r\n]*)?(?:[\r\n]|\cZ*$)/y;
+const NAME = /[^\S\r\n]*(?:export[^\S\r\n]+)?([A-Za-z_][\w.-]*)[^\S\r\n]*=/y;
+const QUOTED = /[^\S\r\n]*(?:'([^']*)'|"((?:[^"\\]|\\[\s\S])*)")/y;
+const OPEN_QUOTE = /[^\S\r\n]*['"]/y;
+const BARE = /[^\r\n]*/y;
 const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$', '`': '`', '\n': '' };
 
 /** Reads `NAME=value` lines. Nothing is expanded. Errors quote no value, since it may be a secret. */
 export function parseEnvFile(bytes: Uint8Array, file: string): Record<string, string> {
-  const text = decodeText(bytes, file)
-    .replace(/\r+\n|\r/g, '\n')
-    .replaceAll('\x1a', '');
+  const saved = decodeText(bytes, file);
+  // Where lines end in a line feed, a lone carriage return between quotes is part of the value.
+  const text = saved.replace(saved.includes('\n') ? /(?<!\r)\r+\n/g : /\r/g, '\n');
   const variables = new Map<string, string>();
   let at = 0;
 
@@ -26,7 +27,7 @@ export function parseEnvFile(bytes: Uint8Array, file: string): Record<string, st
   function refuse(problem: string, hint: string): never {
     throw new SandpenError(
       'invalid_request',
-      `${file}, line ${text.slice(0, at).split('\n').length}: ${problem}.`,
+      `${file}, line ${text.slice(0, at).split(/[\r\n]/).length}: ${problem}.`,
       hint,
     );
   }
@@ -34,7 +35,7 @@ export function parseEnvFile(bytes: Uint8Array, file: string): Record<string, st
   function takeValue(name: string): string {
     const [quoted, single, double = ''] = take(QUOTED) ?? [];
     if (!quoted && take(OPEN_QUOTE)) refuse(`the quote in ${name} is never closed`, 'Close it.');
-    if (!quoted) return (take(BARE)?.[0] ?? '').replace(/\s#.*/, '').trim();
+    if (!quoted) return (take(BARE)?.[0] ?? '').replace(/[ \t]#.*/s, '').replace(/^[ \t]+|(?<![ \t])[ \t]+$/g, '');
     if (!take(SKIPPED))
       refuse(`there is more after the closing quote of ${name}`, 'Put the whole value in one pair of quotes.');
     return single ?? double.replace(/\\([\s\S])/g, (whole, letter) => ESCAPES[letter] ?? whole);
