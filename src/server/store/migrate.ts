@@ -13,6 +13,7 @@ import { servers } from './migrations/0009-servers.js';
 import { snapshots } from './migrations/0010-snapshots.js';
 import { mcp } from './migrations/0011-mcp.js';
 import { retention } from './migrations/0012-retention.js';
+import { quotas } from './migrations/0013-quotas.js';
 import { keptOutput } from './migrations/0014-kept-output.js';
 import { hashes } from './migrations/0015-hashes.js';
 import type { Database } from './schema.js';
@@ -40,6 +41,7 @@ export const MIGRATIONS: Record<string, string> = {
   '0010-snapshots': snapshots,
   '0011-mcp': mcp,
   '0012-retention': retention,
+  '0013-quotas': quotas,
   '0014-kept-output': keptOutput,
   '0015-hashes': hashes,
 };
