@@ -4,6 +4,7 @@ import type { Reach } from '../auth/grants.js';
 import type { Driver } from '../drivers/driver.js';
 import type { Database, EnvironmentRow } from '../store/schema.js';
 import { timeOf } from '../support/core.js';
+import type { Variables } from '../vault/variables.js';
 
 /** What a box starts from. Nothing in it makes a box one particular box. */
 export interface Template extends Reach {
@@ -15,9 +16,12 @@ export interface Template extends Reach {
   snapshots: string[];
   /** For `host`: what the host ran when the lowest snapshot was made. */
   builtOn: string | null;
-  env: Record<string, string>;
+  env: Variables;
   start: string[] | string | null;
 }
+
+/** What an environment gives each of its boxes, beside the disk. */
+export type Carried = Pick<Template, 'env' | 'allow' | 'secrets' | 'start'>;
 
 export function templateOf(row: EnvironmentRow): Template {
   return JSON.parse(row.template);

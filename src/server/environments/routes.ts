@@ -43,7 +43,8 @@ export function environmentHandlers(
 
     async 'PATCH /v1/environments/{name}'({ caller, params, body: { bundle, ...carried } }) {
       const row = await findEnvironment(db, caller.org_id, params.name);
-      const template = { ...templateOf(row), ...carried };
+      const changed = { ...templateOf(row), ...carried };
+      const template = { ...changed, env: vault.variables.seal(row.org_id, changed.env) };
       // Its start command would run with its secrets.
       for (const reach of [templateOf(row), template]) await requireGrants(base, caller, reach);
       await vault.require(caller.org_id, carried.secrets ?? []);

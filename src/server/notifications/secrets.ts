@@ -10,18 +10,21 @@ export interface WebhookSecrets {
   rotate(actor: Actor): Promise<string>;
 }
 
-export function createWebhookSecrets({ db, audit }: Base, keyring: Keyring): WebhookSecrets {
-  const contextOf = (org_id: string) => `webhooks of ${org_id}`;
+export const webhookContext = (org_id: string): string => `webhooks of ${org_id}`;
 
+export function createWebhookSecrets({ db, audit }: Base, keyring: Keyring): WebhookSecrets {
   async function store(org_id: string, replace: boolean): Promise<string> {
-    const fresh = { org_id, sealed: keyring.seal(`whsec_${randomBytes(32).toString('base64')}`, contextOf(org_id)) };
+    const fresh = {
+      org_id,
+      sealed: keyring.seal(`whsec_${randomBytes(32).toString('base64')}`, webhookContext(org_id)),
+    };
     const { sealed } = await db
       .insertInto('webhook_secrets')
       .values(fresh)
       .onConflict((conflict) => conflict.column('org_id').doUpdateSet(replace ? fresh : { org_id }))
       .returning('sealed')
       .executeTakeFirstOrThrow();
-    const secret = keyring.open(sealed, contextOf(org_id));
+    const secret = keyring.open(sealed, webhookContext(org_id));
     if (secret) return secret;
     const hint = "Restore the server's master key, or make a new secret: sandpen terminal webhook-secret --rotate";
     throw new SandpenError('setup_failed', 'The webhook secret cannot be decrypted.', hint);

@@ -2,8 +2,8 @@ import { messageOf, SandpenError } from '../../contract/errors.js';
 import { newOwnerKey, OWNER_KEY } from '../auth/owner.js';
 import { CA_KEY, newAuthority } from '../egress/authority.js';
 import { newSecret } from '../support/ids.js';
-import { lacksKey, writeKey } from '../vault/key-folder.js';
-import { MASTER_KEY } from '../vault/keyring.js';
+import { keyFolderOf, lacksKey, writeKey } from '../vault/key-folder.js';
+import { MASTER_KEY, rotateMasterKey } from '../vault/keyring.js';
 
 const MAKERS = { [MASTER_KEY]: newSecret, [CA_KEY]: () => newAuthority(Date), [OWNER_KEY]: newOwnerKey };
 
@@ -18,4 +18,15 @@ export async function generateKeys(path: string): Promise<string[]> {
     throw new SandpenError('setup_failed', message, 'Name a folder that this user can write.', { cause });
   }
   return lacking.map(([name]) => name);
+}
+
+/** Replaces the master key in the given folder, or else in the data folder's. Returns the folder. */
+export function rotateKey(given: string | undefined, dataDir: string): string {
+  const folder = keyFolderOf(given, dataDir);
+  if (lacksKey({ ...folder, given: false }, MASTER_KEY)) {
+    const hint = "Set SANDPEN_HOME to the server's data folder, or name its --keys-dir.";
+    throw new SandpenError('not_found', `${folder.path} holds no ${MASTER_KEY}.`, hint);
+  }
+  rotateMasterKey(folder);
+  return folder.path;
 }

@@ -30,9 +30,13 @@ function foldersOf({ root, dir }: Place): string[] {
   return dir === root ? [root] : [dir, ...foldersOf({ root, dir: posix.dirname(dir) } as Place)];
 }
 
-function variablesOf(box: BoxRow): Record<string, string> {
+function variablesOf({ vault }: TerminalContext, box: BoxRow): Record<string, string> {
   const { imageEnv, env, secrets } = settingsOf(box);
-  return { ...imageEnv, ...env, ...Object.fromEntries(secrets.map((name) => [name, placeholderOf(name)])) };
+  return {
+    ...imageEnv,
+    ...vault.variables.open(box.org_id, env),
+    ...Object.fromEntries(secrets.map((name) => [name, placeholderOf(name)])),
+  };
 }
 
 async function pathOfProgram(context: TerminalContext, guest: Guest, { asked: { type }, signal }: Request) {
@@ -82,7 +86,11 @@ export async function recordTerminal(context: TerminalContext, request: Request)
     if (kind !== 'directory')
       throw new SandpenError('invalid_request', `${place.dir} is not a folder.`, 'Name a folder.');
     const path = await pathOfProgram(context, guest, request);
-    const plan = planLaunch(id, PROGRAMS[type], { path, folders: foldersOf(place), variables: variablesOf(box) });
+    const plan = planLaunch(id, PROGRAMS[type], {
+      path,
+      folders: foldersOf(place),
+      variables: variablesOf(context, box),
+    });
     const now = clock.now();
     const row: Row = {
       ...{ id, org_id, type, credential, workspace: place.name, workdir: place.dir, box_id: box.id },

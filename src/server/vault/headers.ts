@@ -17,7 +17,7 @@ export interface HeaderSeal {
   open(org_id: string, stored: SealedHeaders): Record<string, string>;
 }
 
-const contextOf = (org_id: string, { host, key_id }: Pick<SealedHeaders, 'host' | 'key_id'>) =>
+export const headerContext = (org_id: string, { host, key_id }: Pick<SealedHeaders, 'host' | 'key_id'>) =>
   JSON.stringify(['headers', org_id, host, key_id]);
 
 export function createHeaderSeal(keyring: Keyring): HeaderSeal {
@@ -26,12 +26,12 @@ export function createHeaderSeal(keyring: Keyring): HeaderSeal {
       asked.map(({ host, headers }) => ({
         host,
         names: Object.keys(headers),
-        sealed: keyring.seal(JSON.stringify(headers), contextOf(org_id, { host, key_id })),
+        sealed: keyring.seal(JSON.stringify(headers), headerContext(org_id, { host, key_id })),
         key_id,
       })),
 
     open(org_id, stored) {
-      const json = keyring.open(stored.sealed, contextOf(org_id, stored));
+      const json = keyring.open(stored.sealed, headerContext(org_id, stored));
       if (json !== undefined) return JSON.parse(json);
       const hint = "Restore master.key in the server's keys folder, or set them again.";
       throw new SandpenError('setup_failed', `The headers for ${stored.host} cannot be decrypted.`, hint);

@@ -8,6 +8,7 @@ import { timeOf } from '../support/core.js';
 import { newId } from '../support/ids.js';
 import { createHeaderSeal, type HeaderSeal } from './headers.js';
 import type { Keyring } from './keyring.js';
+import { createVariableSeal, type VariableSeal } from './variables.js';
 
 export interface StoredSecret {
   name: string;
@@ -19,6 +20,7 @@ export interface StoredSecret {
 
 export interface Vault {
   headers: HeaderSeal;
+  variables: VariableSeal;
   set(actor: Actor, name: string, secret: SetSecret): Promise<SecretRow>;
   remove(actor: Actor, name: string): Promise<void>;
   /** Those of the named secrets that exist. */
@@ -38,7 +40,12 @@ export function presentSecret({ name, hosts, plain, created_at, updated_at }: Se
 }
 
 /** Somebody who can write to the database still cannot send a value elsewhere. */
-function contextOf({ org_id, name, hosts, plain }: Pick<SecretRow, 'org_id' | 'name' | 'hosts' | 'plain'>): string {
+export function secretContext({
+  org_id,
+  name,
+  hosts,
+  plain,
+}: Pick<SecretRow, 'org_id' | 'name' | 'hosts' | 'plain'>): string {
   return JSON.stringify([org_id, name, hosts, plain]);
 }
 
@@ -73,7 +80,7 @@ export function createVault({ db, clock, audit }: Base, keyring: Keyring): Vault
     db.selectFrom('secrets').selectAll().where('org_id', '=', org_id).where('name', 'in', names);
 
   function reveal(row: SecretRow): string {
-    const value = keyring.open(row.sealed, contextOf(row));
+    const value = keyring.open(row.sealed, secretContext(row));
     if (value !== undefined) return value;
     const hint = `Restore master.key in the server's keys folder, or store it again: sandpen vault set ${row.name}`;
     throw new SandpenError('setup_failed', `The secret ${row.name} cannot be decrypted.`, hint);
@@ -91,6 +98,7 @@ export function createVault({ db, clock, audit }: Base, keyring: Keyring): Vault
 
   return {
     headers: createHeaderSeal(keyring),
+    variables: createVariableSeal(keyring),
     find,
     async require(org_id, names) {
       const found = await find(org_id, names);
@@ -104,7 +112,7 @@ export function createVault({ db, clock, audit }: Base, keyring: Keyring): Vault
       const { org_id } = actor;
       const hosts = secret.hosts ?? (await find(org_id, [name]))[0]?.hosts ?? [];
       const bound = { org_id, name, hosts: JSON.stringify(hosts), plain: secret.plain ? 1 : 0 } as const;
-      const columns = { ...bound, sealed: keyring.seal(secret.value, contextOf(bound)), updated_at: clock.now() };
+      const columns = { ...bound, sealed: keyring.seal(secret.value, secretContext(bound)), updated_at: clock.now() };
       return db.transaction().execute(async (trx) => {
         await audit(trx, actor, 'secret.set', name, { hosts, plain: secret.plain });
         return trx

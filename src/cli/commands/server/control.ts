@@ -33,7 +33,7 @@ async function toStop(context: Context): Promise<Connection> {
   return isOwn ? chooseConnection({ profile: LOCAL_PROFILE }, neverStart) : connection;
 }
 
-async function stopAndWait(client: Sandpen, all: boolean): Promise<void> {
+export async function stopAndWait(client: Sandpen, all: boolean): Promise<void> {
   const { url, pid } = await client.server.status();
   const started = /^https?:\/\/(localhost|127\.|\[::1\])/.test(url) ? startOf(pid) : undefined;
   await client.server.stop({ all });

@@ -47,7 +47,7 @@ function snapshotsOf(db: Database, org_id: string) {
 }
 
 /** A snapshot is an environment, whose name serves as its id and as a template's. */
-export function snapshotOperations({ db }: E2bContext): Operations {
+export function snapshotOperations({ db, vault }: E2bContext): Operations {
   return {
     'POST /sandboxes/{id}/snapshots': operation(
       { access: 'environments:write', body: NewSnapshot, status: 201 },
@@ -56,7 +56,7 @@ export function snapshotOperations({ db }: E2bContext): Operations {
         const { env } = settingsOf(await findBox(db, caller.org_id, id));
         const name = body.name ?? `snapshot-${newId('environment')}`;
         // In E2B, a sandbox has the variables of its snapshot, and the network that it asks for itself.
-        const promotion = { name, live: true, env, allow: [] };
+        const promotion = { name, live: true, env: vault.variables.open(caller.org_id, env), allow: [] };
         return present(await native('POST /v1/boxes/{id}/promote', { params: { id }, body: promotion }));
       },
     ),
