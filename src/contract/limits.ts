@@ -43,6 +43,9 @@ export const LIMITS = {
   runningExecs: 256,
   processes: 1024,
   forks: 100,
+  /** For one call of fallocate(2), in a box that shares the host's disk. */
+  fallocateBytes: 16 * MiB,
+  cpus: 1024,
   minDiskBytes: 8 * MiB,
   minMemoryBytes: 32 * MiB,
   skillBytes: 128 * MiB,

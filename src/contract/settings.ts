@@ -147,7 +147,12 @@ export const SETTINGS = {
     parse: parseDuration,
   },
   'default-image': { value: 'IMAGE', help: 'for boxes that name none', fallback: 'host', parse: asText },
-  'disk-reserve': { value: 'SIZE', help: 'refuse creates and uploads below this', fallback: '512M', parse: parseSize },
+  'disk-reserve': {
+    value: 'SIZE',
+    help: 'free space that no create, upload or box may take; 0 lets boxes fill the disk',
+    fallback: '512M',
+    parse: parseSize,
+  },
   'memory-reserve': { value: 'SIZE', help: 'start no box below this', fallback: '128M', parse: parseSize },
   'max-upload': { value: 'SIZE', help: 'the largest single upload', fallback: '64G', parse: parseSize },
   'max-runs': { value: 'N', help: 'skill runs at once', fallback: '4', parse: (text) => parseCount(text, 1000) },

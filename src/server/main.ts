@@ -21,7 +21,7 @@ import { keepHeadroom } from './store/headroom.js';
 import { repeat } from './support/tasks.js';
 
 export { restore } from './backup/restore.js';
-export { generateKeys } from './operations/keys.js';
+export { generateKeys, rotateKey } from './operations/keys.js';
 
 const USUAL_PORT = 8081;
 const HEADROOM_EVERY_MS = 5000;
@@ -60,7 +60,9 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
     repeat(core, 'keeping room for the database', HEADROOM_EVERY_MS, () => keepHeadroom(folder.databaseFile));
     const common = { dataDir: home.data, installation, bundle };
     const openDriver: OpenDriver = (lent) =>
-      runtime ? createLocalDriver({ ...common, runtime, log }) : createKubernetesDriver({ ...common, ...lent, core });
+      runtime
+        ? createLocalDriver({ ...common, runtime, reserve: settings['disk-reserve'], log, signal })
+        : createKubernetesDriver({ ...common, ...lent, core });
     const features = await createFeatures(core, home, { openDriver, bundles }, () => stopping.abort());
 
     const app = createApp(core, features);
@@ -79,7 +81,7 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
       embedded,
       certificate: certFile && new X509Certificate(readFileSync(certFile)).toString(),
     });
-    log.info({ url: address, version: VERSION, enforced: features.driver.enforced }, 'listening');
+    log.info({ url: address, version: VERSION, enforced: features.boxes.driver.enforced }, 'listening');
     onReady(address);
 
     if (!signal.aborted) await once(signal, 'abort');

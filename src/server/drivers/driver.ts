@@ -100,6 +100,8 @@ export interface Driver {
   isAlive(instance: string): Promise<boolean>;
   /** A sentence, for an instance that is not alive. */
   causeOfDeath(instance: string): Promise<string>;
+  /** Why the driver itself ended the instance's processes, if it did. Absent where it never does. */
+  evictionOf?(instance: string): string | undefined;
   setFrozen(instance: string, frozen: boolean): Promise<void>;
   /** Ends its processes, quickly, and leaves the tidying to `stop` or `destroy`. */
   kill(instance: string): Promise<void>;
@@ -110,6 +112,8 @@ export interface Driver {
   list(): Promise<string[]>;
   /** Removes the builds of the `host` image, and the outdated programs, that no started instance uses. */
   prune(): Promise<void>;
+  /** The room that a snapshot takes, in bytes. Absent where snapshots lie on no disk of the driver's. */
+  sizeOfLayer?(id: string): Promise<number>;
   /** What is left for more boxes, in bytes. */
   room(): Promise<{ disk: number; memory: number }>;
   /** All that the host has, where boxes have one host. */

@@ -9,6 +9,8 @@ export interface Cgroups {
   manager: 'none' | 'v1' | 'v2' | 'systemd';
   controllers: string[];
   limitsSwap: boolean;
+  /** The folder of the cgroup that holds every box, and whose memory limit they share. */
+  parent?: string;
   /** The OCI `cgroupsPath` for a name. */
   pathFor(name: string): string | undefined;
 }
@@ -55,9 +57,10 @@ function findV1(host: HostView, own: Map<string, string>): Cgroups {
   const controllers = ['memory', 'cpu', 'pids', 'freezer'].filter(
     (name) => own.has(name) && host.canWrite(folder(name)),
   );
-  if (controllers.length === 0) return NO_CGROUPS;
+  const parent = folder('memory');
+  if (controllers.length === 0) return { ...NO_CGROUPS, parent };
   const limitsSwap = host.exists(join(folder('memory'), 'memory.memsw.limit_in_bytes'));
-  return { manager: 'v1', controllers, limitsSwap, pathFor: relative };
+  return { manager: 'v1', controllers, limitsSwap, parent, pathFor: relative };
 }
 
 /** Before 1.2, runc fails on a limit that the kernel lacks. The root cgroup shows no limits, so others must tell. */
@@ -69,10 +72,17 @@ function countsSwap(host: HostView, own: string): boolean {
 function findV2(host: HostView, own: string): Cgroups {
   const offer = (manager: Cgroups['manager'], folder: string, pathFor: Cgroups['pathFor']): Cgroups => {
     const controllers = host.read(join(folder, 'cgroup.controllers'))?.split(/\s+/).filter(Boolean) ?? [];
-    return { manager, controllers: [...controllers, 'freezer'], limitsSwap: countsSwap(host, own), pathFor };
+    return {
+      manager,
+      controllers: [...controllers, 'freezer'],
+      limitsSwap: countsSwap(host, own),
+      parent: folder,
+      pathFor,
+    };
   };
   if (host.exists('/run/systemd/system')) {
-    if (host.uid === 0) return offer('systemd', ROOT, (name) => `system.slice:sandpen:${name}`);
+    if (host.uid === 0)
+      return { ...offer('systemd', ROOT, (name) => `system.slice:sandpen:${name}`), parent: `${ROOT}/system.slice` };
     if (host.runtimeDir && host.exists(join(host.runtimeDir, 'bus'))) {
       const delegated = `${ROOT}/user.slice/user-${host.uid}.slice/user@${host.uid}.service`;
       return offer('systemd', delegated, (name) => `user.slice:sandpen:${name}`);
@@ -80,5 +90,5 @@ function findV2(host: HostView, own: string): Cgroups {
   }
   // A v2 cgroup that holds processes cannot have children, so runc makes a relative path a sibling.
   const parent = join(ROOT, dirname(own));
-  return host.canWrite(parent) ? offer('v2', parent, relative) : NO_CGROUPS;
+  return host.canWrite(parent) ? offer('v2', parent, relative) : { ...NO_CGROUPS, parent: join(ROOT, own) };
 }

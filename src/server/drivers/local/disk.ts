@@ -1,9 +1,9 @@
-import { existsSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Step } from './enter.js';
 
 // An instance's `disk/` holds `upper/`, which is what the box has written, and the overlays' `work/`. With a limit, it
-// is the mount point of a sparse ext4 file, which only root can mount.
+// is the mount point of an ext4 file, which only root can mount. The file is made sparse, and allocated before a start.
 
 const FILE = 'disk.ext4';
 
@@ -33,18 +33,20 @@ export function makeLimitedDisk(folder: string, bytes: number): Step[] {
   ];
 }
 
+/** The room that the file may still ask of the host. If the host has none then, the box's writes are lost. */
+export function unallocatedBytes(folder: string): number {
+  const { size = 0, blocks = 0 } = statSync(join(folder, FILE), { throwIfNoEntry: false }) ?? {};
+  return Math.max(0, size - blocks * 512);
+}
+
+/** Where the filesystem cannot allocate, the file stays sparse. */
+export function allocateLimitedDisk(folder: string, bytes: number): Step {
+  return ['run', 'sh', '-c', 'fallocate --keep-size --length="$1" "$2" || true', 'sh', `${bytes}`, join(folder, FILE)];
+}
+
 /** In a private mount namespace. A second mount shares the first one's loop device, and so sees a live box's files. */
 export function mountLimitedDisk(folder: string): Step {
-  return [
-    'run',
-    'mount',
-    '-t',
-    'ext4',
-    '-o',
-    'loop,nodev,discard,noinit_itable',
-    join(folder, FILE),
-    join(folder, 'disk'),
-  ];
+  return ['run', 'mount', '-t', 'ext4', '-o', 'loop,nodev,noinit_itable', join(folder, FILE), join(folder, 'disk')];
 }
 
 export function removeLimitedDisk(folder: string): Step {

@@ -1,14 +1,14 @@
-import { closeSync, mkdirSync, openSync, readFileSync, statfsSync } from 'node:fs';
+import { closeSync, mkdirSync, openSync } from 'node:fs';
 import { lstat, readdir, readlink } from 'node:fs/promises';
-import { availableParallelism, totalmem } from 'node:os';
+import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
 import { ignore } from '../../../contract/errors.js';
-import { KiB } from '../../../contract/limits.js';
 import { newId, newSecret } from '../../support/ids.js';
 import type { Driver } from '../driver.js';
 import { createArchive } from './archive.js';
 import { findCgroups, NO_CGROUPS } from './cgroups.js';
+import { protectDisks } from './disk-protection.js';
 import { serveEgress } from './egress-socket.js';
 import { createEnter } from './enter.js';
 import { explainFullDisk } from './failures.js';
@@ -16,7 +16,9 @@ import { isGvisor } from './gvisor.js';
 import { ensureHostImage, HOST_IMAGE_VARIABLES, hostVersions } from './host-image.js';
 import { recordedIdMap } from './id-map.js';
 import { type Host, Instance } from './instance.js';
+import { createLayerSizes } from './layer-sizes.js';
 import { openLayers } from './layers.js';
+import { avoidOomKiller, sharedMemory } from './memory.js';
 import { chooseStage, idmapProbe } from './mounts.js';
 import { findProgram } from './requirements.js';
 import { createSnapshots } from './snapshots.js';
@@ -29,12 +31,18 @@ interface Options {
   runtime: string;
   /** The folder of a bundle, for trials. */
   bundle: string;
+  /** The free space that no box may take. */
+  reserve: number;
   log: Logger;
+  signal: AbortSignal;
 }
 
 export async function createLocalDriver(options: Options): Promise<Driver> {
   const host = await withWorkingCgroups(await prepareHost(options), options);
   const instance = (id: string) => new Instance(host, id);
+  const disks = protectDisks(host, options);
+  const memory = () => sharedMemory(host.cgroups.parent);
+  avoidOomKiller();
   const cores = availableParallelism();
   const has = (controller: string) => host.cgroups.controllers.includes(controller);
 
@@ -50,7 +58,11 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     hostVersions: hostVersions(),
     snapshots: createSnapshots(host),
     archive: createArchive(host),
-    start: (id, { secret, limits, shape }) => instance(id).start(secret, limits, shape).catch(explainFullDisk),
+    async start(id, boot) {
+      await disks.prepare(id, boot).catch(explainFullDisk);
+      await instance(id).start(boot.secret, boot.limits, boot.shape).catch(explainFullDisk);
+    },
+    sizeOfLayer: createLayerSizes(host),
     layers: await openLayers(host.layersDir, host.ids, host.enter),
     setLimits: (id, limits) => instance(id).setLimits(limits),
     dial: (id) => instance(id).dial(),
@@ -58,22 +70,19 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     lendProgram: createTools(join(options.dataDir, 'tools'), host.enter),
     canLend: async (program) => (await findOnPath(program)) !== undefined,
     isAlive: async (id) => instance(id).livePid() !== undefined,
-    causeOfDeath: async () => 'Its guest was killed, or ran out of memory.',
+    causeOfDeath: async () => 'Its guest was killed, or the box or the host ran out of memory.',
+    evictionOf: disks.evictionOf,
     setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
     kill: (id) => instance(id).kill(),
     stop: (id) => instance(id).stop(),
-    destroy: (id) => instance(id).destroy(),
+    destroy: (id) =>
+      instance(id)
+        .destroy()
+        .then(() => disks.forget(id)),
     list: () => readdir(host.instancesDir),
     prune: () => prune(host),
-    async capacity() {
-      const { blocks, bsize } = statfsSync(host.instancesDir);
-      return { disk: blocks * bsize, memory: totalmem() };
-    },
-    async room() {
-      const { bavail, bsize } = statfsSync(host.instancesDir);
-      const [, available] = /MemAvailable: +(\d+)/.exec(readFileSync('/proc/meminfo', 'latin1')) ?? [];
-      return { disk: bavail * bsize, memory: Number(available) * KiB };
-    },
+    capacity: async () => ({ disk: disks.space.total(), memory: memory().total }),
+    room: async () => ({ disk: disks.space.scarcest(), memory: memory().free }),
   };
 }
 

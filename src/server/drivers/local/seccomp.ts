@@ -1,4 +1,5 @@
 import { constants } from 'node:os';
+import { LIMITS } from '../../../contract/limits.js';
 
 // Left out, and so answered with ENOSYS: mounts, namespaces, modules, keyrings, bpf, perf, io_uring, userfaultfd,
 // file handles, and setting the clock. clone3 is too, since its flags cannot be read here; libc falls back to clone.
@@ -44,6 +45,10 @@ const NEW_NAMESPACES = 0x7e02_0000;
 /** Plain Linux, no address randomisation (debuggers ask for it), and the query. */
 const PERSONALITIES = [0, 0x4_0000, 0xffff_ffff];
 
+interface Profile {
+  syscalls: { names: string[] }[];
+}
+
 const equals = (index: number, value: number) => ({ index, value, op: 'SCMP_CMP_EQ' });
 const allow = (names: string[], ...args: object[]) => ({ names, action: 'SCMP_ACT_ALLOW', args });
 
@@ -79,7 +84,7 @@ const masked = (index: number, value: number, valueTwo: number) => ({
 });
 
 /** No file can be made setuid or setgid. openat2 goes too, since its mode cannot be read here; libc falls back. */
-export function withoutSetuid<Profile extends { syscalls: { names: string[] }[] }>(profile: Profile): object {
+export function withoutSetuid(profile: Profile): Profile {
   const others = profile.syscalls.map((rule) => ({
     ...rule,
     names: rule.names.filter((name) => name !== 'openat2' && !(name in MODE_AT)),
@@ -93,5 +98,32 @@ export function withoutSetuid<Profile extends { syscalls: { names: string[] }[] 
       args: [masked(index, bit, bit)],
     })),
   ]);
+  return { ...profile, syscalls: [...others, ...guarded] };
+}
+
+/** The modes of fallocate(2) that give space back. Each of the others can take it. */
+const FALLOCATE = { PUNCH_HOLE: 0x2, COLLAPSE_RANGE: 0x8 };
+
+/**
+ * One call of fallocate(2) can take a whole disk in 2 ms, before the guard could see it. So a large one gets the answer of
+ * a filesystem that cannot allocate, on which libc and most programs write the bytes instead.
+ */
+export function withoutLargeAllocations(profile: Profile): Profile {
+  const others = profile.syscalls.map((rule) => ({
+    ...rule,
+    names: rule.names.filter((name) => name !== 'fallocate'),
+  }));
+  const takesSpace = masked(1, FALLOCATE.PUNCH_HOLE | FALLOCATE.COLLAPSE_RANGE, 0);
+  const length = (op: string) => ({ index: 3, value: LIMITS.fallocateBytes, op });
+  const guarded = [
+    ...Object.values(FALLOCATE).map((mode) => allow(['fallocate'], masked(1, mode, mode))),
+    allow(['fallocate'], takesSpace, length('SCMP_CMP_LE')),
+    {
+      names: ['fallocate'],
+      action: 'SCMP_ACT_ERRNO',
+      errnoRet: constants.errno.EOPNOTSUPP,
+      args: [takesSpace, length('SCMP_CMP_GT')],
+    },
+  ];
   return { ...profile, syscalls: [...others, ...guarded] };
 }
