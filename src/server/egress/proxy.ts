@@ -73,6 +73,7 @@ export function createProxy(base: Base, firewall: Firewall, dialler: Dialler, au
     if (head.length > 0) socket.unshift(head);
     tunnel(parts, visit, to, () => socket.write(headText('HTTP/1.1 200 Connected', []))).catch((error) => {
       const { status, line, body } = wordsOf(explained(error));
+      if (socket.destroyed) return;
       socket
         .resume()
         .end(`${headText(`HTTP/1.1 ${status} ${line}`, [['Content-Length', `${Buffer.byteLength(body)}`]])}${body}`);

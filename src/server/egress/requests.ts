@@ -61,7 +61,14 @@ export async function relayRequest(
   if (!secure) {
     const { connect, viaProxy } = dialler.http(to, deniedFor(policy, to));
     const headers = [...own, ...Object.entries(viaProxy ?? {})];
-    const logged = () => visit.dial(to, connect()).then((socket) => visit.log(to).then(() => socket));
+    const logged = async () => {
+      const socket = await visit.dial(to, connect());
+      await visit.log(to).catch((error) => {
+        socket.destroy();
+        throw error;
+      });
+      return socket;
+    };
     return forward(request, response, { key, connect: logged, path: viaProxy ? `${origin}${path}` : path, headers });
   }
 

@@ -6,7 +6,7 @@ import { splice } from '../../wire/splice.js';
 import type { Dialler } from '../net/dialler.js';
 import { collectBehind } from '../net/garbage.js';
 import type { Authority } from './authority.js';
-import { deniedFor, headersFor, secretsFor } from './policy.js';
+import { deniedFor, headersFor, type Policy, secretsFor } from './policy.js';
 import type { Interception } from './requests.js';
 import type { Visit } from './visit.js';
 
@@ -44,9 +44,28 @@ export async function tunnel(
   const policy = await visit.admit(to);
   const upstream = await visit.dial(to, parts.dialler.connect(to, deniedFor(policy, to)));
   onConnected();
+  try {
+    await relay(parts, visit, to, policy, upstream);
+  } catch (error) {
+    // The client now takes every byte for the upstream's, so an error may only close the tunnel.
+    client.destroy();
+    upstream.destroy();
+    throw error;
+  }
+}
+
+async function relay(
+  parts: TunnelParts,
+  visit: Visit,
+  to: Destination,
+  policy: Policy,
+  upstream: Socket,
+): Promise<void> {
+  const { socket: client } = visit;
   const hasAdditions = secretsFor(policy, to).length + headersFor(policy, to).length > 0;
   if (!hasAdditions || !(await opensWithTls(client, upstream))) {
-    await visit.log(to).finally(() => splice(client, upstream));
+    await visit.log(to);
+    splice(client, upstream);
     for (const socket of [client, upstream]) collectBehind(socket);
     return;
   }

@@ -20,16 +20,16 @@ export function createRepos(base: Base, boxes: Boxes, execs: Execs, vault: Vault
   const [leases, clone, shared] = [base.leases.on('clones'), createClone(boxes, execs, vault), createShared<void>()];
 
   async function finish({ id, caller, repo }: Tables['clones']): Promise<void> {
-    using _ = leases.keep(id);
+    using lease = leases.keep(id);
     const forget = () => db.deleteFrom('clones').where('id', '=', id).execute();
     try {
       const box = await boxes.settled(id);
       if (box.deleted_at !== null || box.state === 'failed') throw notRunning(box);
-      await clone(JSON.parse(caller), box, repo, base.signal);
+      await clone(JSON.parse(caller), box, repo, lease.signal);
       await forget();
     } catch (error) {
       // After any other error the lease lapses, and the clone is taken up again.
-      if (error instanceof SandpenError && !base.signal.aborted && (await leases.take(id))) {
+      if (error instanceof SandpenError && !lease.signal.aborted && (await leases.take(id))) {
         const box = await readBox(db, id);
         await boxes.remove(theServer(box), box, 'lost');
         await forget();

@@ -56,6 +56,7 @@ export function createLeaseBook(core: Core): LeaseBook {
     db.updateTable(table).where('lease_owner', '=', serverId).where('lease_until', 'is not', null);
 
   async function renew(): Promise<void> {
+    const startedAt = clock.now();
     for (const [table, kept] of keptIn) {
       for (const batch of inBatches([...kept])) {
         const ids = batch.map(([, id]) => id);
@@ -64,6 +65,17 @@ export function createLeaseBook(core: Core): LeaseBook {
         for (const [holder, id] of batch) if (!renewed.has(id)) holder.abort(new Error(`The lease on ${id} was lost.`));
       }
     }
+    renewedAt = startedAt;
+  }
+
+  function abortAll(reason: unknown): void {
+    for (const kept of keptIn.values()) for (const holder of kept.keys()) holder.abort(reason);
+  }
+
+  /** A server that cannot reach a shared database must assume that the others can, and have taken its work over. */
+  let renewedAt = clock.now();
+  async function watchRenewals(): Promise<void> {
+    if (clock.now() - renewedAt > LEASE_MS) abortAll(new Error('The leases could not be renewed in time.'));
   }
 
   function on(table: string): Leases<Leased> {
@@ -102,9 +114,8 @@ export function createLeaseBook(core: Core): LeaseBook {
   }
 
   repeat(core, 'renewing leases', RENEW_MS, renew);
-  signal.addEventListener('abort', () => {
-    for (const kept of keptIn.values()) for (const holder of kept.keys()) holder.abort(signal.reason);
-  });
+  if (core.settings['database-url']) repeat(core, 'watching leases', RENEW_MS, watchRenewals);
+  signal.addEventListener('abort', () => abortAll(signal.reason));
 
   return {
     on: <Table extends LeasedTable>(table: Table) => on(table) as Leases<Tables[Table]>,

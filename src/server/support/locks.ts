@@ -1,6 +1,6 @@
 import type { Core } from './core.js';
 import type { LeaseBook } from './leases.js';
-import { createTurns, pause } from './tasks.js';
+import { createTurns, pause, withRetries } from './tasks.js';
 
 const RETRY_MS = 100;
 
@@ -12,7 +12,7 @@ const RETRY_MS = 100;
  */
 export type Exclusively = <Result>(name: string, work: (held: AbortSignal) => Promise<Result>) => Promise<Result>;
 
-export function createLocks({ db, clock, serverId, signal }: Core, book: LeaseBook): Exclusively {
+export function createLocks({ db, clock, log, serverId, signal }: Core, book: LeaseBook): Exclusively {
   const [leases, inTurn] = [book.on('locks'), createTurns()];
 
   const tryLock = (id: string) =>
@@ -32,12 +32,14 @@ export function createLocks({ db, clock, serverId, signal }: Core, book: LeaseBo
 
   return (name, work) =>
     inTurn(name, async () => {
-      while (!(await tryLock(name))) await pause(RETRY_MS, signal);
+      while (!(await withRetries(signal, () => tryLock(name)))) await pause(RETRY_MS, signal);
       using lease = leases.keep(name);
       try {
         return await work(lease.signal);
       } finally {
-        await db.deleteFrom('locks').where('id', '=', name).where('lease_owner', '=', serverId).execute();
+        // If this fails, the lease lapses by itself, and the work's own outcome is what the caller needs.
+        const ours = db.deleteFrom('locks').where('id', '=', name).where('lease_owner', '=', serverId);
+        await ours.execute().catch((err) => log.warn({ err, lock: name }, 'a lock was not released'));
       }
     });
 }

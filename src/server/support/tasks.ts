@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { SandpenError } from '../../contract/errors.js';
 import type { Core } from './core.js';
 
 type Host = Pick<Core, 'log' | 'signal'>;
@@ -75,4 +76,31 @@ export function createShared<Result>(): (key: string, work: () => Promise<Result
     running.set(key, job);
     return job;
   };
+}
+
+/** The waits before each further attempt. Together they outlast a dropped connection, and not an outage. */
+const RETRY_WAITS_MS = [10, 100, 1000];
+
+/** Runs `work` again after an error that may pass. It must be safe to repeat, since a failed attempt may have taken effect. */
+export async function withRetries<Result>(
+  signal: AbortSignal,
+  work: (isLastAttempt: boolean) => Promise<Result>,
+): Promise<Result> {
+  for (const ms of RETRY_WAITS_MS) {
+    try {
+      return await work(false);
+    } catch (error) {
+      if (signal.aborted || !mayPass(error)) throw error;
+    }
+    await pause(ms, signal);
+  }
+  return work(true);
+}
+
+/** An error that has been explained to the caller, and that may be gone at the next attempt all the same. */
+export class RetryableError extends SandpenError {}
+
+/** Other `SandpenError`s are verdicts. What is left comes from the database, the network or the system. */
+export function mayPass(error: unknown): boolean {
+  return error instanceof RetryableError || !(error instanceof SandpenError);
 }
