@@ -1,7 +1,9 @@
 import { z } from 'zod';
-import { HostRules, Name, PageQuery, PositiveDuration, pageOf, SecretNames, Time, text } from './fields.js';
+import { HostRules, Name, PageQuery, PositiveDuration, pageOf, SecretNames, Size, Time, text } from './fields.js';
+import { LIMITS } from './limits.js';
 import type { Route } from './route.js';
 import { DEFAULT_SCOPES, SCOPES } from './scopes.js';
+import { formatSize } from './units.js';
 
 const Scopes = z.array(z.enum(SCOPES));
 const OrgRef = text(100).optional().describe("An org's id or name. Only an operator may name another org.");
@@ -12,7 +14,23 @@ const MaxBoxes = z
   .nullable()
   .describe('How many boxes the org may have; null for any.');
 
-const Org = z.object({ id: z.string(), name: z.string(), max_boxes: MaxBoxes, created_at: Time }).meta({ id: 'Org' });
+const cap = (least: number, description: string) =>
+  Size.refine((bytes) => bytes >= least, `must be at least ${formatSize(least)}; a bare number means bytes`)
+    .nullable()
+    .describe(description);
+const MaxMemory = cap(LIMITS.minMemoryBytes, 'The sum of the memory limits of its boxes that are up; null for any.');
+const MaxDisk = cap(LIMITS.minDiskBytes, "The sum of its boxes' disks and of all that it stores; null for any.");
+
+const Org = z
+  .object({
+    id: z.string(),
+    name: z.string(),
+    max_boxes: MaxBoxes,
+    max_memory: z.number().nullable().describe('Bytes.'),
+    max_disk: z.number().nullable().describe('Bytes.'),
+    created_at: Time,
+  })
+  .meta({ id: 'Org' });
 export type Org = z.output<typeof Org>;
 
 const Bounds = {
@@ -103,16 +121,24 @@ export const accessRoutes = {
   'POST /v1/orgs': {
     summary: 'Create an org',
     access: 'operator',
-    body: z.strictObject({ name: Name, max_boxes: MaxBoxes.default(null) }),
+    body: z.strictObject({
+      name: Name,
+      max_boxes: MaxBoxes.default(null),
+      max_memory: MaxMemory.default(null),
+      max_disk: MaxDisk.default(null),
+    }),
     reply: Org,
     status: 201,
     idempotent: true,
   },
   'GET /v1/orgs': { summary: 'List orgs', access: 'operator', query: PageQuery, reply: pageOf(Org) },
   'PATCH /v1/orgs/{id}': {
-    summary: "Set an org's quota",
+    summary: "Set an org's quotas. Those that are left out stay",
     access: 'operator',
-    body: z.strictObject({ max_boxes: MaxBoxes }),
+    body: z
+      .strictObject({ max_boxes: MaxBoxes, max_memory: MaxMemory, max_disk: MaxDisk })
+      .partial()
+      .refine((quotas) => Object.keys(quotas).length > 0, 'must have max_boxes, max_memory or max_disk'),
     reply: Org,
   },
   'GET /v1/audit': {

@@ -76,7 +76,7 @@ export const Box = z
     id: z.string(),
     name: z.string().nullable(),
     state: z.enum(BOX_STATES),
-    error: z.string().nullable().describe('Why the box failed.'),
+    error: z.string().nullable().describe('Why the box failed, or why the server stopped it.'),
     image: z.string(),
     memory: z.number().nullable().describe('Bytes; null where the host cannot enforce it.'),
     cpus: z.number().nullable(),

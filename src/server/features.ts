@@ -37,7 +37,9 @@ import { imageHandlers } from './images/routes.js';
 import { createMcpRoute } from './mcp/route.js';
 import { createDialler } from './net/dialler.js';
 import { createNotifications } from './notifications/index.js';
+import { withDiskQuota } from './operations/disk-quota.js';
 import { createMetrics } from './operations/metrics.js';
+import { resealAll } from './operations/reseal.js';
 import { serverHandlers } from './operations/routes.js';
 import { createRepos } from './repos/index.js';
 import { runRetention } from './retention/index.js';
@@ -65,7 +67,7 @@ import { workspaceHandlers } from './workspaces/routes.js';
 export type OpenDriver = (lent: { blobs: Blobs; authority: Authority }) => Promise<BoxParts['driver']>;
 
 export interface Features extends Service {
-  driver: BoxParts['driver'];
+  boxes: Boxes;
   /** Starts the proxy, the timers and the pool, once the server's own ports are known. They end with the core's signal. */
   run(): Promise<void>;
   /** Call once the core's signal has aborted. */
@@ -126,14 +128,15 @@ export async function createFeatures(
   });
 
   const membership = await joinServers(base, () => describeSetup(base.settings, home.data, keyring, blobs));
+  if (membership.alone) await inBackground(base, 'encrypting stored values anew', resealAll(base.db, keyring));
   await boxes.reconciler.recover(membership.alone);
   await execs.recover();
   await inBackground(base, 'removing unused layers', images.collect());
   await execs.adopt();
 
   const features: Features = {
-    handlers: {
-      ...accessHandlers(base, owner, keyWatch),
+    handlers: withDiskQuota(base.db, driver, {
+      ...accessHandlers(base, owner, keyWatch, driver.enforced),
       ...boxHandlers(base, boxes),
       ...snapshotHandlers(boxes),
       ...environmentHandlers(base, { bundles, vault, driver, collect: images.collect }),
@@ -160,8 +163,8 @@ export async function createFeatures(
       ...cronjobs.handlers,
       ...terminalHandlers(terminals),
       ...dispatchHandlers(terminals, workspaces.context),
-    },
-    driver,
+    }),
+    boxes,
     keyWatch,
     mcp: createMcpRoute(base),
     gate: createGate(base, boxes, tickets, keyWatch, e2b.usher),

@@ -1,8 +1,10 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import type { AuditEntry, Key, Org } from '../../contract/access.js';
+import { SandpenError } from '../../contract/errors.js';
 import { SCOPES, type Scope } from '../../contract/scopes.js';
+import { formatSize, parseSize } from '../../contract/units.js';
 import type { Register } from '../context.js';
-import { count, duration, repeated } from '../flags.js';
+import { count, duration, flag, repeated } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';
 
 interface GrantFlags {
@@ -89,37 +91,53 @@ export const key: Register = (parent, context) => {
 };
 
 const orgTable = table<Org>(
-  { ID: ({ id }) => id, NAME: ({ name }) => name, 'MAX BOXES': ({ max_boxes }) => max_boxes },
+  {
+    ID: ({ id }) => id,
+    NAME: ({ name }) => name,
+    'MAX BOXES': ({ max_boxes }) => max_boxes,
+    'MAX MEMORY': ({ max_memory }) => max_memory && formatSize(max_memory),
+    'MAX DISK': ({ max_disk }) => max_disk && formatSize(max_disk),
+  },
   '',
 );
 
+type QuotaFlags = Partial<Record<'maxBoxes' | 'maxMemory' | 'maxDisk', number>>;
+
+function addQuotaFlags(command: Command): Command {
+  // Commander would turn a null into an empty string.
+  const orNone = (parse: (text: string) => number) => (text: string) => (text === 'none' ? Infinity : parse(text));
+  return command
+    .option('--max-boxes <n>', 'its quota of boxes, or none', orNone(count))
+    .option('--max-memory <size>', 'the memory of its boxes that are up, or none', orNone(flag(parseSize)))
+    .option('--max-disk <size>', "its boxes' disks and all that it stores, or none", orNone(flag(parseSize)));
+}
+
+function quotasOf({ maxBoxes, maxMemory, maxDisk }: QuotaFlags) {
+  const limit = (value: number | undefined) => (value === Infinity ? null : value);
+  return { max_boxes: limit(maxBoxes), max_memory: limit(maxMemory), max_disk: limit(maxDisk) };
+}
+
 export const org: Register = (parent, context) => {
   const group = parent.command('org').description('tenants');
-  // Commander would turn a null into an empty string.
-  const quota = [
-    '--max-boxes <n>',
-    'its quota of boxes, or none',
-    (text: string) => (text === 'none' ? Infinity : count(text)),
-  ] as const;
-  const maxBoxesOf = ({ maxBoxes = Infinity }: { maxBoxes?: number }) => (maxBoxes === Infinity ? null : maxBoxes);
 
-  group
-    .command('create')
-    .description('make an org, and print its id')
+  addQuotaFlags(group.command('create').description('make an org, and print its id'))
     .argument('<name>', 'its name')
-    .option(...quota)
-    .action(async (name: string, flags) =>
-      context.print(await context.client.orgs.create({ name, max_boxes: maxBoxesOf(flags) }), ({ id }) => id),
+    .action(async (name: string, flags: QuotaFlags) =>
+      context.print(await context.client.orgs.create({ name, ...quotasOf(flags) }), ({ id }) => id),
     );
 
-  group
-    .command('set')
-    .description("change an org's quota")
+  addQuotaFlags(group.command('set').description("change an org's quotas"))
     .argument('<org>', 'its id or name')
-    .requiredOption(...quota)
-    .action(async (ref: string, flags) =>
-      context.print(await context.client.orgs.set(ref, { max_boxes: maxBoxesOf(flags) }), fields),
-    );
+    .action(async (ref: string, flags: QuotaFlags) => {
+      const quotas = quotasOf(flags);
+      if (Object.values(quotas).every((value) => value === undefined))
+        throw new SandpenError(
+          'invalid_request',
+          'No quota was given.',
+          'Pass --max-boxes, --max-memory or --max-disk.',
+        );
+      context.print(await context.client.orgs.set(ref, quotas), fields);
+    });
 
   group
     .command('list')

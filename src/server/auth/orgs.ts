@@ -1,4 +1,5 @@
 import type { Org } from '../../contract/access.js';
+import type { Enforced } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
 import { covers } from '../../contract/scopes.js';
 import type { Base } from '../events/index.js';
@@ -40,11 +41,27 @@ export function createOrg(
   });
 }
 
-export function setQuota({ db, audit }: Base, caller: Caller, ref: string, max_boxes: number | null): Promise<OrgRow> {
+type Quotas = Partial<Pick<OrgRow, 'max_boxes' | 'max_memory' | 'max_disk'>>;
+
+/** A cap counts the limits of boxes, so it means nothing where the host cannot enforce those. */
+export function requireEnforceable(quotas: Quotas, enforced: Enforced): void {
+  for (const kind of ['memory', 'disk'] as const) {
+    if (typeof quotas[`max_${kind}`] !== 'number' || enforced[kind]) continue;
+    const hint = `Leave --max-${kind} out, or see what the host lacks: sandpen doctor`;
+    throw new SandpenError(
+      'unsupported',
+      `This host cannot enforce a limit on a box's ${kind}, nor so on an org's.`,
+      hint,
+    );
+  }
+}
+
+/** Those that are left out stay as they are. */
+export function setQuotas({ db, audit }: Base, caller: Caller, ref: string, quotas: Quotas): Promise<OrgRow> {
   return db.transaction().execute(async (trx) => {
     const org = await findOrg(trx, caller, ref);
-    await trx.updateTable('orgs').set({ max_boxes }).where('id', '=', org.id).execute();
-    await audit(trx, { ...caller, org_id: org.id }, 'org.set', org.id, { max_boxes });
-    return { ...org, max_boxes };
+    await trx.updateTable('orgs').set(quotas).where('id', '=', org.id).execute();
+    await audit(trx, { ...caller, org_id: org.id }, 'org.set', org.id, quotas);
+    return { ...org, ...quotas };
   });
 }

@@ -20,7 +20,7 @@ function register(base: Base, key: string): Promise<void> {
     // This write also makes servers that start together take turns.
     const { id: org_id } = await trx
       .insertInto('orgs')
-      .values({ id: newId('org'), name: DEFAULT_ORG, max_boxes: null, created_at: base.clock.now() })
+      .values({ id: newId('org'), name: DEFAULT_ORG, created_at: base.clock.now() })
       .onConflict((conflict) => conflict.column('name').doUpdateSet({ name: DEFAULT_ORG }))
       .returning('id')
       .executeTakeFirstOrThrow();

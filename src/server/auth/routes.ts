@@ -1,4 +1,5 @@
 import type { accessRoutes } from '../../contract/access.js';
+import type { Enforced } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
 import type { Output } from '../../contract/routes.js';
 import { listAudit } from '../events/audit.js';
@@ -9,10 +10,15 @@ import { msOf, timeOf } from '../support/core.js';
 import { requireGrants } from './grants.js';
 import type { KeyWatch } from './key-watch.js';
 import { type Grant, presentKey, requireScopes, revokeKey, storeKey, TOKEN_PREFIX } from './keys.js';
-import { createOrg, findOrg, presentOrg, setQuota } from './orgs.js';
+import { createOrg, findOrg, presentOrg, requireEnforceable, setQuotas } from './orgs.js';
 import { spendToken, storeToken } from './tokens.js';
 
-export function accessHandlers(base: Base, owner: Caller, keyWatch: KeyWatch): HandlersOf<typeof accessRoutes> {
+export function accessHandlers(
+  base: Base,
+  owner: Caller,
+  keyWatch: KeyWatch,
+  enforced: Enforced,
+): HandlersOf<typeof accessRoutes> {
   const { db, clock } = base;
 
   /** Nobody grants more than they hold, or for longer. */
@@ -67,13 +73,17 @@ export function accessHandlers(base: Base, owner: Caller, keyWatch: KeyWatch): H
       await keyWatch.recheck();
     },
 
-    'POST /v1/orgs': async ({ caller, body, identify }) =>
-      presentOrg(await createOrg(base, caller, { ...body, id: (await identify('org')).id })),
+    async 'POST /v1/orgs'({ caller, body, identify }) {
+      requireEnforceable(body, enforced);
+      return presentOrg(await createOrg(base, caller, { ...body, id: (await identify('org')).id }));
+    },
 
     'GET /v1/orgs': ({ query }) => fetchPage(db.selectFrom('orgs').selectAll(), query, presentOrg),
 
-    'PATCH /v1/orgs/{id}': async ({ caller, params, body }) =>
-      presentOrg(await setQuota(base, caller, params.id, body.max_boxes)),
+    async 'PATCH /v1/orgs/{id}'({ caller, params, body }) {
+      requireEnforceable(body, enforced);
+      return presentOrg(await setQuotas(base, caller, params.id, body));
+    },
 
     'GET /v1/audit': async ({ caller, query }) => listAudit(db, (await findOrg(db, caller, query.org)).id, query),
   };

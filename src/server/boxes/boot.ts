@@ -9,11 +9,11 @@ import type { Pool, PreStarted } from './pool.js';
 import { settingsOf } from './rows.js';
 import { defaultLimits } from './settings.js';
 
-/** Starts a box's processes and delivers its claim. */
-export type Boot = (box: BoxRow) => Promise<{ host_secret: string; bundle: string }>;
+/** Starts a box's processes and delivers its claim. `held` aborts when the box's lease is lost, or the server stops. */
+export type Boot = (box: BoxRow, held: AbortSignal) => Promise<{ host_secret: string; bundle: string }>;
 
 export function createBoot(context: BoxContext, pool: Pool): Boot {
-  const { db, driver, settings, log, bundles, serverId, signal, requireRoom } = context;
+  const { db, driver, settings, log, bundles, serverId, requireRoom } = context;
   const queue = createQueue(driver.sizing.startsAtOnce);
 
   function hasUsualLimits(box: BoxRow): boolean {
@@ -27,21 +27,21 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     return hasUsualImage && (driver.setLimits !== undefined || hasUsualLimits(box));
   }
 
-  async function claim(box: BoxRow, { instance_id, boot_secret }: PreStarted): Promise<string> {
+  async function claim(box: BoxRow, { instance_id, boot_secret }: PreStarted, held: AbortSignal): Promise<string> {
     const hostSecret = newSecret();
-    await deliverClaim(context, bareGuest(driver, instance_id, boot_secret), box, hostSecret);
+    await deliverClaim(context, bareGuest(driver, instance_id, boot_secret), box, hostSecret, held);
     return hostSecret;
   }
 
-  async function adopt(box: BoxRow, instance: PreStarted): Promise<string> {
+  async function adopt(box: BoxRow, instance: PreStarted, held: AbortSignal): Promise<string> {
     const { image, memory, cpus } = settingsOf(box);
     await driver.requireFit?.(instance.instance_id, image);
     if (!hasUsualLimits(box)) await driver.setLimits?.(instance.instance_id, { memory, cpus });
-    return claim(box, instance);
+    return claim(box, instance, held);
   }
 
-  async function startCold(box: BoxRow, used: string | null, bundle: string): Promise<string> {
-    signal.throwIfAborted();
+  async function startCold(box: BoxRow, used: string | null, bundle: string, held: AbortSignal): Promise<string> {
+    held.throwIfAborted();
     const instance = { instance_id: used ?? newId('instance'), boot_secret: newSecret() };
     // The wait for a turn may have been long, and an instance that another server has started must be left alone.
     const ours = db.updateTable('boxes').where('id', '=', box.id).where('lease_owner', '=', serverId);
@@ -52,22 +52,26 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     const stored = settingsOf(box);
     const shape = { ...stored, bundle: bundles.folderOf(bundle) };
     const hasRun = box.bundle !== null;
+    held.throwIfAborted();
     await driver.start(instance.instance_id, { secret: instance.boot_secret, limits: stored, shape, hasRun });
-    return claim(box, instance);
+    return claim(box, instance, held);
   }
 
-  return async (box) => {
-    signal.throwIfAborted();
+  return async (box, held) => {
+    held.throwIfAborted();
     const { environment, snapshots, disk, folders } = settingsOf(box);
     const pinned = environment && (await newestOf(db, box.org_id, environment.name))?.bundle;
     const bundle = pinned ?? bundles.current;
     const isUsual = !box.instance_id && suitsPool(box) && snapshots.length === 0 && !disk && !folders;
     const pooled = isUsual ? await pool.take(box.id, bundle) : undefined;
     try {
-      if (pooled) return { bundle, host_secret: await adopt(box, pooled) };
+      if (pooled) return { bundle, host_secret: await adopt(box, pooled, held) };
     } catch (err) {
       log.warn({ err, box: box.id }, 'a pre-started box was unusable, so it starts again');
     }
-    return { bundle, host_secret: await queue(() => startCold(box, pooled?.instance_id ?? box.instance_id, bundle)) };
+    return {
+      bundle,
+      host_secret: await queue(() => startCold(box, pooled?.instance_id ?? box.instance_id, bundle, held)),
+    };
   };
 }

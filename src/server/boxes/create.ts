@@ -1,32 +1,33 @@
-import type { CreateBox } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
 import { RECONNECT_MS } from '../../contract/limits.js';
 import { requireGrants, requireWithinServer } from '../auth/grants.js';
 import type { BoxRow, Database } from '../store/schema.js';
 import { type Actor, type Caller, theServer } from '../support/calls.js';
 import { msOf } from '../support/core.js';
+import { withRetries } from '../support/tasks.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import { deadlineColumns } from './deadlines.js';
 import { indexLabels } from './labels.js';
 import type { Lifecycle } from './lifecycle.js';
-import { labelOf, liveBoxes, readBox, type StoredSettings, settingsOf } from './rows.js';
-import { settleSettings } from './settings.js';
+import { lockOrg, readOrg, requireBoxQuota, requireDiskQuota, requireMemoryQuota, storedBytes } from './quotas.js';
+import { labelOf, readBox, type StoredSettings, settingsOf } from './rows.js';
+import { type BoxRequest, settleSettings } from './settings.js';
 
 /** Runs in the transaction that records the box, before it. Throwing means that there is no box. */
 export type Alongside = (trx: Database, box: BoxRow) => Promise<void>;
 
 /** Each returns once the box runs. Creating an id again waits for that same box. */
 export interface Creation {
-  create(caller: Caller, id: string, asked: CreateBox, alongside?: Alongside): Promise<BoxRow>;
+  create(caller: Caller, id: string, asked: BoxRequest, alongside?: Alongside): Promise<BoxRow>;
   /** Fills in the defaults, and checks that the caller may have the result. Dispose of it once a box records it. */
-  settle(caller: Caller, asked: CreateBox): Promise<{ stored: StoredSettings } & Disposable>;
+  settle(caller: Caller, asked: BoxRequest): Promise<{ stored: StoredSettings } & Disposable>;
   /** For settings that have been settled and granted already. */
   createFrom(
     actor: Actor,
     id: string,
     stored: StoredSettings,
-    asked: CreateBox,
+    asked: BoxRequest,
     alongside?: Alongside,
   ): Promise<BoxRow>;
 }
@@ -34,7 +35,7 @@ export interface Creation {
 export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Creation {
   const { db, vault, settings, clock, audit, bus, hooks, requireRoom } = context;
 
-  function draft(actor: Actor, id: string, stored: StoredSettings, asked: CreateBox): BoxRow {
+  function draft(actor: Actor, id: string, stored: StoredSettings, asked: BoxRequest): BoxRow {
     const now = clock.now();
     return {
       id,
@@ -62,17 +63,14 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
 
   async function record(actor: Actor, box: BoxRow, alongside?: Alongside): Promise<void> {
     await requireRoom('disk');
+    const stored = await storedBytes(db, context.driver, await readOrg(db, box.org_id));
     await db.transaction().execute(async (trx) => {
-      // Writing the org's row makes racing creates take turns, on PostgreSQL too.
-      const { max_boxes } = await trx
-        .updateTable('orgs')
-        .set((org) => ({ max_boxes: org.ref('max_boxes') }))
-        .where('id', '=', box.org_id)
-        .returning('max_boxes')
-        .executeTakeFirstOrThrow();
+      const org = await lockOrg(trx, box.org_id);
       if (await trx.selectFrom('boxes').select('id').where('id', '=', box.id).executeTakeFirst()) return;
       await alongside?.(trx, box);
-      if (max_boxes !== null) await requireQuota(trx, box.org_id, max_boxes);
+      await requireBoxQuota(trx, org);
+      await requireMemoryQuota(trx, org, box);
+      await requireDiskQuota(trx, org, stored, settingsOf(box).disk ?? 0);
       const insert = trx
         .insertInto('boxes')
         .values(box)
@@ -87,7 +85,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
   }
 
   const createFrom: Creation['createFrom'] = async (actor, id, stored, asked, alongside) => {
-    await record(actor, draft(actor, id, stored, asked), alongside);
+    await withRetries(context.signal, () => record(actor, draft(actor, id, stored, asked), alongside));
     try {
       const box = await converge(id);
       if (box.state === 'failed') throw new SandpenError('box_failed', box.error ?? 'The box could not start.');
@@ -114,7 +112,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
     }
   };
 
-  async function create(caller: Caller, id: string, asked: CreateBox, alongside?: Alongside): Promise<BoxRow> {
+  async function create(caller: Caller, id: string, asked: BoxRequest, alongside?: Alongside): Promise<BoxRow> {
     using settled = await settle(caller, asked);
     const [{ stored }, { repo }] = [settled, asked];
     if (repo === undefined) return await createFrom(caller, id, stored, asked, alongside);
@@ -129,13 +127,4 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
   }
 
   return { create, settle, createFrom };
-}
-
-async function requireQuota(trx: Database, org_id: string, max: number): Promise<void> {
-  const { count } = await liveBoxes(trx)
-    .clearSelect()
-    .select((row) => row.fn.countAll<number>().as('count'))
-    .where('org_id', '=', org_id)
-    .executeTakeFirstOrThrow();
-  if (count >= max) throw new SandpenError('quota_exceeded', `The org has ${count} of its quota of ${max} boxes.`);
 }

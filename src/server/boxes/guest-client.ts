@@ -5,6 +5,7 @@ import { type GuestOp, type GuestRequests, guestReplies } from '../../contract/g
 import { Channel } from '../../wire/channel.js';
 import type { DataFrame } from '../../wire/frames.js';
 import type { Driver } from '../drivers/driver.js';
+import { RetryableError } from '../support/tasks.js';
 
 /** For a request that a healthy guest answers at once, even when its box is short of CPU. */
 const ANSWER_MS = 60_000;
@@ -102,7 +103,11 @@ export class Guest {
   }
 
   async open<Op extends GuestOp>(op: Op, fields: GuestRequests[Op], signal: AbortSignal): Promise<Conversation> {
-    const socket = await this.#line.dial().catch(async () => Promise.reject(await this.#line.explainLoss()));
+    const { dial, explainLoss } = this.#line;
+    // Nothing has been sent when a dial fails, so a second one is safe for every request.
+    const socket = await dial()
+      .catch(dial)
+      .catch(async () => Promise.reject(await explainLoss()));
     const channel = new Channel(socket);
     channel.send({ ...fields, op, secret: this.#line.secret });
     return new Conversation(channel, this.#line, signal);
@@ -136,6 +141,6 @@ export function patiently<Answer>(answer: Promise<Answer>): Promise<Answer> {
 
 /** For a guest whose box has no row to consult: one that is nobody's yet, or is being changed. */
 export function bareGuest(driver: Driver, instance: string, secret: string): Guest {
-  const explainLoss = async () => new SandpenError('box_failed', "The box's guest has gone.");
+  const explainLoss = async () => new RetryableError('box_failed', "The box's guest has gone.");
   return new Guest({ dial: () => driver.dial(instance), secret, explainLoss });
 }

@@ -1,14 +1,16 @@
 import { SandpenError } from '../../contract/errors.js';
 import type { BoxState } from '../../contract/states.js';
 import type { BoxCause } from '../events/bus.js';
-import type { BoxRow } from '../store/schema.js';
+import { eraseDeleted, grouped } from '../store/durability.js';
+import type { BoxRow, Database } from '../store/schema.js';
 import { type Actor, theServer } from '../support/calls.js';
-import { inBackground, pause } from '../support/tasks.js';
+import { inBackground, pause, withRetries } from '../support/tasks.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import { Guest } from './guest-client.js';
-import { labelOf, notRunning, readBox } from './rows.js';
-import { transition } from './transitions.js';
+import { lockOrg, requireMemoryQuota } from './quotas.js';
+import { labelOf, notRunning, readBox, settingsOf } from './rows.js';
+import { recordDeath, transition } from './transitions.js';
 
 type Verb = 'pause' | 'stop' | 'wake';
 
@@ -22,6 +24,9 @@ const NEXT: Record<Verb, Partial<Record<BoxState, BoxState>>> = {
 /** A connection may close a moment before the box's last process is gone. */
 const DEATH_CHECKS_MS = [0, 10, 40, 150];
 
+/** Erasing rewrites the database's log, so deletes that come together share one erasure. */
+const ERASE_DELAY_MS = 1000;
+
 export interface Lifecycle {
   /** Returns once the box has reached the state. */
   apply(verb: Verb, actor: Actor, id: string): Promise<BoxRow>;
@@ -34,6 +39,7 @@ export interface Lifecycle {
 
 export function createLifecycle(context: BoxContext, converge: Converge): Lifecycle {
   const { db, driver, signal } = context;
+  const erase = grouped(() => pause(ERASE_DELAY_MS, signal).then(() => eraseDeleted(db)));
 
   async function apply(verb: Verb, actor: Actor, id: string): Promise<BoxRow> {
     for (;;) {
@@ -41,7 +47,11 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
       const to = box.deleted_at === null ? NEXT[verb][box.state] : undefined;
       if (!to) throw notRunning(box);
       if (to === box.state) return box;
-      if (!(await transition(context, box, { to, by: [actor, `box.${verb}`] }))) continue;
+      const alongside =
+        to === 'starting'
+          ? async (trx: Database) => requireMemoryQuota(trx, await lockOrg(trx, box.org_id), box)
+          : undefined;
+      if (!(await transition(context, box, { to, by: [actor, `box.${verb}`], alongside }))) continue;
       const after = await converge(id);
       if (after.deleted_at !== null || after.state === 'failed') throw notRunning(after);
       return after;
@@ -56,15 +66,20 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
       return cause === 'abandoned' || cause === 'deadline'
         ? undefined
         : remove(actor, await readBox(db, box.id), cause);
-    if (deleted.instance_id) await driver.kill(deleted.instance_id);
-    inBackground(context, 'clearing a deleted box', converge(box.id));
+    const instance = deleted.instance_id;
+    try {
+      if (instance) await withRetries(signal, () => driver.kill(instance));
+    } finally {
+      inBackground(context, 'clearing a deleted box', converge(box.id));
+    }
+    const { env, headers = [] } = settingsOf(box);
+    if (Object.keys(env).length + headers.length > 0) inBackground(context, "erasing a box's variables", erase());
   }
 
   async function checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean> {
     if (box.instance_id && (await driver.isAlive(box.instance_id))) return false;
-    const [error, action] =
-      to === 'failed' ? [await driver.causeOfDeath(box.instance_id ?? ''), 'box.fail'] : [null, 'box.stop'];
-    await transition(context, box, { to, cause: 'lost', columns: { error }, by: [theServer(box), action] });
+    if (to === 'failed') await recordDeath(context, box);
+    else await transition(context, box, { to, cause: 'lost', by: [theServer(box), 'box.stop'] });
     await converge(box.id);
     return true;
   }

@@ -102,8 +102,11 @@ export function createPool(context: BoxContext): Pool {
         let taken = await takeOldest();
         // Of two that go for the same one, the loser gets nothing, though there may be more.
         while (!taken && (await oldest.executeTakeFirst())) taken = await takeOldest();
-        if (taken)
-          await trx.updateTable('boxes').set({ instance_id: taken.instance_id }).where('id', '=', boxId).execute();
+        if (!taken) return undefined;
+        const ours = trx.updateTable('boxes').where('id', '=', boxId).where('lease_owner', '=', serverId);
+        // Throwing rolls back, which returns the instance to the pool.
+        if (!(await ours.set({ instance_id: taken.instance_id }).returning('id').executeTakeFirst()))
+          throw new Error('Another server has taken the box over.');
         return taken;
       });
     },

@@ -53,7 +53,8 @@ export function notRunning(box: BoxRow): SandpenError {
     const hint = `Its files are kept. Start it again: sandpen box wake ${label}`;
     return new SandpenError('wrong_state', `The box ${label} has failed. ${box.error}`, hint);
   }
-  return new SandpenError('wrong_state', `The box ${label} is ${box.state}.`, `Wake it: sandpen box wake ${label}`);
+  const message = [`The box ${label} is ${box.state}.`, box.error].filter(Boolean).join(' ');
+  return new SandpenError('wrong_state', message, `Wake it: sandpen box wake ${label}`);
 }
 
 export function presentBox(box: BoxRow, { enforced, hostVersions, lastingPaths }: Driver, sourceHash: string): Box {

@@ -1,15 +1,22 @@
 import type { CreateBox } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
+import { LIMITS } from '../../contract/limits.js';
 import type { Settings } from '../../contract/settings.js';
+import { formatSize } from '../../contract/units.js';
 import type { Driver, Limits } from '../drivers/driver.js';
 import { findEnvironment, layersOf, type Template, templateOf } from '../environments/index.js';
 import type { Caller } from '../support/calls.js';
 import { isPrivate, msOf } from '../support/core.js';
+import type { Variables } from '../vault/variables.js';
 import type { BoxContext } from './context.js';
+import { defaultsUnder, readOrg } from './quotas.js';
 import { parseRepo } from './repo.js';
 import type { StoredSettings } from './rows.js';
 
 const HOST_IMAGE = 'host';
+
+/** A create's body. When the server asks on its own, some of the variables may come sealed from a row. */
+export type BoxRequest = Omit<CreateBox, 'env'> & { env?: Variables };
 
 export function defaultLimits({ enforced, sizing }: Driver, settings: Settings): Limits {
   return {
@@ -29,7 +36,7 @@ type Origin = Template & Pick<StoredSettings, 'environment'>;
 async function originOf(
   context: BoxContext,
   caller: Caller,
-  asked: CreateBox,
+  asked: BoxRequest,
 ): Promise<{ origin: Origin; kept?: Disposable }> {
   const { db, images, signal } = context;
   if (asked.environment !== undefined) {
@@ -56,11 +63,23 @@ async function originOf(
   return { origin: { ...blank, image: kept.name, imageLayers: kept.layers, imageEnv }, kept };
 }
 
+/** A box that asks for more CPUs than the host has gets them all, since programs are written for hosts of any size. */
+async function requireWithinHost(driver: Driver, { memory = 0, cpus = 0 }: BoxRequest): Promise<void> {
+  if (cpus > LIMITS.cpus) {
+    const hint = `Ask for at most ${Math.min(driver.sizing.maxCpus, LIMITS.cpus)} with --cpus.`;
+    throw new SandpenError('invalid_request', `No box can have ${cpus} CPUs.`, hint);
+  }
+  const total = memory > 0 ? (await driver.capacity?.())?.memory : undefined;
+  if (total === undefined || memory <= total) return;
+  const message = `A box cannot have ${formatSize(memory)} of memory: the server has ${formatSize(total)} in all.`;
+  throw new SandpenError('invalid_request', message, 'Ask for less with --memory.');
+}
+
 /** Fills in the defaults, and refuses what this host would otherwise ignore. */
 export async function settleSettings(
   context: BoxContext,
   caller: Caller,
-  asked: CreateBox,
+  asked: BoxRequest,
 ): Promise<{ stored: StoredSettings } & Disposable> {
   const { driver, settings } = context;
   for (const limit of ['memory', 'cpus', 'disk'] as const) {
@@ -68,21 +87,23 @@ export async function settleSettings(
     const hint = `Leave --${limit} out, or see what the host lacks: sandpen doctor`;
     throw new SandpenError('unsupported', `This host cannot enforce a limit on a box's ${limit}.`, hint);
   }
+  await requireWithinHost(driver, asked);
+  const defaults = defaultLimits(driver, settings);
+  const capped = defaultsUnder(await readOrg(context.db, caller.org_id), defaults.memory);
   if (asked.public_ports && !allowsPublicPorts(settings)) {
     const hint = 'Its operator can start it with --public-ports on';
     throw new SandpenError('forbidden', "This server opens no box's ports to the public.", hint);
   }
   const repoRules = asked.repo === undefined ? [] : parseRepo(asked.repo).rules;
   const { origin, kept } = await originOf(context, caller, asked);
-  const defaults = defaultLimits(driver, settings);
   const stored = {
     ...origin,
-    env: { ...origin.env, ...asked.env },
+    env: context.vault.variables.seal(caller.org_id, { ...origin.env, ...asked.env }),
     allow: [...new Set([...origin.allow, ...(asked.allow ?? []), ...repoRules])],
     secrets: [...new Set([...origin.secrets, ...(asked.secrets ?? [])])],
-    memory: asked.memory ?? defaults.memory,
+    memory: asked.memory ?? capped.memory,
     cpus: asked.cpus === undefined ? defaults.cpus : Math.min(asked.cpus, driver.sizing.maxCpus),
-    disk: asked.disk ?? null,
+    disk: asked.disk ?? capped.disk,
     stopAfterMs: msOf(asked.stop_after ?? settings['default-stop-after']) || null,
     deny: asked.deny,
     headers: asked.headers && context.vault.headers.seal(caller, asked.headers),

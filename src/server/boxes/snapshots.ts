@@ -1,18 +1,19 @@
 import type { Deadline } from '../../contract/boxes.js';
-import type { Carried } from '../../contract/environments.js';
 import { SandpenError } from '../../contract/errors.js';
 import { hostOf } from '../../contract/hosts.js';
 import { requireGrants, requireWithinServer } from '../auth/grants.js';
-import { layersOf, newestOf, templateOf } from '../environments/index.js';
+import { type Carried, layersOf, newestOf, templateOf } from '../environments/index.js';
 import type { BoxRow, EnvironmentRow } from '../store/schema.js';
 import type { Caller } from '../support/calls.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import type { Alongside, Creation } from './create.js';
 import type { Lifecycle } from './lifecycle.js';
-import { labelOf, notRunning, settingsOf } from './rows.js';
-import { layersFor, type Promotion, publishPromotion, type Task, withSnapshot } from './tasks.js';
+import { labelOf, notRunning, readBox, settingsOf } from './rows.js';
+import { layersFor, publishPromotion, type Task, withSnapshot } from './tasks.js';
 import { type Deed, transition } from './transitions.js';
+
+type PromoteRequest = Partial<Carried> & { name: string };
 
 /** What each fork is made with, beyond what it gets from its source. */
 interface ForEachFork {
@@ -25,9 +26,18 @@ export interface Snapshotting {
   /** Makes the layer, which must be held. Returns the box as it was then. */
   copyDisk(source: string, layer: string, by?: Deed): Promise<BoxRow>;
   fork(caller: Caller, source: string, id: string, count: number, extra?: ForEachFork): Promise<BoxRow[]>;
-  promote(caller: Caller, source: string, id: string, asked: Carried & { name: string }): Promise<EnvironmentRow>;
+  promote(caller: Caller, source: string, id: string, asked: PromoteRequest): Promise<EnvironmentRow>;
   /** Takes as long as a copy of the disk does, and the box's processes live on. */
   promoteLive: Snapshotting['promote'];
+}
+
+/** A shared folder is no part of the box's disk, so a fork would have an empty folder in its place. */
+function requireOwnDiskOnly(box: BoxRow): void {
+  const [folder] = settingsOf(box).folders ?? [];
+  if (!folder) return;
+  const message = `The box ${labelOf(box)} works in ${folder.path}, a folder of the host, which a fork cannot copy.`;
+  const hint = `Promote the box for its tools, and upload the folder to a new box: sandpen box promote ${labelOf(box)} --live --name NAME`;
+  throw new SandpenError('unsupported', message, hint);
 }
 
 export function createSnapshotting(
@@ -58,19 +68,21 @@ export function createSnapshotting(
   }
 
   async function fork(
+    held: AbortSignal,
     caller: Caller,
     source: string,
     id: string,
     count: number,
     { deadline, alongside }: ForEachFork = {},
   ): Promise<BoxRow[]> {
+    requireOwnDiskOnly(await readBox(db, source));
     await requireRoom('disk');
     const layer = `l${id.slice(1)}`;
     using _new = await images.hold(layersFor(layer));
     const box = await copyDisk(source, layer, [caller, 'box.fork']);
     using _old = await images.hold(layersOf(settingsOf(box)));
-    // A shared folder is not part of the disk, and stays with the source.
-    const settings = { ...(await withSnapshot(context, box, layer)), folders: undefined };
+    const settings = await withSnapshot(context, box, layer);
+    held.throwIfAborted();
 
     const ids = Array.from({ length: count }, (_, index) => `${id.slice(0, -2)}${index.toString(36).padStart(2, '0')}`);
     const asked = { idle_timeout: (box.idle_timeout_ms ?? 0) / 1000, deadline };
@@ -85,11 +97,7 @@ export function createSnapshotting(
   }
 
   /** The box's rules carry over, and its managed variables never do. The rest comes from the version before. */
-  async function carriedBy(
-    caller: Caller,
-    box: BoxRow,
-    { name, ...asked }: Carried & { name: string },
-  ): Promise<Promotion['carried']> {
+  async function carriedBy(caller: Caller, box: BoxRow, { name, ...asked }: PromoteRequest): Promise<Carried> {
     const [{ allow: own, deny, start }, before] = [settingsOf(box), await newestOf(db, box.org_id, name)];
     // An environment denies nothing, so a `*` that the box had narrowed would open more there.
     const allow = deny?.length ? own.filter((rule) => hostOf(rule) !== '*') : own;
@@ -99,15 +107,10 @@ export function createSnapshotting(
     await requireGrants(context, caller, carried);
     await vault.require(box.org_id, asked.secrets ?? []);
     requireWithinServer(context, asked.allow ?? []);
-    return carried;
+    return { ...carried, env: vault.variables.seal(box.org_id, carried.env) };
   }
 
-  async function promote(
-    caller: Caller,
-    source: string,
-    id: string,
-    asked: Carried & { name: string },
-  ): Promise<EnvironmentRow> {
+  async function promote(caller: Caller, source: string, id: string, asked: PromoteRequest): Promise<EnvironmentRow> {
     for (;;) {
       const box = await settled(source);
       const made = await versionWith(id).executeTakeFirst();
@@ -128,7 +131,13 @@ export function createSnapshotting(
     }
   }
 
-  const promoteLive: Snapshotting['promote'] = async (caller, source, id, asked) => {
+  async function promoteLive(
+    held: AbortSignal,
+    caller: Caller,
+    source: string,
+    id: string,
+    asked: PromoteRequest,
+  ): Promise<EnvironmentRow> {
     const made = await versionWith(id).executeTakeFirst();
     if (made) return made;
     const carried = await carriedBy(caller, await settled(source), asked);
@@ -136,19 +145,18 @@ export function createSnapshotting(
     using _new = await images.hold(layersFor(id));
     const box = await copyDisk(source, id, [caller, 'box.promote']);
     using _old = await images.hold(layersOf(settingsOf(box)));
-    const [settings, promotion] = [
-      await withSnapshot(context, box, id),
-      { layer: id, name: asked.name, carried, by: caller },
-    ];
+    const settings = await withSnapshot(context, box, id);
+    const promotion = { layer: id, name: asked.name, carried, by: caller };
+    held.throwIfAborted();
     await db.transaction().execute((trx) => publishPromotion(context, trx, box, settings, promotion));
     return versionWith(id).executeTakeFirstOrThrow();
-  };
+  }
 
   // A retry can arrive while the attempt whose connection broke is still at work, so the two take turns.
   return {
     copyDisk,
     promote,
-    fork: (caller, source, id, ...rest) => exclusively(id, () => fork(caller, source, id, ...rest)),
-    promoteLive: (caller, source, id, asked) => exclusively(id, () => promoteLive(caller, source, id, asked)),
+    fork: (caller, source, id, ...rest) => exclusively(id, (held) => fork(held, caller, source, id, ...rest)),
+    promoteLive: (caller, source, id, asked) => exclusively(id, (held) => promoteLive(held, caller, source, id, asked)),
   };
 }

@@ -1,5 +1,4 @@
-import type { Carried } from '../../contract/environments.js';
-import { publish, type Template } from '../environments/index.js';
+import { type Carried, publish, type Template } from '../environments/index.js';
 import type { BoxRow, Database } from '../store/schema.js';
 import type { Actor } from '../support/calls.js';
 import type { BoxContext } from './context.js';
@@ -17,7 +16,7 @@ export interface Promotion {
   /** The id of the environment's new version, too. */
   layer: string;
   name: string;
-  carried: Required<Carried>;
+  carried: Carried;
   by: Actor;
 }
 
@@ -73,6 +72,7 @@ export async function finishPromotion(context: BoxContext, box: BoxRow, promotio
   const settings = await withSnapshot(context, box, promotion.layer);
   await transition(context, box, {
     to: 'starting',
+    fenced: true,
     columns: { settings: JSON.stringify(settings), task: null },
     alongside: (trx) => publishPromotion(context, trx, box, settings, promotion),
   });

@@ -2,7 +2,8 @@ import { RECONNECT_MS } from '../../contract/limits.js';
 import type { BoxState } from '../../contract/states.js';
 import type { BoxCause } from '../events/bus.js';
 import type { BoxRow, Database } from '../store/schema.js';
-import type { Actor } from '../support/calls.js';
+import { type Actor, theServer } from '../support/calls.js';
+import { withRetries } from '../support/tasks.js';
 import type { BoxContext } from './context.js';
 import { notRunning, readBox, type StoredSettings, settingsOf } from './rows.js';
 
@@ -15,6 +16,8 @@ interface Transition {
   columns?: Partial<BoxRow>;
   /** Recorded in the audit trail, when given. */
   by?: Deed;
+  /** For the outcome of work under the box's lease: it is refused if another server has taken the lease since. */
+  fenced?: boolean;
   alongside?(trx: Database): Promise<void>;
 }
 
@@ -53,15 +56,15 @@ function columnsFor(box: BoxRow, to: BoxState | 'deleted', now: number): Partial
  * nothing if another change came first. The lease that it takes stays until the driver has made it so.
  */
 export async function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
-  const { db, bus, audit, clock, hooks, leases } = context;
-  const { to, cause = 'asked', columns, by, alongside } = change;
+  const { db, bus, audit, clock, hooks, leases, serverId, signal } = context;
+  const { to, cause = 'asked', columns, by, fenced = false, alongside } = change;
   const goesToSleep = box.state === 'running' && (to === 'paused' || to === 'stopped') && cause !== 'lost';
-  if (goesToSleep) await hooks.beforeSleep?.(box);
+  if (goesToSleep) await withRetries(signal, async () => hooks.beforeSleep?.(box));
   // A box that stops for a task is about to run again.
   const deadline = goesToSleep && !columns?.task && NO_DEADLINE;
   const now = clock.now();
 
-  return db.transaction().execute(async (trx: Database) => {
+  async function write(trx: Database): Promise<BoxRow | undefined> {
     const changed = await trx
       .updateTable('boxes')
       .set({
@@ -73,6 +76,7 @@ export async function transition(context: BoxContext, box: BoxRow, change: Trans
       })
       .where('id', '=', box.id)
       .where('version', '=', box.version)
+      .$if(fenced, (query) => query.where('lease_owner', '=', serverId))
       // Activity moves a deadline without changing the version.
       .$if(cause === 'idle', (query) => query.where('idle_at', '<=', now))
       .$if(cause === 'abandoned', (query) => query.where('expires_at', '<=', now))
@@ -84,7 +88,9 @@ export async function transition(context: BoxContext, box: BoxRow, change: Trans
     if (by) await audit(trx, by[0], by[1], box.id, cause === 'asked' ? by[2] : { cause });
     if (to) await bus.announce(trx, 'box.changed', { box: changed, cause });
     return changed;
-  });
+  }
+  // The condition on the version makes it safe to repeat a write whose outcome is unknown.
+  return withRetries(signal, () => db.transaction().execute(write));
 }
 
 /** Changes a box's settings. The lease that it takes stays until a live guest has the new claim. */
@@ -95,8 +101,19 @@ export async function amend(
   change: (settings: StoredSettings) => StoredSettings,
 ): Promise<void> {
   for (;;) {
-    const box = await readBox(context.db, id);
+    const box = await withRetries(context.signal, () => readBox(context.db, id));
     if (box.deleted_at !== null) throw notRunning(box);
     if (await transition(context, box, { columns: { settings: JSON.stringify(change(settingsOf(box))) }, by })) return;
   }
+}
+
+/** Records that a box's processes are gone. One that the driver ended on purpose is stopped, and any other has failed. */
+export async function recordDeath(context: BoxContext, box: BoxRow, { fenced = false } = {}): Promise<void> {
+  const instance = box.instance_id ?? '';
+  const eviction = context.driver.evictionOf?.(instance);
+  const error = eviction ?? (await context.driver.causeOfDeath(instance));
+  const to = eviction ? 'stopped' : 'failed';
+  const by = [theServer(box), eviction ? 'box.stop' : 'box.fail'] as const;
+  if (await transition(context, box, { to, cause: 'lost', columns: { error }, by, fenced }))
+    context.log.warn({ box: box.id, cause: error }, `a box ${to}`);
 }

@@ -14,6 +14,9 @@ export interface OrgRow {
   id: string;
   name: string;
   max_boxes: number | null;
+  /** In bytes, as is `max_disk`. */
+  max_memory: number | null;
+  max_disk: number | null;
   created_at: number;
 }
 
