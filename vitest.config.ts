@@ -16,7 +16,7 @@ export default defineConfig({
     maxWorkers: 3,
     setupFiles: ['test/support/seed.ts'],
     projects: [
-      project('unit', { include: ['src/**/*.test.ts'] }),
+      project('unit', { include: ['src/**/*.test.ts', 'test/state/*.test.ts'] }),
       project('boxes', { include: ['test/*.test.ts'] }),
       project('terminals', { include: ['test/terminals/*.test.ts'] }),
       project('ordinary-user', {

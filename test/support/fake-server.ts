@@ -1,0 +1,64 @@
+import { setMaxListeners } from 'node:events';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Kysely } from 'kysely';
+import { pino } from 'pino';
+import { readSettings } from '../../src/cli/settings.js';
+import { findHome } from '../../src/contract/home.js';
+import { Sandpen } from '../../src/sdk/index.js';
+import { createFakeDriver, FakeHost } from '../../src/server/drivers/fake/driver.js';
+import { createFeatures } from '../../src/server/features.js';
+import { createApp, listen } from '../../src/server/http/app.js';
+import { migrate } from '../../src/server/store/migrate.js';
+import { sqliteDialect } from '../../src/server/store/sqlite.js';
+import { Failpoints } from './failpoints.js';
+
+const BUNDLES = {
+  current: 'bundle',
+  folderOf: () => '/nowhere',
+  obtain: async () => {},
+  sourceHash: async () => 'bundle',
+  prune: async () => {},
+};
+
+/** Servers in this process, on one database and one fake host. Their clock jumps when told to, and no timer runs. */
+export class FakeInstallation {
+  readonly folder = mkdtempSync(join(tmpdir(), 'sandpen-test-'));
+  readonly host = new FakeHost();
+  readonly failpoints = new Failpoints();
+  readonly clock = { skipped: 0, now: () => Date.now() + this.clock.skipped };
+  readonly db = new Kysely({ dialect: this.failpoints.around(sqliteDialect(':memory:')) });
+  readonly #stops = [];
+
+  async start(flags = {}, serverId = 'one') {
+    await migrate(this.db);
+    const home = findHome({ SANDPEN_HOME: this.folder });
+    const stopping = new AbortController();
+    setMaxListeners(0, stopping.signal);
+    const settings = readSettings(home, { 'pool-size': '0', ...flags });
+    const { db, clock } = this;
+    const core = { db, clock, log: pino({ level: 'silent' }), settings, serverId, ports: [], signal: stopping.signal };
+    const openDriver = async () => createFakeDriver(this.host, this.failpoints.step);
+    const features = await createFeatures(core, home, { openDriver, bundles: { ...BUNDLES } }, () => {});
+    const app = createApp(core, features);
+    const url = `http://127.0.0.1:${await listen(app, '127.0.0.1', [0])}`;
+    this.#stops.push(() => stopping.abort() ?? app.close());
+    const clientWith = (apiKey: string) => new Sandpen({ url, apiKey });
+    return { client: clientWith(readFileSync(home.ownerKeyFile, 'utf8').trim()), clientWith, boxes: features.boxes };
+  }
+
+  row(id: string) {
+    return this.db.selectFrom('boxes').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+  }
+
+  async instanceOf(id: string) {
+    return this.host.instances.get((await this.row(id)).instance_id);
+  }
+
+  async [Symbol.asyncDispose]() {
+    await Promise.all(this.#stops.map((stop) => stop()));
+    await this.db.destroy();
+    rmSync(this.folder, { recursive: true });
+  }
+}
