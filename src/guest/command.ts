@@ -10,8 +10,9 @@ import { Input } from './input.js';
 import { checkProgram, type Launch, launch, pidOf, planLaunch, type Refusal } from './launch.js';
 import { Output } from './output.js';
 import { openPipes } from './pipes.js';
-import { countOomKills, nearProcessLimit } from './pressure.js';
+import { watchPressure } from './pressure.js';
 import { endTree } from './processes.js';
+import type { DiskQuota } from './ring.js';
 import type { Stdio } from './stdio.js';
 import { openTerminal } from './terminal.js';
 
@@ -32,9 +33,9 @@ export class Command {
   #ending: Promise<void> | undefined;
   #killAt = Number.POSITIVE_INFINITY;
 
-  constructor(id: string, spec: ExecSpec, managed: Record<string, string>) {
+  constructor(id: string, spec: ExecSpec, managed: Record<string, string>, quota: DiskQuota) {
     const plan = planLaunch(spec, managed);
-    this.output = new Output(`${SPOOL_DIR}/${id}`);
+    this.output = new Output(`${SPOOL_DIR}/${id}`, quota);
     this.#stdio = spec.tty
       ? openTerminal(this.output, plan.user, spec.tty)
       : openPipes(this.output, plan.user, spec.stdin);
@@ -69,7 +70,7 @@ export class Command {
   }
 
   async #run(plan: Launch): Promise<GuestExit> {
-    const oomKills = countOomKills();
+    const explainFailure = watchPressure();
     const ended = await this.#spawn(plan).catch(
       (error): Refusal => ({ code: 126, message: `${plan.argv[0]}: ${explainSpawnError(error)}` }),
     );
@@ -85,7 +86,7 @@ export class Command {
     const code = typeof ended === 'number' ? ended : ended.code;
     return {
       exit_code: this.#endedBy === 'timed_out' ? TIMED_OUT : code,
-      reason: this.#endedBy ?? (code === 0 ? null : pressureSince(oomKills)),
+      reason: this.#endedBy ?? (code === 0 ? null : explainFailure()),
       output_bytes: this.output.bytes,
     };
   }
@@ -103,11 +104,6 @@ export class Command {
       child.on('exit', (code, signal) => resolve(code ?? 128 + constants.signals[signal ?? 'SIGKILL']));
     });
   }
-}
-
-function pressureSince(oomKills: number): GuestExit['reason'] {
-  if (countOomKills() > oomKills) return 'out_of_memory';
-  return nearProcessLimit() ? 'process_limit' : null;
 }
 
 function explainSpawnError(error: unknown): string {

@@ -1,18 +1,25 @@
 import { SandpenError } from '../contract/errors.js';
 import type { GuestOp } from '../contract/guest.js';
-import { LIMITS, MiB } from '../contract/limits.js';
+import { LIMITS, MiB, RECONNECT_MS } from '../contract/limits.js';
 import { Command } from './command.js';
 import type { Handlers } from './handler.js';
 import { createOnce } from './once.js';
+import { DiskQuota } from './ring.js';
 
-/** Bounds on ended commands whose output is kept because the server holds only its tail. */
-const KEPT = { commands: 128, bytes: 256 * MiB };
+/** For all the spool files of a box. They lie outside its disk limit, so nothing else bounds them. */
+const SPOOL_FILES_BYTES = 256 * MiB;
+/** The bounds on each of the two sets of ended commands, `long` and `short`. */
+const KEPT = { commands: 128, memoryBytes: 8 * MiB };
 /** A request to start an id may still be on its way when that id ends, but not thousands of commands later. */
 const REMEMBERED_IDS = 4096;
 
 export function commandHandlers(managed: () => Record<string, string>): Handlers<Extract<GuestOp, `exec.${string}`>> {
   const commands = new Map<string, Command>();
-  const stored = new Map<string, Command>();
+  /** Ended commands of which the server holds only the tail, oldest first. */
+  const long = new Map<string, Command>();
+  /** Those that it holds whole. They stay while a reader may be on its way, since a busy org's copy may not. */
+  const short = new Map<string, Command>();
+  const quota = new DiskQuota(SPOOL_FILES_BYTES, () => forgetOldestUnused(long));
   const forgotten = new Set<string>();
   const signalOnce = createOnce<void>();
 
@@ -25,7 +32,8 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
   function forget(id: string): void {
     commands.get(id)?.output.close();
     commands.delete(id);
-    stored.delete(id);
+    long.delete(id);
+    short.delete(id);
     forgotten.add(id);
     for (const oldest of forgotten) {
       if (forgotten.size <= REMEMBERED_IDS) break;
@@ -33,26 +41,35 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
     }
   }
 
-  function release(id: string, command: Command): void {
-    if (command.output.bytes <= LIMITS.tailBytes) forget(id);
-    else if (commands.has(id)) stored.set(id, command);
+  function forgetOldestUnused(ended: Map<string, Command>): boolean {
+    const [id] = [...ended].find(([, { output }]) => !output.inUse) ?? [];
+    if (id) forget(id);
+    return id !== undefined;
+  }
 
-    let bytes = [...stored.values()].reduce((sum, { output }) => sum + output.keptBytes, 0);
-    for (const [oldId, { output }] of stored) {
-      if (stored.size <= KEPT.commands && bytes <= KEPT.bytes) break;
-      if (output.inUse) continue;
-      bytes -= output.keptBytes;
-      forget(oldId);
+  function release(id: string, command: Command): void {
+    if (!commands.has(id)) return;
+    if (command.output.bytes > LIMITS.tailBytes) {
+      long.set(id, command);
+      while (isOverfull(long) && forgetOldestUnused(long));
+      return;
+    }
+    short.set(id, command);
+    setTimeout(() => short.has(id) && forget(id), RECONNECT_MS);
+    // A reader in progress is not disturbed: this output is in memory, which it keeps alive.
+    for (const oldest of short.keys()) {
+      if (!isOverfull(short)) break;
+      forget(oldest);
     }
   }
 
   return {
     async 'exec.watch'({ id, spec }, channel) {
       if (!commands.has(id) && !forgotten.has(id)) {
-        if (commands.size - stored.size >= LIMITS.runningExecs) {
+        if (commands.size - long.size - short.size >= LIMITS.runningExecs) {
           throw new SandpenError('process_limit', `The box already runs ${LIMITS.runningExecs} commands.`);
         }
-        commands.set(id, new Command(id, spec, managed()));
+        commands.set(id, new Command(id, spec, managed(), quota));
       }
       const command = find(id);
       channel.send({ pid: await command.pid });
@@ -88,4 +105,9 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
     'exec.resize': async ({ id, size }) => find(id).resize(size),
     'exec.kill': async ({ id, grace }) => find(id).kill(grace),
   };
+}
+
+function isOverfull(ended: Map<string, Command>): boolean {
+  const memoryBytes = [...ended.values()].reduce((sum, { output }) => sum + output.memoryBytes, 0);
+  return ended.size > KEPT.commands || memoryBytes > KEPT.memoryBytes;
 }

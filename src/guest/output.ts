@@ -1,13 +1,15 @@
 import type { GuestRequests } from '../contract/guest.js';
-import { KiB, LIMITS, RECONNECT_MS } from '../contract/limits.js';
+import { KiB, LIMITS, MiB, RECONNECT_MS } from '../contract/limits.js';
 import type { Channel } from '../wire/channel.js';
 import type { DataFrame, StreamName } from '../wire/frames.js';
-import { fileRing } from './ring.js';
+import { type DiskQuota, fileRing } from './ring.js';
 import { Spool } from './spool.js';
 
 const READ_BYTES = 256 * KiB;
 /** After the command has exited, what its pipes still hold must fit however far a reader lags. */
-const LAG_WHILE_DRAINING = 2;
+const LAG_WHILE_DRAINING = 6;
+/** With that lag, this holds the unread bytes and two full pipes of 1 MiB, the most that Linux gives by default. */
+const FALLBACK_BYTES = 4 * MiB;
 
 interface Reader {
   offset: number;
@@ -25,10 +27,11 @@ export class Output {
   /** Called when `append` may be called again, after it returned false. */
   onRoom: () => void = () => {};
 
-  constructor(path: string) {
+  constructor(path: string, quota: DiskQuota) {
     this.#spool = new Spool({
       memoryBytes: LIMITS.tailBytes,
-      spill: () => fileRing(path, LIMITS.spoolBytes),
+      spill: () => fileRing(path, LIMITS.spoolBytes, quota),
+      fallbackBytes: FALLBACK_BYTES,
       maxSwitches: 200_000,
     });
   }
@@ -37,8 +40,8 @@ export class Output {
     return this.#spool.end;
   }
 
-  get keptBytes(): number {
-    return this.#spool.end - this.#spool.start;
+  get memoryBytes(): number {
+    return this.#spool.memoryBytes;
   }
 
   get inUse(): boolean {

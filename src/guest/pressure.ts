@@ -1,14 +1,40 @@
 import { existsSync, readFileSync } from 'node:fs';
+import type { GuestExit } from '../contract/guest.js';
 import { LIMITS } from '../contract/limits.js';
 import { listPids } from './processes.js';
 
-const memoryEvents = ['/sys/fs/cgroup/memory.events', '/sys/fs/cgroup/memory/memory.oom_control'].find(existsSync);
+const CGROUP = '/sys/fs/cgroup';
 
-/** How many processes the kernel has killed in this box for want of memory. */
-export function countOomKills(): number {
-  return memoryEvents ? Number(/^oom_kill (\d+)/m.exec(readFileSync(memoryEvents, 'latin1'))?.[1] ?? 0) : 0;
+/** Where cgroup v2, and else v1, counts the kernel's kills in this box, and the times that the box met its own limit. */
+const COUNTERS = [
+  { kills: 'memory.events', limitHits: ['memory.events'], pattern: /^oom (\d+)/m },
+  {
+    kills: 'memory/memory.oom_control',
+    limitHits: ['memory/memory.failcnt', 'memory/memory.memsw.failcnt'],
+    pattern: /^(\d+)/,
+  },
+].find(({ kills }) => existsSync(`${CGROUP}/${kills}`));
+
+const limitFiles = COUNTERS?.limitHits.filter((file) => existsSync(`${CGROUP}/${file}`)) ?? [];
+
+function count(file: string, pattern: RegExp): number {
+  return Number(pattern.exec(readFileSync(`${CGROUP}/${file}`, 'latin1'))?.[1] ?? 0);
 }
 
-export function nearProcessLimit(): boolean {
-  return listPids().length >= LIMITS.processes * 0.9;
+function readCounters(): { kills: number; limitHits: number } {
+  if (!COUNTERS) return { kills: 0, limitHits: 0 };
+  return {
+    kills: count(COUNTERS.kills, /^oom_kill (\d+)/m),
+    limitHits: limitFiles.reduce((sum, file) => sum + count(file, COUNTERS.pattern), 0),
+  };
+}
+
+/** Call it before a command starts. The result names the shortage, if any, that may have made the command fail. */
+export function watchPressure(): () => GuestExit['reason'] {
+  const before = readCounters();
+  return () => {
+    const after = readCounters();
+    if (after.kills > before.kills) return after.limitHits > before.limitHits ? 'out_of_memory' : 'host_out_of_memory';
+    return listPids().length >= LIMITS.processes * 0.9 ? 'process_limit' : null;
+  };
 }

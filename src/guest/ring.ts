@@ -3,6 +3,8 @@ import { closeSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
 /** Fixed-size storage. No read or write crosses `capacity`. */
 export interface Ring {
   readonly capacity: number;
+  /** How much of the box's memory it takes now. */
+  readonly memoryBytes: number;
   write(position: number, bytes: Uint8Array): void;
   read(position: number, length: number): Uint8Array;
   close(): void;
@@ -13,6 +15,9 @@ export function memoryRing(capacity: number): Ring {
   let buffer = Buffer.alloc(0);
   return {
     capacity,
+    get memoryBytes() {
+      return buffer.length;
+    },
     write(position, bytes) {
       const needed = position + bytes.length;
       if (needed > buffer.length) buffer = Buffer.concat([buffer], Math.min(capacity, needed * 2));
@@ -23,19 +28,48 @@ export function memoryRing(capacity: number): Ring {
   };
 }
 
+/** The disk space that several rings share. */
+export class DiskQuota {
+  #free: number;
+  readonly #reclaim: () => boolean;
+
+  /** `reclaim` closes a ring that can be spared, and returns whether there was one. */
+  constructor(bytes: number, reclaim = () => false) {
+    this.#free = bytes;
+    this.#reclaim = reclaim;
+  }
+
+  take(bytes: number): void {
+    while (bytes > this.#free) if (!this.#reclaim()) throw new Error('The spool files are at their limit.');
+    this.#free -= bytes;
+  }
+
+  giveBack(bytes: number): void {
+    this.#free += bytes;
+  }
+}
+
 /** The file is unlinked at once, so its space comes back however the guest ends. */
-export function fileRing(path: string, capacity: number): Ring {
+export function fileRing(path: string, capacity: number, quota: DiskQuota): Ring {
   const fd = openSync(path, 'wx+', 0o600);
   unlinkSync(path);
+  let size = 0;
   return {
     capacity,
+    memoryBytes: 0,
     write(position, bytes) {
+      const growth = Math.max(0, position + bytes.length - size);
+      quota.take(growth);
+      size += growth;
       for (let at = 0; at < bytes.length; ) at += writeSync(fd, bytes, at, bytes.length - at, position + at);
     },
     read(position, length) {
       const bytes = Buffer.allocUnsafe(length);
       return bytes.subarray(0, readSync(fd, bytes, 0, length, position));
     },
-    close: () => closeSync(fd),
+    close() {
+      quota.giveBack(size);
+      closeSync(fd);
+    },
   };
 }

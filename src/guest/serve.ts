@@ -12,6 +12,7 @@ import type { Handlers } from './handler.js';
 import { openWayTo, prepareImage } from './image.js';
 import { portHandlers } from './ports.js';
 import { signal } from './processes.js';
+import { DiskQuota } from './ring.js';
 import { terminalHandlers } from './terminals/index.js';
 import { writeTrust } from './trust.js';
 import { Usage } from './usage.js';
@@ -35,7 +36,8 @@ export function createService(identity: Identity, egress: Egress): (channel: Cha
     ...portHandlers,
     ...watchHandlers(),
     'user.find': async ({ user }) => ({ home: findUser(user).home }),
-    warm: async () => void (await Promise.all([new Command('warm', WARM_UP, {}).exit, import('../wire/unpack.js')])),
+    warm: async () =>
+      void (await Promise.all([new Command('warm', WARM_UP, {}, new DiskQuota(0)).exit, import('../wire/unpack.js')])),
     async claim(claim) {
       if (claim.foreign_image && !identity.claimed) prepareImage();
       if (!identity.claimed) for (const folder of claim.folders ?? []) openWayTo(folder);
