@@ -12,17 +12,20 @@ import type { BoxRow, ExecRow } from '../store/schema.js';
 import type { Actor } from '../support/calls.js';
 import { untilAborted } from '../support/tasks.js';
 import { followBox } from './ending.js';
+import { type CountOutput, createCountOutput } from './kept-output.js';
 import { createWatch, type Watch } from './monitor.js';
 import { createReadOutput, type ReadOutput } from './output.js';
+import { withRetries } from './retry.js';
 import { draftExec, noteRefusal, readExec, runningExecs } from './rows.js';
 import { runStartCommands } from './start-command.js';
-import { saveTailSoFar } from './tails.js';
+import { countTail, saveTailSoFar } from './tails.js';
 
 export interface Execs {
   /** Returns once the guest has the command. Starting an id again attaches to it. */
   start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow>;
   wait(exec: ExecRow, signal: AbortSignal): Promise<ExecRow>;
   read: ReadOutput;
+  countOutput: CountOutput;
   /** Ends the command's whole tree, and returns once it has ended. The box must be running. */
   kill(exec: ExecRow, box: BoxRow, grace: number, signal: AbortSignal): Promise<ExecRow>;
   /** Watches the commands that the last server on this data folder did. */
@@ -34,6 +37,8 @@ export interface Execs {
 export function createExecs(base: Base, boxes: Boxes): Execs {
   const { db, bus, audit, clock, serverId } = base;
   const watch: Watch = createWatch(base, boxes);
+  const countOutput = createCountOutput(base);
+  bus.on('exec.ended', (trx, { exec }) => countTail(trx, countOutput, exec));
   bus.on('box.changed', (trx, { box }) => followBox(base, trx, box));
   bus.on('egress.refused', (trx, { box_id, refusal }) => noteRefusal(trx, box_id, refusal));
 
@@ -83,11 +88,13 @@ export function createExecs(base: Base, boxes: Boxes): Execs {
   return {
     start,
     wait,
+    countOutput,
     read: createReadOutput(base, boxes, watch),
     async kill(exec, box, grace, signal) {
       await untilAborted(watch(exec).started, signal).catch(ignore('not_found', 'wrong_state'));
       const request = { id: exec.id, grace };
-      await boxes.guestOf(box).ask('exec.kill', request, guestReplies.done, signal).catch(ignore('not_found'));
+      const ask = () => boxes.guestOf(box).ask('exec.kill', request, guestReplies.done, signal);
+      await withRetries(signal, ask).catch(ignore('not_found'));
       return wait(await readExec(db, exec.id), signal);
     },
     async recover() {

@@ -1,4 +1,4 @@
-import { messageOf, SandpenError } from '../../contract/errors.js';
+import { hasCode, messageOf } from '../../contract/errors.js';
 import { type ExecSpec, type GuestExit, guestReplies } from '../../contract/guest.js';
 import type { DataFrame } from '../../wire/frames.js';
 import type { Boxes } from '../boxes/index.js';
@@ -8,14 +8,16 @@ import type { BoxRow, ExecRow } from '../store/schema.js';
 import { inBackground, pause } from '../support/tasks.js';
 import { type End, storeEnd } from './ending.js';
 import { EXPLANATIONS, readExec } from './rows.js';
-import { receiveTail } from './tails.js';
+import { type ExecWithTail, receiveTail } from './tails.js';
 
 const RETRY_MS = 500;
+/** With these, a guest says that it will not run a command. Any other error is the server's or the connection's. */
+const REFUSALS = guestReplies.error.shape.error.shape.code.options;
 
 interface Monitor {
   /** Settles once the guest has the command, or has refused it. */
   started: Promise<void>;
-  ended: Promise<ExecRow>;
+  ended: Promise<ExecWithTail>;
 }
 
 /** Starts a recorded command unless its guest has it already, and stores its end. One monitor serves all who wait. */
@@ -32,7 +34,7 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
     });
   }
 
-  async function attend(exec: ExecRow, box: BoxRow, onStart: () => void): Promise<ExecRow> {
+  async function attend(exec: ExecRow, box: BoxRow, onStart: () => void): Promise<ExecWithTail> {
     const request = { id: exec.id, spec: JSON.parse(exec.spec ?? '{}') };
     using conversation = await boxes.guestOf(box).open('exec.watch', request, signal);
     const { pid } = await conversation.expect(guestReplies.started);
@@ -42,10 +44,18 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
     const tail = await receiveTail(conversation, exit.output_bytes);
     const ended = await end(exec, endOf(exit), tail);
     conversation.acknowledge();
+    // The end of the box may have been stored first.
+    return ended.state === 'exited' ? { ...ended, tail } : ended;
+  }
+
+  async function storeRefusal(exec: ExecRow, refusal: unknown, start: Outcome): Promise<ExecRow> {
+    const ended = await end(exec, { state: 'failed', reason: 'start_failed', message: messageOf(refusal) });
+    // A guest also forgets a command whose end another server has stored.
+    if (ended.state !== 'exited') start.reject(refusal);
     return ended;
   }
 
-  async function run(first: ExecRow, known: BoxRow | undefined, start: Outcome): Promise<ExecRow> {
+  async function run(first: ExecRow, known: BoxRow | undefined, start: Outcome): Promise<ExecWithTail> {
     const { background }: Partial<ExecSpec> = JSON.parse(first.spec ?? '{}');
     using _ = background ? undefined : boxes.hold(first.box_id);
     for (let exec = first, box = known; ; box = undefined) {
@@ -55,20 +65,17 @@ export function createWatch(base: Base, boxes: Boxes): Watch {
           box = await readBox(db, exec.box_id);
           exec = await readExec(db, exec.id);
         }
-        return exec.ended_at === null ? await attend(exec, box, start.resolve) : exec;
+        if (exec.ended_at !== null) return exec;
+        return await attend(exec, box, start.resolve).catch((error) => {
+          if (signal.aborted || !hasCode(error, ...REFUSALS)) throw error;
+          return storeRefusal(exec, error, start);
+        });
       } catch (error) {
         signal.throwIfAborted();
         // The guest still has the command, whether it was its answer or our database that broke.
-        if (!(error instanceof SandpenError))
+        if (!hasCode(error, 'box_failed'))
           base.log.warn({ err: error, exec: exec.id }, 'a command will be watched again');
-        if (!(error instanceof SandpenError) || error.code === 'box_failed') {
-          await pause(RETRY_MS, signal);
-          continue;
-        }
-        const ended = await end(exec, { state: 'failed', reason: 'start_failed', message: messageOf(error) });
-        // A guest also forgets a command whose end another server has stored.
-        if (ended.state !== 'exited') start.reject(error);
-        return ended;
+        await pause(RETRY_MS, signal);
       }
     }
   }

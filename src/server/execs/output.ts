@@ -6,10 +6,11 @@ import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
 import type { BoxRow, ExecRow } from '../store/schema.js';
 import type { Core } from '../support/core.js';
-import { untilAborted } from '../support/tasks.js';
+import { pause, untilAborted } from '../support/tasks.js';
 import type { Watch } from './monitor.js';
+import { isTransient, RETRY_DELAYS_MS } from './retry.js';
 import { presentExec, readExec } from './rows.js';
-import { readTail } from './tails.js';
+import { type ExecWithTail, readTail, type Tail } from './tails.js';
 
 interface Reading {
   offset: number;
@@ -43,42 +44,67 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
     }
   }
 
-  async function* fromTail({ id }: ExecRow, reading: Reading, paused: boolean): AsyncGenerator<OutputEvent> {
-    const [from, { tail, total }] = [reading.offset, await readTail(db, id)];
-    let offset = tail.reduce((start, { data }) => start - data.length, total);
-    if (from < offset) yield { type: 'gap', offset: from, bytes: offset - from, paused };
-    for (const { kind, data } of tail) {
-      const seen = Math.max(0, from - offset);
-      if (seen < data.length) yield { type: kind, offset: offset + seen, data: data.subarray(seen) };
-      offset += data.length;
-    }
-    reading.offset = Math.max(from, total);
-  }
-
-  async function* read(first: ExecRow, box: BoxRow | undefined, reading: Reading): AsyncGenerator<OutputEvent> {
+  async function* read(first: ExecWithTail, reading: Reading): AsyncGenerator<OutputEvent> {
     let exec = first;
-    const paused = box?.state === 'paused';
-    const waits = paused && reading.follow && exec.ended_at === null;
+    const running = exec.ended_at === null;
+    const stored = !running && isInTail(exec, reading) ? await readTail(db, exec) : undefined;
+    if (stored && stored.start <= reading.offset) {
+      yield* fromTail(stored, reading, false);
+      return yield { type: 'end', exec: presentExec(exec) };
+    }
+
+    const box = await readBox(db, exec.box_id);
+    const isUp = box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
+    const paused = isUp && box.state === 'paused';
+    const waits = paused && reading.follow && running;
     // A follower gets what was saved at the pause now, unless that would cost it a gap which waiting would not.
-    if (waits && isInTail(exec, reading)) yield* fromTail(exec, reading, paused);
+    if (waits && isInTail(exec, reading)) yield* fromTail(await readTail(db, exec), reading, paused);
     try {
-      if (box && (waits || !paused)) yield* fromGuest(exec, box, reading);
+      if (isUp && (waits || !paused)) {
+        yield* fromGuest(exec, box, reading);
+        // The command may have ended since, and its tail would then show a gap for bytes that the guest still has.
+        if (running && !reading.follow) return yield { type: 'end', exec: presentExec(exec) };
+      } else if (!isUp && running) exec = await readExec(db, exec.id);
     } catch (error) {
-      // The guest lets go of a command once its end is stored, and so does a box that ends.
+      // The guest lets go of a command some time after its end is stored, and so does a box that ends.
       if (!hasCode(error, 'not_found', 'wrong_state')) throw error;
-      exec = await readExec(db, exec.id);
+      if (running) exec = await readExec(db, exec.id);
     }
     if (reading.follow) exec = await untilAborted(watch(exec).ended, reading.signal);
-    yield* fromTail(exec, reading, paused && !waits);
+    // A short output that the server has dropped is not worth waking its box for: the guest keeps that only briefly.
+    const inBox = paused && !waits && (exec.output_bytes ?? 0) > LIMITS.tailBytes;
+    yield* fromTail(await readTail(db, exec), reading, inBox);
     yield { type: 'end', exec: presentExec(exec) };
   }
 
-  return async (exec, reading) => {
-    const running = exec.ended_at === null;
-    const box = running || !isInTail(exec, reading) ? await readBox(db, exec.box_id) : undefined;
-    const isUp = box?.deleted_at === null && (box.state === 'running' || box.state === 'paused');
-    return read(exec, running || isUp ? box : undefined, { ...reading });
-  };
+  /** Goes on from the same offset after a broken connection or a failed query. */
+  async function* resuming(exec: ExecWithTail, reading: Reading): AsyncGenerator<OutputEvent> {
+    for (let failures = 0; ; failures++) {
+      const before = reading.offset;
+      try {
+        return yield* read(failures === 0 || exec.tail ? exec : await readExec(db, exec.id), reading);
+      } catch (error) {
+        if (reading.offset > before) failures = 0;
+        const ms = RETRY_DELAYS_MS[failures];
+        if (ms === undefined || reading.signal.aborted || !isTransient(error)) throw error;
+        await pause(ms, reading.signal);
+      }
+    }
+  }
+
+  return async (exec, reading) => resuming(exec, { ...reading });
+}
+
+function* fromTail({ frames, start, end }: Tail, reading: Reading, paused: boolean): Generator<OutputEvent> {
+  const from = reading.offset;
+  if (from < start) yield { type: 'gap', offset: from, bytes: start - from, paused };
+  let offset = start;
+  for (const { kind, data } of frames) {
+    const seen = Math.max(0, from - offset);
+    if (seen < data.length) yield { type: kind, offset: offset + seen, data: data.subarray(seen) };
+    offset += data.length;
+  }
+  reading.offset = Math.max(from, end);
 }
 
 function isInTail({ output_bytes }: ExecRow, { offset }: Reading): boolean {

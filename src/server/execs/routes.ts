@@ -12,6 +12,7 @@ import type { Call, HandlersOf } from '../support/calls.js';
 import { collectResult } from './buffered.js';
 import { encodeOutput } from './encodings.js';
 import type { Execs } from './index.js';
+import { withRetries } from './retry.js';
 import { execsOf, findExec, presentExec, readExec } from './rows.js';
 
 type OfExec = Pick<Call<'GET /v1/{holder}/{id}/execs/{exec}'>, 'caller' | 'params' | 'signal'>;
@@ -33,19 +34,19 @@ export function execHandlers(
   async function tell<Op extends 'exec.signal' | 'exec.resize'>(call: OfExec, op: Op, fields: GuestRequests[Op]) {
     const { target, exec } = await find(call);
     if (exec.ended_at !== null) return;
-    await boxes
-      .guestOf(await target.awake())
-      .ask(op, fields, guestReplies.done, call.signal)
-      .catch(ignore('not_found'));
+    const ask = async () => boxes.guestOf(await target.awake()).ask(op, fields, guestReplies.done, call.signal);
+    await withRetries(call.signal, ask).catch(ignore('not_found'));
   }
 
+  /** Only the connecting is tried again, since `input` can be read only once. */
   async function feed(
-    box: BoxRow,
+    findBox: () => Promise<BoxRow>,
     request: GuestRequests['exec.stdin'],
     input: AsyncIterable<Uint8Array>,
     signal: AbortSignal,
   ) {
-    using conversation = await boxes.guestOf(box).open('exec.stdin', request, signal);
+    const open = async () => boxes.guestOf(await findBox()).open('exec.stdin', request, signal);
+    using conversation = await withRetries(signal, open);
     return await conversation.send(input, guestReplies.stdin).catch(ignore('not_found'));
   }
 
@@ -58,7 +59,7 @@ export function execHandlers(
       if (stdin !== undefined && exec.ended_at === null) {
         // The input is all here, so it is delivered even if the client leaves.
         const input = Readable.from([Buffer.from(stdin, encoding)]);
-        await feed(await readBox(db, exec.box_id), { id, offset: 0, close: true }, input, base.signal);
+        await feed(() => readBox(db, exec.box_id), { id, offset: 0, close: true }, input, base.signal);
       }
       return collectResult(execs, await execs.wait(exec, signal), encoding, signal);
     },
@@ -76,9 +77,10 @@ export function execHandlers(
     async 'GET /v1/{holder}/{id}/execs/{exec}'(call) {
       const { exec } = await find(call);
       if (call.query.wait && exec.ended_at === null) {
-        // Whoever waits is not about to read, and would otherwise wait on a command that waits on them.
+        // Release output back-pressure first: the caller is not reading, so the command would deadlock.
         const guest = boxes.guestOf(await readBox(db, exec.box_id));
-        guest.ask('exec.unhold', { id: exec.id }, guestReplies.done, call.signal).catch(() => {});
+        const unhold = () => guest.ask('exec.unhold', { id: exec.id }, guestReplies.done, call.signal);
+        withRetries(call.signal, unhold).catch(() => {});
       }
       return presentExec(call.query.wait ? await execs.wait(exec, call.signal) : exec);
     },
@@ -93,7 +95,7 @@ export function execHandlers(
       const { target, exec } = await find(call);
       const closed = { offset: offset ?? 0, open: false };
       if (exec.ended_at !== null) return closed;
-      return (await feed(await target.awake(), { ...call.query, id: exec.id }, call.upload, call.signal)) ?? closed;
+      return (await feed(() => target.awake(), { ...call.query, id: exec.id }, call.upload, call.signal)) ?? closed;
     },
 
     'POST /v1/{holder}/{id}/execs/{exec}/signal': async (call) =>

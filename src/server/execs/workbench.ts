@@ -1,5 +1,6 @@
 import { stripVTControlCharacters } from 'node:util';
 import type { CreateBox } from '../../contract/boxes.js';
+import { SandpenError } from '../../contract/errors.js';
 import type { ExecResult, StartExec } from '../../contract/execs.js';
 import type { FileEntry } from '../../contract/files.js';
 import { guestReplies } from '../../contract/guest.js';
@@ -86,12 +87,16 @@ export class Workbench {
     return execs.start(this.#actor, target, id, { ...asked, detach: true });
   }
 
-  async exec(asked: StartExec & { timeout: number }): Promise<ExecResult> {
+  /** A success has all of its output, unless the caller, who must then not parse it, allows less. */
+  async exec(asked: StartExec & { timeout: number }, { allowTruncated = false } = {}): Promise<ExecResult> {
     const { execs } = this.#context;
     const message = `A command in a helper box did not end in ${formatDuration(asked.timeout)}.`;
     const bound = { timeout_ms: asked.timeout * 1000, message, signal: this.#signal };
     const ended = await waitForExec(this.#context, await this.start(newId('exec'), asked), bound);
-    return collectResult(execs, ended, 'utf8', this.#signal);
+    const result = await collectResult(execs, ended, 'utf8', this.#signal);
+    if (result.exit_code !== 0 || !result.truncated || allowTruncated) return result;
+    const hint = "Check that the server's disk has room: sandpen doctor";
+    throw new SandpenError('too_large', 'A command in a helper box printed more than could be kept.', hint);
   }
 
   async *#receive(op: 'file.read' | 'archive.read', path: string): Bytes {

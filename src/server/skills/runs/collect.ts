@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import { ignore, SandpenError } from '../../../contract/errors.js';
 import type { Definition } from '../../../contract/skills.js';
 import { formatDuration, formatSize } from '../../../contract/units.js';
-import { presentExec } from '../../execs/rows.js';
+import { EXPLANATIONS, presentExec } from '../../execs/rows.js';
 import { quoted, type Workbench } from '../../execs/workbench.js';
 import type { ExecRow } from '../../store/schema.js';
 import type { ObjectRow, RunRow } from '../../store/skill-tables.js';
@@ -41,7 +41,7 @@ async function explainFailure(bench: Workbench, { run, definition, exec, logs }:
     return { state: 'timed_out', error: `The run timed out after ${limit}. Give it longer with --timeout.`, quote };
   }
   const why =
-    exec.reason === 'out_of_memory'
+    exec.message === EXPLANATIONS.out_of_memory
       ? 'The run ran out of memory. Import the skill with more --memory.'
       : (exec.message ?? `The skill exited with code ${exec.exit_code}.`);
   return { state: 'failed', error: why, quote };

@@ -42,7 +42,11 @@ async function advance(trx: Database, id: string, run: RunRow, now: number): Pro
 }
 
 /** The end, the output, the logs and the pipeline's next step are stored as one, and only if the run is still as `run` says. */
-export async function storeOutcome({ db, clock, storage }: SkillContext, run: RunRow, outcome: Outcome): Promise<void> {
+export async function storeOutcome(
+  { db, clock, storage, execs }: SkillContext,
+  run: RunRow,
+  outcome: Outcome,
+): Promise<void> {
   const { state, error, quote, exit_code, output, logs } = outcome;
   const produced = output && { output_key: keyOf(output), output_sha256: output.sha256, output_size: output.size };
   await db.transaction().execute(async (trx) => {
@@ -63,11 +67,13 @@ export async function storeOutcome({ db, clock, storage }: SkillContext, run: Ru
       .executeTakeFirst();
     if (!ended) return;
     if (output) await storage.record(trx, JSON.parse(run.caller), output);
-    if (logs?.total)
+    if (logs?.total) {
       await trx
         .insertInto('run_logs')
         .values({ run_id: run.id, ...logs })
         .execute();
+      await execs.countOutput(trx, { org_id: run.org_id, run_id: run.id, bytes: logs.tail.length });
+    }
     if (ended.pipeline_id) await advance(trx, ended.pipeline_id, ended, clock.now());
   });
 }
