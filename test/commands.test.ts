@@ -67,10 +67,30 @@ describe('bytes', () => {
   test('with no reader, the oldest output is dropped, and the gap is reported', async () => {
     const command = await box.spawn('head -c 40M /dev/zero', { timeout: 30 });
     expect((await command.wait()).exit_code).toBe(0);
-    expect((await command.text().next()).value).toMatchObject({ missing: 40 * MiB - LIMITS.spoolBytes });
+    for (const stream of [command.text(), command.bytes()])
+      await expect(stream.next()).rejects.toMatchObject({
+        code: 'output_lost',
+        message: expect.stringContaining('8M'),
+      });
+    const { value } = await command.text({ allowGaps: true }).next();
+    expect(value).toMatchObject({ missing: 40 * MiB - LIMITS.spoolBytes });
     const [first, second] = await collect(command.output());
     expect(first).toEqual({ type: 'gap', offset: 0, bytes: 40 * MiB - LIMITS.spoolBytes, paused: false });
     expect(second).toMatchObject({ type: 'stdout', offset: 40 * MiB - LIMITS.spoolBytes });
+  });
+
+  test('logs prints what is kept and exits 125, unless it was asked for no more than that', async () => {
+    const stopped = await server.box();
+    const { id } = await stopped.exec(['seq', '90000']);
+    await stopped.stop();
+    const logs = (...flags: string[]) => server.cli(['box', 'logs', stopped.id, id, ...flags]);
+    const stdout = lines(90_000).slice(-LIMITS.tailBytes);
+    const offset = `${lines(90_000).length - LIMITS.tailBytes}`;
+    expect(await logs()).toMatchObject({ code: 125, stdout, stderr: expect.stringContaining(`--offset ${offset}`) });
+    expect(await logs('--offset', offset)).toMatchObject({ code: 0, stdout, stderr: '' });
+    expect(await logs('--allow-gaps')).toMatchObject({ code: 0, stdout });
+    const json = await logs('--json');
+    expect([json.code, JSON.parse(json.stdout)]).toMatchObject([125, { stdout, truncated: true }]);
   });
 });
 

@@ -172,7 +172,8 @@ test("a running command's output can be read while its box is paused, and after 
     'important\n',
     'important\n',
   ]);
-  expect((await server.cli(['box', 'logs', box.id, long.id])).stderr).toContain('paused');
+  const logs = await server.cli(['box', 'logs', box.id, long.id]);
+  expect(logs).toMatchObject({ code: 5, stderr: expect.stringContaining('paused') });
   await box.stop();
   const { stdout } = await server.cli(['box', 'logs', box.id, command.id, '--json']);
   expect(JSON.parse(stdout)).toMatchObject({ stdout: 'important\n', reason: 'box_stopped', truncated: true });

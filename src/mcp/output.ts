@@ -8,11 +8,19 @@ const TAIL_BYTES = PAGE_BYTES / 3;
 export interface Output {
   stdout: string;
   stderr: string;
-  /** Some of it was left out here, and can be read. */
+  /** Some of it was left out here. Unless it is lost, it can be read. */
   truncated: boolean;
   /** What nobody keeps any more. */
   lost_bytes: number;
   next_offset: number;
+}
+
+/** A model reads the text, and may overlook `lost_bytes`. */
+const gapNotice = (bytes: number) => `[${bytes} bytes of the output are no longer kept.]\n`;
+
+function requireAwake({ paused }: { paused: boolean }): void {
+  if (paused)
+    throw new SandpenError('wrong_state', 'Only the box has that output, and it is paused.', 'Call wake_box.');
 }
 
 /** The start and the end of one stream, in bounded memory. */
@@ -56,8 +64,10 @@ export class Excerpt {
 
   add(event: Exclude<OutputEvent, { type: 'end' }>): void {
     this.offset = event.offset + (event.type === 'gap' ? event.bytes : event.data.length);
-    if (event.type === 'gap') this.#lost += event.bytes;
-    else {
+    if (event.type === 'gap') {
+      requireAwake(event);
+      this.#lost += event.bytes;
+    } else {
       this.#streams[event.type].add(event.offset, event.data);
       this.lastLine = lastLine(readable(Buffer.from(event.data.subarray(-1000)))) || this.lastLine;
     }
@@ -65,8 +75,15 @@ export class Excerpt {
 
   get output(): Output {
     const { stdout, stderr } = this.#streams;
-    const truncated = stdout.isCut || stderr.isCut;
-    return { stdout: `${stdout}`, stderr: `${stderr}`, truncated, lost_bytes: this.#lost, next_offset: this.offset };
+    const truncated = stdout.isCut || stderr.isCut || this.#lost > 0;
+    const notice = this.#lost > 0 ? gapNotice(this.#lost) : '';
+    return {
+      stdout: `${notice}${stdout}`,
+      stderr: `${stderr}`,
+      truncated,
+      lost_bytes: this.#lost,
+      next_offset: this.offset,
+    };
   }
 }
 
@@ -76,10 +93,14 @@ export async function readPage(events: AsyncIterable<OutputEvent>, offset: numbe
   const page = { truncated: false, lost_bytes: 0, next_offset: offset };
   let room = PAGE_BYTES;
   for await (const event of events) {
-    if (event.type === 'end') break;
+    if (event.type === 'end') {
+      const { state, message } = event.exec;
+      if (state === 'failed') pieces.stderr.push(Buffer.from(`\n[${message} Its output may be incomplete.]\n`));
+      break;
+    }
     if (event.type === 'gap') {
-      if (event.paused)
-        throw new SandpenError('wrong_state', 'Only the box has that output, and it is paused.', 'Call wake_box.');
+      requireAwake(event);
+      pieces.stdout.push(Buffer.from(gapNotice(event.bytes)));
       page.lost_bytes += event.bytes;
       page.next_offset = event.offset + event.bytes;
     } else {

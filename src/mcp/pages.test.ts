@@ -55,6 +55,15 @@ test("an excerpt's offset leads to the pages that it left out", () =>
     runs,
   ));
 
+test('a gap shows in the text of an excerpt and of a page', async () => {
+  const events = [{ type: 'gap' as const, offset: 0, bytes: 7, paused: false }, ...eventsOf('0123456789', 5, 7)];
+  const excerpt = new Excerpt(0);
+  for (const event of events) excerpt.add(event);
+  const shown = { stdout: '[7 bytes of the output are no longer kept.]\n789', lost_bytes: 7, next_offset: 10 };
+  expect(excerpt.output).toMatchObject({ ...shown, truncated: true });
+  expect(await readPage(Readable.from(events), 0)).toMatchObject(shown);
+});
+
 test('a byte order mark and UTF-16 read as plain text does, and an empty file is text', async () => {
   for (const encoding of ['utf8', 'utf16le'] as const)
     expect(await read(Buffer.from('\uFEFFcafé\r\n', encoding))).toMatchObject({ text: 'café\r\n', next_offset: null });

@@ -3,6 +3,7 @@ import type { Exec, OutputEvent, TerminalSize } from '../contract/execs.js';
 import type { Params } from '../contract/routes.js';
 import type { Signal } from '../contract/states.js';
 import { FRAMES_MEDIA_TYPE, FrameDecoder } from '../wire/frames.js';
+import { requireWhole } from './gaps.js';
 import { type Abortable, type Transport, uniqueText } from './transport.js';
 
 type Place = Params<'GET /v1/{holder}/{id}/execs/{exec}'>;
@@ -20,6 +21,11 @@ export interface OutputOptions extends Abortable {
   offset?: number;
   /** With false, the output ends at what has been written so far. */
   follow?: boolean;
+}
+
+export interface TextOptions extends OutputOptions {
+  /** Read what is still kept. A gap then comes as an empty piece, whose `missing` counts its bytes. */
+  allowGaps?: boolean;
 }
 
 /** A command in a box. It runs on whether or not anybody holds this handle. */
@@ -48,7 +54,10 @@ export class Command {
     });
   }
 
-  /** Each byte once and in order, across broken connections and restarts of the server. The last event is `end`. */
+  /**
+   * The raw events: each byte once and in order, across broken connections and restarts of the server, and last `end`.
+   * Missing bytes come as a `gap`, which the caller must handle. `bytes` and `text` throw for one.
+   */
   output({ offset = 0, follow = true, signal }: OutputOptions = {}): AsyncGenerator<OutputEvent> {
     const query = { offset, follow };
     const parts = { params: this.#params, query, headers: { accept: FRAMES_MEDIA_TYPE }, signal };
@@ -59,13 +68,19 @@ export class Command {
     );
   }
 
-  /**
-   * The output as text. A character that arrives in two parts comes whole. An empty piece with `missing` marks a gap of
-   * that many bytes. It throws at the end if the box ended before the command.
-   */
-  async *text(
-    options?: OutputOptions,
-  ): AsyncGenerator<{ stream: 'stdout' | 'stderr'; text: string; missing?: number }> {
+  /** The output, byte for byte. It throws where bytes are missing, and at the end if the box ended before the command. */
+  async *bytes(options?: OutputOptions): AsyncGenerator<{ stream: 'stdout' | 'stderr'; data: Uint8Array }> {
+    for await (const event of this.output(options)) {
+      requireWhole(event);
+      if ('data' in event) yield { stream: event.type, data: event.data };
+    }
+  }
+
+  /** As `bytes`, but as text. A character that arrives in two parts comes whole. */
+  async *text({
+    allowGaps = false,
+    ...options
+  }: TextOptions = {}): AsyncGenerator<{ stream: 'stdout' | 'stderr'; text: string; missing?: number }> {
     const decoder = () => new TextDecoder('utf8', { ignoreBOM: true });
     const decoders = { stdout: decoder(), stderr: decoder() };
     for await (const event of this.output(options)) {
@@ -74,10 +89,8 @@ export class Command {
           'data' in event ? decoders[stream].decode(event.data, { stream: true }) : decoders[stream].decode();
         if (text) yield { stream, text };
       }
-      if (event.type === 'gap') yield { stream: 'stdout', text: '', missing: event.bytes };
-      if (event.type === 'end' && event.exec.state === 'failed') {
-        throw new SandpenError('box_failed', event.exec.message ?? '', 'Its output may be incomplete.');
-      }
+      if (event.type === 'gap' && allowGaps) yield { stream: 'stdout', text: '', missing: event.bytes };
+      else requireWhole(event);
     }
   }
 

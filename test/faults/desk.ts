@@ -43,7 +43,7 @@ export function deskAt(story: Story, holder: Holder, box: string) {
       const counting = await holder.spawn(`${note(name)}; seq 30000; sleep 0.2; seq 30001 90000`);
       const written = lines(90_000);
       let offset = 0;
-      for await (const { text, missing } of counting.text()) {
+      for await (const { text, missing } of counting.text({ allowGaps: true })) {
         // What the server does not keep of an ended command goes with its guest.
         if (missing) expect(story.wasStruck(box), `a gap of ${missing} at ${offset}, in a guest that lives`).toBe(true);
         expect(written.startsWith(text, offset), `the ${text.length} bytes at ${offset}`).toBe(true);

@@ -86,7 +86,7 @@ test('an ended command whose guest has died gives the end of its output, and a g
   await expect(box.exec('true')).rejects.toThrow();
   expect((await box.refresh()).info.state).toBe('failed');
 
-  const [gap, ...rest] = await collect<{ text: string }>(command.text());
+  const [gap, ...rest] = await collect<{ text: string }>(command.text({ allowGaps: true }));
   expect(gap).toEqual({ stream: 'stdout', text: '', missing: written.length - LIMITS.tailBytes });
   expect(rest.map(({ text }) => text).join('')).toBe(written.slice(-LIMITS.tailBytes));
 });

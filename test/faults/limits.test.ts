@@ -166,7 +166,7 @@ test.each([
     const command = await box.spawn(`head -c ${size} /dev/zero`, { detach: true });
     await command.wait();
     await then(box);
-    const { value } = await command.text().next();
+    const { value } = await command.text({ allowGaps: true }).next();
     expect(value.missing).toBe(size > limit ? 1 : undefined);
   }
 });

@@ -7,7 +7,7 @@ import { formatSize } from '../../contract/units.js';
 import type { Holder } from '../../sdk/holder.js';
 import type { Context } from '../context.js';
 import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';
-import { noteRefusals, printResult, relay } from '../exec/sinks.js';
+import { GapCheck, noteRefusals, printResult, relay } from '../exec/sinks.js';
 import { addEnvFlag, count, duration } from '../flags.js';
 import { ago, fields, gather, note, plain, shellQuote, table } from '../print.js';
 
@@ -78,20 +78,28 @@ export function addHolderVerbs(group: Command, context: Context, naming: Naming)
     async (holder, _, { limit }) => context.print(await gather((page) => holder.commands(page), limit), execTable),
   );
 
-  act<[string | undefined], { follow?: boolean; offset?: number }>(
+  act<[string | undefined], { follow?: boolean; offset?: number; allowGaps?: boolean }>(
     naming,
     verb('logs', "print a command's output")
       .argument('[exec]', 'its id (default: the newest)')
       .option('-f, --follow', 'go on until it ends')
-      .option('--offset <bytes>', 'start here', count),
-    async (holder, [named], { follow = false, offset }) => {
+      .option('--offset <bytes>', 'start here', count)
+      .option('--allow-gaps', 'print what is still kept, and do not exit 125 for the rest'),
+    async (holder, [named], { follow = false, offset, allowGaps }) => {
       const id = named ?? (await holder.commands({ limit: 1 })).items[0]?.id;
       if (!id) throw new SandpenError('not_found', 'No command has run here.', `Run one: sandpen ${group.name()} exec`);
-      const exec = await (context.json ? printResult : relay)(holder.command(id).output({ follow, offset }));
+      const gaps = new GapCheck();
+      const exec = await (context.json ? printResult : relay)(
+        gaps.watch(holder.command(id).output({ follow, offset })),
+      );
       noteRefusals(exec);
-      if (exec.state === 'failed')
-        throw new SandpenError('box_failed', exec.message ?? '', 'Its output may be incomplete.');
-      if (exec.exit_code) note(`sandpen: ${exec.message ?? `The command exited with ${exec.exit_code}.`}`);
+      if (exec.state === 'failed' && !allowGaps) {
+        const hint = 'Its output may be incomplete. To accept that, add --allow-gaps.';
+        throw new SandpenError('output_lost', exec.message ?? '', hint);
+      }
+      if (exec.exit_code || exec.message)
+        note(`sandpen: ${exec.message ?? `The command exited with ${exec.exit_code}.`}`);
+      if (!allowGaps) gaps.requireNone((next) => `For only what is at hand, add --allow-gaps, or --offset ${next}.`);
     },
   );
 

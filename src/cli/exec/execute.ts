@@ -6,7 +6,7 @@ import type { Context } from '../context.js';
 import { duration, variablesOf } from '../flags.js';
 import { note } from '../print.js';
 import { attachInput, forwardSignals, terminalSize } from './attach.js';
-import { exitCodeOf, noteRefusals, printResult, relay, SANDPEN_FAILED } from './sinks.js';
+import { exitCodeOf, GapCheck, noteRefusals, printResult, relay, SANDPEN_FAILED } from './sinks.js';
 
 export interface ExecFlags {
   timeout?: number;
@@ -63,13 +63,16 @@ export async function execute(
 
   using _signals = forwardSignals(starting, signals);
   const command = await starting;
+  const gaps = new GapCheck();
   try {
     const exec = await (async () => {
       using _input = attachInput(command, { stdin, tty });
-      return await (context.json ? printResult : relay)(command.output());
+      return await (context.json ? printResult : relay)(gaps.watch(command.output()));
     })();
     noteRefusals(exec);
     if (exec.message) note(`sandpen: ${exec.message}`);
+    const ending = exec.exit_code === null ? '' : `The command exited with ${exec.exit_code}. `;
+    gaps.requireNone(() => `${ending}If its reader may be away for over a minute, send its output to a file.`);
     process.exitCode = exec.exit_code ?? SANDPEN_FAILED;
   } catch (error) {
     if (!hasCode(error, 'EPIPE')) throw error;

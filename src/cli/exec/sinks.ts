@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
 import type { Exec, OutputEvent } from '../../contract/execs.js';
 import { LIMITS } from '../../contract/limits.js';
-import { formatSize } from '../../contract/units.js';
+import { describeGap, type Gap, gapError } from '../../sdk/gaps.js';
 import { note } from '../print.js';
 
 export const SANDPEN_FAILED = 125;
@@ -15,14 +15,32 @@ export function writeTo(stream: NodeJS.WriteStream, data: Uint8Array | string): 
   return new Promise((resolve, reject) => stream.write(data, (error) => (error ? reject(error) : resolve())));
 }
 
+/** Passes the events on, so that all that is kept gets printed, and remembers the gaps among them. */
+export class GapCheck {
+  #all: Gap | undefined;
+  #resumeAt = 0;
+
+  async *watch(events: AsyncIterable<OutputEvent>): AsyncGenerator<OutputEvent> {
+    for await (const event of events) {
+      if (event.type === 'gap') {
+        this.#all = { ...event, bytes: event.bytes + (this.#all?.bytes ?? 0) };
+        this.#resumeAt = event.offset + event.bytes;
+      }
+      yield event;
+    }
+  }
+
+  /** Throws if there was a gap. `hint` is given the offset that follows the last one. */
+  requireNone(hint: (offset: number) => string): void {
+    if (this.#all) throw gapError(this.#all, hint(this.#resumeAt));
+  }
+}
+
 /** Passes output on to our own stdout and stderr, byte for byte. */
 export async function relay(events: AsyncIterable<OutputEvent>): Promise<Exec> {
   for await (const event of events) {
     if (event.type === 'end') return event.exec;
-    if (event.type === 'gap')
-      note(
-        `sandpen: truncated: ${formatSize(event.bytes)} of output ${event.paused ? 'is in the box, which is paused. Wake or resume it to read that' : 'is no longer kept'}.`,
-      );
+    if (event.type === 'gap') note(`sandpen: truncated: ${describeGap(event)}`);
     else await writeTo(process[event.type], event.data);
   }
   throw new Error('The output had no end.');
@@ -31,7 +49,8 @@ export async function relay(events: AsyncIterable<OutputEvent>): Promise<Exec> {
 /** Prints one object at the end, as the buffered route would reply. */
 export async function printResult(events: AsyncIterable<OutputEvent>): Promise<Exec> {
   const kept: Extract<OutputEvent, { data: unknown }>[] = [];
-  let [bytes, truncated] = [0, false];
+  let bytes = 0;
+  let truncated = false;
   const text = (stream: string) =>
     Buffer.concat(kept.filter(({ type }) => type === stream).map(({ data }) => data)).toString();
 

@@ -27,7 +27,7 @@ const State = Exec.pick({ id: true, box_id: true, state: true, exit_code: true, 
 const Output = z.object({
   stdout: z.string(),
   stderr: z.string(),
-  truncated: z.boolean().describe('There is more, which read_output has.'),
+  truncated: z.boolean().describe('There is more. read_output has what is not lost.'),
   lost_bytes: z.int().describe('Output that is no longer kept.'),
   next_offset: z.int(),
 });

@@ -52,7 +52,9 @@ async function attend(id: string, seconds: number, { client, signal, report }: C
   for (let [logs, offset] = ['', 0]; ; ) {
     const run = await client.sandbox.get(id, { wait: Math.min(1, secondsLeft()), signal });
     const more = await client.sandbox.logs(id, { offset, signal });
-    [logs, offset] = [lastOf(logs + more.text, LOG_BYTES), more.next_offset];
+    const gap = more.dropped > 0 ? `[${more.dropped} bytes of the logs are no longer kept.]\n` : '';
+    logs = lastOf(logs + gap + more.text, LOG_BYTES);
+    offset = more.next_offset;
     if (run.output_key) {
       const output = await readContent(await client.storage.stream(run.output_key, { signal }), Place.parse({}));
       return { ...run, logs, ...(output.kind === 'text' && { output: output.text, next_offset: output.next_offset }) };

@@ -124,16 +124,22 @@ export const sandbox: Register = (parent, context) => {
     .description('print what a run wrote, its output aside')
     .argument('<id>', 'of a run')
     .option('-f, --follow', 'go on until it ends')
-    .action(async (id: string, { follow }: { follow?: boolean }) => {
+    .option('--allow-gaps', 'print what is still kept, and do not exit 125 for the rest')
+    .action(async (id: string, { follow, allowGaps }: { follow?: boolean; allowGaps?: boolean }) => {
+      let dropped = 0;
       for (let offset = 0; ; ) {
         const logs = await context.client.sandbox.logs(id, { offset });
-        if (logs.dropped > 0) note(`sandpen: ${formatSize(logs.dropped)} of the logs are no longer kept.`);
+        dropped += logs.dropped;
+        if (logs.dropped > 0) note(`sandpen: truncated: ${formatSize(logs.dropped)} of the logs are no longer kept.`);
         const text = process.stdout.isTTY ? logs.text.replace(/[^\n\t]+/g, plain) : logs.text;
         await writeTo(process.stdout, context.json ? `${JSON.stringify(logs)}\n` : text);
         const isAll = logs.next_offset === offset || context.json;
-        if (logs.ended || (!follow && isAll)) return;
+        if (logs.ended || (!follow && isAll)) break;
         if (isAll) await sleep(FOLLOW_MS);
         offset = logs.next_offset;
+      }
+      if (dropped > 0 && !allowGaps) {
+        throw new SandpenError('output_lost', 'The logs are not whole.', 'For only what is at hand, add --allow-gaps.');
       }
     });
 };

@@ -1,0 +1,28 @@
+import { SandpenError } from '../contract/errors.js';
+import type { OutputEvent } from '../contract/execs.js';
+import { formatSize } from '../contract/units.js';
+
+export type Gap = Extract<OutputEvent, { type: 'gap' }>;
+
+export function describeGap({ bytes, paused }: Pick<Gap, 'bytes' | 'paused'>): string {
+  return `${formatSize(bytes)} of the output ${paused ? 'is in the box, which is paused' : 'is no longer kept'}.`;
+}
+
+/** `hint` says how to read the rest. The output of a paused box is not lost, so it has another code. */
+export function gapError(gap: Gap, hint: string): SandpenError {
+  if (gap.paused) return new SandpenError('wrong_state', describeGap(gap), `Wake or resume it first. ${hint}`);
+  return new SandpenError('output_lost', describeGap(gap), hint);
+}
+
+/** Throws if the event shows that some output is missing, or may be. */
+export function requireWhole(event: OutputEvent): void {
+  if (event.type === 'gap') {
+    throw gapError(
+      event,
+      `Read what follows with { offset: ${event.offset + event.bytes} }, or text({ allowGaps: true }).`,
+    );
+  }
+  if (event.type === 'end' && event.exec.state === 'failed') {
+    throw new SandpenError('box_failed', event.exec.message ?? '', 'Its output may be incomplete.');
+  }
+}
