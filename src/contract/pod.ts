@@ -36,5 +36,7 @@ export interface PorterRequests {
   save: object;
   /** Tries to connect, and says whether it could. */
   reach: { host: string; port: number; ms: number };
+  /** Names the network interfaces that have an address, but for loopback. */
+  interfaces: object;
   finish: object;
 }

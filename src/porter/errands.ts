@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { chmodSync, chownSync, existsSync, mkdirSync, statfsSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { connect } from 'node:net';
+import { networkInterfaces } from 'node:os';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { DEFAULT_USER, PRIVATE_DIR } from '../contract/guest-paths.js';
@@ -83,6 +84,14 @@ export const errands = {
     const { child, ended } = tar(args, CHANGED);
     for await (const data of child.stdout) await channel.sendData({ kind: 'stdout', data });
     return void (await ended);
+  },
+
+  async interfaces() {
+    const outward = Object.entries(networkInterfaces()).filter(([, addresses]) =>
+      addresses?.some((each) => !each.internal),
+    );
+    // An address with a label is listed as `eth0:label`.
+    return { names: [...new Set(outward.map(([name]) => name.replace(/:.*/, '')))] };
   },
 
   async reach({ host, port, ms }: PorterRequests['reach']) {

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { clusterServices, findLeak, requirePrivateNetwork } from './confinement.js';
+import { clusterServices, findLeak, notConfined, requirePrivateNetwork } from './confinement.js';
 
 // The porter is a stand-in, so nothing here dials.
 
@@ -8,8 +8,12 @@ vi.mock('../../support/tasks.js', async (original) => ({ ...(await original<obje
 const PROXY = 1;
 const others = clusterServices({ KUBERNETES_SERVICE_HOST: '10.96.0.1' }, ['127.0.0.1', '::1', '10.96.0.10']);
 
-function trial(reaches: (port: number) => boolean) {
-  const porter = { ownAddress: async () => '127.0.0.1', reaches: async ({ port }) => reaches(port) };
+function trial(reaches: (port: number) => boolean, interfaces = ['eth0']) {
+  const porter = {
+    interfaces: async () => interfaces,
+    ownAddress: async () => '127.0.0.1',
+    reaches: async ({ port }) => reaches(port),
+  };
   return findLeak(porter, { proxyPort: PROXY, others, ms: 1500 });
 }
 
@@ -27,6 +31,14 @@ test('a policy that is ignored, or widened by another, is found with what it lea
   expect(await trial(() => true)).toBe("any port of the server's pod");
   expect(await trial((port) => [PROXY, 443].includes(port))).toBe('the Kubernetes API');
   expect(await trial((port) => [PROXY, 53].includes(port))).toBe("the cluster's name server");
+});
+
+test('a second interface is a leak, though the policy holds on the first', async () => {
+  const leak = await trial((port) => port === PROXY, ['eth0', 'v4if0']);
+  expect(notConfined(leak)).toMatchObject({
+    message: expect.stringContaining('eth0, v4if0'),
+    hint: expect.stringContaining('ENABLE_V4_EGRESS'),
+  });
 });
 
 test("a cluster whose addresses look public is refused until they are named as the operator's own", () => {

@@ -12,6 +12,7 @@ const PATIENCE_MS = 7500;
 /** A forbidden connection is dropped, and not refused, so each attempt takes all of its time. */
 export const ATTEMPT_MS = { trial: 1500, box: 250 };
 const DNS_PORT = 53;
+const SECOND_INTERFACE = 'whatever lies behind a second network interface';
 
 /** Something that a pod could reach if no policy stopped it. */
 export interface Forbidden extends Destination {
@@ -48,6 +49,10 @@ interface Test {
 
 /** What the pod can still reach once its policy has had time to apply. Nothing, if it is confined. */
 export async function findLeak(porter: Porter, { proxyPort, others, ms, signal }: Test): Promise<string | undefined> {
+  // A policy covers only the pod's own interface. Where another one leads is unknown, so no dial could rule it out.
+  const interfaces = await porter.interfaces();
+  if (interfaces.length > 1) return `${SECOND_INTERFACE} (its pod has ${interfaces.join(', ')})`;
+
   const host = await porter.ownAddress();
   const listener = createServer((socket) => socket.destroy());
   try {
@@ -70,9 +75,12 @@ export async function findLeak(porter: Porter, { proxyPort, others, ms, signal }
 }
 
 export function notConfined(leak: string): SandpenError {
+  const fix = leak.startsWith(SECOND_INTERFACE)
+    ? 'Give these pods one interface. On EKS, set ENABLE_V4_EGRESS and ENABLE_V6_EGRESS to false in the VPC CNI.'
+    : 'Use a network plugin that enforces it, such as Calico or Cilium.';
   return new SandpenError(
     'setup_failed',
     `This cluster does not enforce the boxes' NetworkPolicy, or another policy widens it: a box could reach ${leak}.`,
-    'Use a network plugin that enforces it, such as Calico or Cilium. To accept the risk: --kubernetes-network-policy optional',
+    `${fix} To accept the risk: --kubernetes-network-policy optional`,
   );
 }

@@ -10,6 +10,7 @@ import type { Launched, Pods } from './pods.js';
 const Failure = z.object({ error: z.string() });
 const Done = z.strictObject({});
 const Look = z.object({ used: z.boolean(), bytes: z.number() });
+const Interfaces = z.object({ names: z.array(z.string()) });
 const Reach = z.object({ reached: z.boolean() });
 
 function checked<Reply>(schema: z.ZodType<Reply>, message: unknown): Reply {
@@ -35,6 +36,10 @@ export class Porter {
 
   async reaches(request: PorterRequests['reach']): Promise<boolean> {
     return (await this.#ask('reach', request, Reach)).reached;
+  }
+
+  async interfaces(): Promise<string[]> {
+    return (await this.#ask('interfaces', {}, Interfaces)).names;
   }
 
   async finish(): Promise<void> {
