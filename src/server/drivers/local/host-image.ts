@@ -1,16 +1,16 @@
-import { execFile } from 'node:child_process';
 import { existsSync, realpathSync, statSync } from 'node:fs';
 import { chmod, copyFile, cp, mkdir, readdir, rename, symlink, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
-import { promisify } from 'node:util';
 import { DEFAULT_USER, WORKSPACE } from '../../../contract/guest-paths.js';
 import { readIfPresent } from '../../../contract/home.js';
 import { VERSION } from '../../../contract/version.js';
+import { fsyncPath } from '../../support/disk.js';
 import { sha256 } from '../../support/ids.js';
 import { librariesOf } from '../../support/libraries.js';
 import type { Enter } from './enter.js';
 import { COPIED_FROM_ETC, madeUpEtc } from './etc.js';
 import { type IdMap, outerId } from './id-map.js';
+import { copyPublic, publicPartsOf } from './public-files.js';
 
 /** These parts of the host's /usr are where people keep their own things, so a box gets empty ones. */
 export const HIDDEN_IN_USR = ['local', 'etc', 'src'];
@@ -71,25 +71,19 @@ export async function ensureHostImage({ imagesDir, ids, enter, ownsUsr }: Option
             ['run', 'chown', '-hR', owner(0), ...sudo],
             ['run', 'chmod', '4755', 'usr/local/bin/sudo'],
           ] satisfies Parameters<Enter>[0])),
+      // Without this, a power cut could leave an image of empty files under the final name.
+      ['run', 'sync', '--file-system', '.'],
     ],
     { cwd: draft },
   );
   await rename(draft, image);
+  await fsyncPath(imagesDir);
   return image;
 }
 
 async function put(path: string, content: string, mode = 0o644): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
   await writeFile(path, content, { mode });
-}
-
-/** What the host keeps from its other users stays out of boxes too. */
-async function copyPublic(from: string, to: string, paths: string[]): Promise<void> {
-  if (paths.length === 0) return;
-  const script = `to=$1; shift; find "$@" ! -perm -o=r -prune -o -print0 |
-    tar --create --null --no-recursion --files-from=- | tar --extract --directory="$to" --no-same-owner`;
-  await mkdir(to, { recursive: true });
-  await promisify(execFile)('/bin/sh', ['-c', script, 'sh', to, ...paths], { cwd: from, env: { PATH: '/usr/bin' } });
 }
 
 async function layRoot(root: string, ownsUsr: boolean): Promise<void> {
@@ -105,16 +99,12 @@ async function layRoot(root: string, ownsUsr: boolean): Promise<void> {
   }
 
   const candidates = [...(await readdir('/etc')), 'ssl/certs', 'ssl/openssl.cnf', 'dpkg/origins', 'apt/trusted.gpg.d'];
-  const copied = candidates.filter((name) => COPIED_FROM_ETC.test(name) && existsSync(`/etc/${name}`));
+  const copied = candidates.filter((name) => COPIED_FROM_ETC.test(name));
   // dpkg's `statoverride` names accounts that only the host has.
   const packages = ['status', 'diversions', 'info', 'alternatives', 'triggers', 'updates'];
   await Promise.all([
     copyPublic('/etc', join(root, 'etc'), copied),
-    copyPublic(
-      '/',
-      root,
-      ownsUsr ? packages.map((name) => `var/lib/dpkg/${name}`).filter((path) => existsSync(`/${path}`)) : [],
-    ),
+    copyPublic('/', root, ownsUsr ? packages.map((name) => `var/lib/dpkg/${name}`) : []),
   ]);
 
   const modes: Record<string, number> = { shadow: 0o600, sudoers: 0o440 };
@@ -156,11 +146,12 @@ async function addNode(local: string): Promise<void> {
   for (const [name, path] of await librariesOf(node))
     if (resolve(dirname(path)) === join(prefix, 'lib')) await cp(realpathSync(path), join(local, 'lib', name));
 
-  if (!existsSync(join(prefix, 'lib/node_modules/npm'))) return;
-  await cp(join(prefix, 'lib/node_modules/npm'), join(local, 'lib/node_modules/npm'), {
+  const npm = join(prefix, 'lib/node_modules/npm');
+  if (!existsSync(join(npm, 'bin/npm-cli.js'))) return;
+  await cp(npm, join(local, 'lib/node_modules/npm'), {
     recursive: true,
     verbatimSymlinks: true,
-    filter: (path) => !path.endsWith('npmrc'),
+    filter: publicPartsOf(join(npm, 'bin/npm-cli.js')),
   });
   for (const name of ['npm', 'npx'])
     await symlink(`../lib/node_modules/npm/bin/${name}-cli.js`, join(local, 'bin', name));
