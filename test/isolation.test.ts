@@ -54,6 +54,12 @@ describe("even a box's root", () => {
     expect(await asRoot('exec 2>&1; echo >>/run/sandpen/bundle/guest.cjs')).toMatch(/Read-only|Permission denied/);
   });
 
+  test("reads no file of the kernel's that is for the host's root alone", async () => {
+    const rootOnly = ['/proc/vmallocinfo', '/proc/slabinfo', '/proc/kpageflags', '/proc/pagetypeinfo', '/proc/kcore'];
+    const paths = [...rootOnly, '/sys/class/dmi/id/product_uuid', '/proc/sys/vm/mmap_rnd_bits'];
+    expect(await asRoot(`head -qc 8 ${paths.join(' ')} | wc -c`)).toBe('0');
+  });
+
   test("sees none of the host's processes or variables", async () => {
     const seconds = uniqueSeconds();
     const { child } = launch(['sleep', seconds]);
@@ -130,6 +136,20 @@ test("a box's variables land on none of its disks", async () => {
   expect(readFileSync(join(server.home, 'assets.json'), 'utf8') + server.log).not.toContain('managed-and-secret');
 });
 
+test('a box has a boot id of its own, which is new at each start and cannot be changed', async () => {
+  const path = '/proc/sys/kernel/random/boot_id';
+  const idOf = async (each: Box) => (await each.exec(['cat', path])).stdout;
+  await expect.poll(async () => (await server.client.server.status()).pool.ready).toBe(1);
+  const pooled = await server.box();
+  const first = await idOf(pooled);
+  expect((await pooled.exec(`echo other >${path}`, { user: 'root' })).exit_code).toBe(1);
+  expect(await idOf(pooled)).toBe(first);
+  await pooled.stop();
+  const ids = [readFileSync(path, 'utf8'), await idOf(box), first, await idOf(pooled)];
+  for (const id of ids) expect(id).toMatch(/^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\n$/);
+  expect(new Set(ids).size).toBe(4);
+});
+
 describe('limits', () => {
   const enforces = async (limit: string) => (await server.client.server.status()).enforced[limit];
 
@@ -162,6 +182,19 @@ describe('limits', () => {
       'for pid in self 1 $(cat /proc/1/task/1/children); do cat /proc/$pid/oom_score_adj; done',
     );
     expect(scores.split('\n').slice(0, 3).map(Number)).toEqual([1000, guest, guest]);
+  });
+
+  test("a box gets a share of inotify's budget, which its root cannot raise", async () => {
+    const share = (kind: string) =>
+      Math.ceil(Number(readFileSync(`/proc/sys/fs/inotify/max_user_${kind}`, 'utf8')) / 4);
+    const limits = await asRoot(
+      'cd /proc/sys/user; for f in max_inotify_instances max_inotify_watches; do echo 9999999 >$f; cat $f; done',
+    );
+    expect(limits).toBe(`${share('instances')}\n${share('watches')}`);
+    const greedy = `import ctypes, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+print(sum(ctypes.CDLL(None).inotify_init() >= 0 for _ in range(${share('instances') + 1})))`;
+    expect((await box.exec(['python3', '-c', greedy])).stdout).toBe(`${share('instances')}\n`);
   });
 
   test('a box gets no more CPU than its limit', async ({ skip }) => {

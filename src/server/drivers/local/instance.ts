@@ -13,22 +13,32 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../../contract/errors.js';
+import { ignore, messageOf } from '../../../contract/errors.js';
 import { SOCKET_NAME } from '../../../contract/guest-paths.js';
-import { readIfPresent, startOf } from '../../../contract/home.js';
 import { connectUnix } from '../../net/borrowed.js';
 import type { Limits, Shape } from '../driver.js';
+import { findFreezer, freeze, removeCgroups, thaw } from './box-cgroup.js';
 import type { Cgroups } from './cgroups.js';
 import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
 import type { Enter, Step } from './enter.js';
 import { explainStartFailure } from './failures.js';
 import { GVISOR_FLAGS, GVISOR_SECCOMP, isGvisor } from './gvisor.js';
 import type { IdMap } from './id-map.js';
+import { kernelHook } from './kernel-hook.js';
 import { planMounts } from './mounts.js';
+import {
+  formatRecord,
+  type HostProcess,
+  identify,
+  isRunning,
+  parseRecord,
+  readOrEmpty,
+  searchForGvisor,
+  searchForInit,
+} from './processes.js';
 import { SECCOMP, withoutSetuid } from './seccomp.js';
 import { areExposed, planFolders } from './shared-folders.js';
 import { buildSpec, resourcesOf } from './spec.js';
@@ -59,14 +69,13 @@ export interface Host {
 /**
  * One instance's folder. `disk/` holds the upper layers and lasts. `boot/` holds all that belongs to one start.
  * The workload can write to `disk/` and `boot/spool/`, so the server opens nothing there.
+ * A power cut or a full disk can leave any file of `boot/` damaged, so stopping an instance depends on none of them.
  */
 export class Instance {
   readonly #host: Host;
   readonly #id: string;
   readonly #folder: string;
   readonly #boot: string;
-  /** Stands in for a record of PID 1 that was never written. It stays in memory, since the disk may be full. */
-  #foundInit: string | undefined;
 
   constructor(host: Host, id: string) {
     this.#host = host;
@@ -83,9 +92,10 @@ export class Instance {
       const keyring = isGvisor(this.#host.runtime) ? [] : ['--no-new-keyring'];
       const run = this.#runtime('run', '--detach', ...keyring, '--pid-file', 'pid');
       await this.#host.enter([['lock', '..'], ...steps, run], { cwd: this.#boot, output: log });
-      const pid = Number(readIfPresent(this.#path('pid')));
-      writeFileSync(this.#path('init'), `${pid} ${startOf(pid)}`);
-      await this.#takeSocket();
+      const init = identify(Number(readOrEmpty(this.#path('pid'))));
+      if (!init) throw new Error('The guest exited as it started.');
+      writeFileSync(this.#path('init'), formatRecord(init));
+      await this.#takeSocket(init);
     } catch (error) {
       const said = Buffer.alloc(2000);
       const length = readSync(log, said, 0, said.length, 0);
@@ -103,8 +113,13 @@ export class Instance {
 
   /** The host's pid for the box's PID 1, while it lives. */
   livePid(): number | undefined {
-    const [pid, started] = (this.#foundInit ?? readIfPresent(this.#path('init')))?.split(' ') ?? [];
-    return pid && startOf(Number(pid)) === started ? Number(pid) : undefined;
+    return existsSync(this.#boot) ? this.#findInit()?.pid : undefined;
+  }
+
+  /** A guest whose socket is lost can never be reached again, so it counts as dead. The next stop ends it. */
+  isAlive(): boolean {
+    const socket = this.#path(SOCKET_NAME);
+    return existsSync(socket) && lstatSync(socket).isSocket() && this.livePid() !== undefined;
   }
 
   async setLimits(limits: Limits): Promise<void> {
@@ -113,25 +128,16 @@ export class Instance {
   }
 
   async setFrozen(frozen: boolean): Promise<void> {
-    if (frozen) writeFileSync(this.#path('was-frozen'), '');
-    try {
-      await this.#host.enter([this.#runtime(frozen ? 'pause' : 'resume')]);
-    } catch (error) {
-      // runc's words for "it is so already".
-      if (!this.livePid() || !/not (running|paused)/.test(messageOf(error))) throw error;
-    }
+    const pid = this.livePid();
+    const freezer = pid && findFreezer(pid, this.#name);
+    if (!freezer) throw new Error(`${this.#id} is not running in a cgroup that can be frozen.`);
+    if (frozen) await freeze(freezer);
+    else thaw(freezer);
   }
 
   async kill(): Promise<void> {
     const pid = this.livePid();
-    if (!pid) return;
-    try {
-      process.kill(pid, 'SIGKILL');
-    } catch {
-      return;
-    }
-    // Under cgroup v1, a frozen process does not die until it is thawed.
-    if (existsSync(this.#path('was-frozen'))) await this.setFrozen(false).catch(() => {});
+    if (pid) this.#kill(pid);
   }
 
   stop(): Promise<void> {
@@ -142,31 +148,60 @@ export class Instance {
     return this.#clear(this.#folder);
   }
 
-  async #clear(folder: string): Promise<void> {
-    if (!existsSync(folder)) return;
-    if (!readIfPresent(this.#path('init'))) this.#foundInit = await this.#findLostInit();
-    await this.kill();
-    for (const deadline = Date.now() + KILL_TIMEOUT_MS; this.livePid(); await sleep(5)) {
-      if (Date.now() > deadline) throw new Error(`The processes of ${this.#id} do not end.`);
-    }
-    // The lock waits out a launcher that a dead server left at work.
-    await this.#host.enter([
-      ['lock', this.#folder],
-      this.#runtime('delete', '--force'),
-      ['run', 'rm', '-rf', '--one-file-system', folder],
-    ]);
+  #recordedInit(): HostProcess | undefined {
+    return parseRecord(readOrEmpty(this.#path('init')));
   }
 
-  /** A crash or a full disk leaves the record missing or empty. Under an ordinary user, the runtime cannot kill PID 1. */
-  async #findLostInit(): Promise<string | undefined> {
-    // A launcher that a dead server left either has the lock and is waited for, or will find nothing to start.
-    rmSync(this.#path('config.json'), { force: true });
+  #findInit(): HostProcess | undefined {
+    const recorded = this.#recordedInit();
+    if (recorded) return isRunning(recorded) ? recorded : undefined;
+    return isGvisor(this.#host.runtime) ? searchForGvisor(this.#name) : searchForInit(this.#id);
+  }
+
+  /** The kernel ends a pid namespace with its PID 1. Under an ordinary user, the runtime may not signal that. */
+  #kill(pid: number): void {
+    const freezer = findFreezer(pid, this.#name);
+    try {
+      process.kill(pid, 'SIGKILL');
+      // Under cgroup v1, a frozen process does not die until it is thawed.
+      if (freezer) thaw(freezer);
+    } catch (error) {
+      ignore('ESRCH', 'ENOENT', 'ENODEV')(error);
+    }
+  }
+
+  async #clear(folder: string): Promise<void> {
+    if (!existsSync(this.#folder)) return;
+    const hasBoot = existsSync(this.#boot);
+    if (hasBoot && !this.#recordedInit()) await this.#outwaitLauncher();
+    const init = this.#findInit();
+    if (init) await this.#end(init);
+
+    const lock: Step = ['lock', this.#folder];
+    const remove: Step = ['run', 'rm', '-rf', '--one-file-system', folder];
+    if (!hasBoot && !init) return existsSync(folder) ? this.#host.enter([lock, remove]) : undefined;
+    // Unforced, runc signals nothing: the pid in its state may be another process's since a reboot. runsc has more to end.
+    const force = isGvisor(this.#host.runtime) ? ['--force'] : [];
+    try {
+      await this.#host.enter([lock, this.#runtime('delete', ...force), remove]);
+    } catch {
+      // The runtime's state is damaged or missing. The cgroups go first, since nothing names them once the folder is gone.
+      await removeCgroups(this.#name);
+      if (existsSync(folder)) await this.#host.enter([lock, remove]);
+    }
+  }
+
+  /** A launcher that a dead server left at work either has the lock and is waited for, or will find nothing to start. */
+  async #outwaitLauncher(): Promise<void> {
+    rmSync(this.#path('config.json'), { force: true, recursive: true });
     await this.#host.enter([['lock', this.#folder]]);
-    const pid = Number(readIfPresent(this.#path('pid')));
-    const started = pid ? startOf(pid) : undefined;
-    // The number may be another process's by now.
-    const mounts = started ? await readFile(`/proc/${pid}/mountinfo`, 'utf8').catch(() => '') : '';
-    return mounts.includes(`/${this.#id}/boot/`) ? `${pid} ${started}` : undefined;
+  }
+
+  async #end(init: HostProcess): Promise<void> {
+    this.#kill(init.pid);
+    for (const deadline = Date.now() + KILL_TIMEOUT_MS; isRunning(init); await sleep(5)) {
+      if (Date.now() > deadline) throw new Error(`The processes of ${this.#id} do not end.`);
+    }
   }
 
   /** Returns the steps that make its mounts. */
@@ -199,7 +234,19 @@ export class Instance {
     const usual = isGvisor(this.#host.runtime) ? GVISOR_SECCOMP : SECCOMP;
     const seccomp = areExposed(folders) ? withoutSetuid(usual) : usual;
     const mounts = [...plan.mounts, ...shared.mounts];
-    const spec = buildSpec({ ...plan, mounts, seccomp, ids, cgroups, cgroupName: this.#name, limits, bootSecret });
+    // gVisor has a kernel of its own.
+    const hooks = isGvisor(this.#host.runtime) ? [] : [kernelHook(plan.root, plan.hookFolder)];
+    const spec = buildSpec({
+      ...plan,
+      mounts,
+      seccomp,
+      hooks,
+      ids,
+      cgroups,
+      cgroupName: this.#name,
+      limits,
+      bootSecret,
+    });
     writeFileSync(this.#path('config.json'), JSON.stringify(spec));
     return [
       ...(disk && !hasLimitedDisk(this.#folder) ? makeLimitedDisk(this.#folder, disk) : []),
@@ -209,11 +256,11 @@ export class Instance {
   }
 
   /** Moves the guest's socket out of the box's reach, so that no workload can swap it for a link to a host's socket. */
-  async #takeSocket(): Promise<void> {
+  async #takeSocket(init: HostProcess): Promise<void> {
     const offered = this.#path(`scratch/${SOCKET_NAME}`);
     const deadline = Date.now() + START_TIMEOUT_MS;
     while (!lstatSync(offered, { throwIfNoEntry: false })) {
-      if (!this.livePid()) throw new Error('The guest exited as it started.');
+      if (!isRunning(init)) throw new Error('The guest exited as it started.');
       if (Date.now() > deadline) throw new Error('The guest did not start in time.');
       await sleep(1);
     }

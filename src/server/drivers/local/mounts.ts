@@ -12,13 +12,16 @@ import {
 import { SPARE_ROOM } from './disk.js';
 import type { Step } from './enter.js';
 import { HIDDEN_IN_USR } from './host-image.js';
-import { ID_COUNT, type IdMap, outerId } from './id-map.js';
+import { mountIdmappedUsr, mountPublicUsr } from './host-usr.js';
+import { type IdMap, outerId } from './id-map.js';
 import { bindMount, kernelMount, type Mount } from './spec.js';
 
 interface MountPlan {
   /** To run in an instance's `boot` folder. Relative paths keep commas and the host's names out of the options. */
   steps: Step[];
   root: string;
+  /** A folder in memory where the runtime's hook may write. */
+  hookFolder: string;
   mounts: Mount[];
 }
 
@@ -40,19 +43,11 @@ export function openStage(stage: string): Step[] {
   return [['private_mounts'], ['mount', 'tmpfs', stage, 'mode=755,size=64k']];
 }
 
-function idmapUsr(stage: string, ids: IdMap): Step[] {
-  return [
-    ['folder', `${stage}/host`],
-    ['bind_idmapped', '/usr', `${stage}/host`, `0 ${ids.firstUid} ${ID_COUNT}`],
-  ];
-}
-
 /** They succeed only where an idmapped mount may be a layer of an overlay: Linux 5.19, on most filesystems. */
 export function idmapProbe(stage: string, ids: IdMap): Step[] {
   return [
     ...openStage(stage),
-    ...idmapUsr(stage, ids),
-    ['folder', `${stage}/empty`],
+    ...mountIdmappedUsr(stage, ids, `${stage}/host`),
     ['mount', 'overlay', `${stage}/empty`, `lowerdir=${stage}/empty:${stage}/host`],
   ];
 }
@@ -109,18 +104,23 @@ export function planMounts({
     ];
   }
 
-  function hostUsr(): Omit<MountPlan, 'root'> {
+  function hostUsr(): Pick<MountPlan, 'steps' | 'mounts'> {
     const usr = bindMount(`${stage}/usr`, '/usr');
     if (ownsUsr)
       return {
-        steps: [...idmapUsr(stage, ids), ...overlay('usr', ['image/usr', 'image/mask', `${stage}/host`])],
+        steps: [
+          ...mountIdmappedUsr(stage, ids, `${stage}/host`),
+          ...overlay('usr', ['image/usr', 'image/mask', `${stage}/host`]),
+        ],
         mounts: [usr],
       };
     const hidden = HIDDEN_IN_USR.filter((name) => existsSync(`/usr/${name}`)).map((name) =>
       name === 'local' ? bindMount(`${stage}/local`, '/usr/local') : kernelMount('tmpfs', `/usr/${name}`, 'ro'),
     );
+    // Under root, none of the box's ids owns a file of the host, so a plain mount shows only the public ones.
+    const shown = ids.operator ? mountPublicUsr(stage, ids) : bind('bind_read_only', '/usr', `${stage}/usr`);
     return {
-      steps: [...bind('bind_read_only', '/usr', `${stage}/usr`), ...overlay('local', ['image/usr/local'])],
+      steps: [...shown, ...overlay('local', ['image/usr/local'])],
       mounts: [usr, ...hidden],
     };
   }
@@ -137,6 +137,7 @@ export function planMounts({
 
   return {
     root: `${stage}/root`,
+    hookFolder: `${stage}/hook`,
     steps: [
       ...openStage(stage),
       ...(mountDisk ? [mountDisk, SPARE_ROOM.release] : []),
@@ -144,6 +145,7 @@ export function planMounts({
       ['folder', '../disk/work'],
       ['folder', 'spool', boxRoot],
       ['folder', 'empty'],
+      ['folder', `${stage}/hook`, boxRoot],
       ...overlay('root', image ? [...image, 'empty'] : ['image/root']),
       ...usr.steps,
       ...(mountDisk ? [SPARE_ROOM.take] : []),

@@ -22,6 +22,8 @@ interface SpecInput {
   limits: Limits;
   bootSecret: string;
   seccomp: object;
+  /** OCI `createContainer` hooks. */
+  hooks: object[];
 }
 
 /** They count only inside the box's user namespace. */
@@ -64,12 +66,14 @@ export function resourcesOf({ memory, cpus }: Limits, cgroups: Cgroups): object 
   };
 }
 
-export function buildSpec({ root, mounts, ids, cgroups, cgroupName, limits, bootSecret, seccomp }: SpecInput): object {
+export function buildSpec(input: SpecInput): object {
+  const { root, mounts, ids, cgroups, cgroupName, limits, bootSecret, seccomp, hooks } = input;
   const hasCgroup = cgroups.manager !== 'none';
   return {
     ociVersion: '1.0.2',
     hostname: HOSTNAME,
     root: { path: root },
+    hooks: { createContainer: hooks },
     process: {
       args: GUEST_COMMAND,
       cwd: '/',
