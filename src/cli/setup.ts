@@ -20,7 +20,7 @@ export function fixOf({ commands, advice }: Fault): string {
   );
 }
 
-async function mayUseSudo(fault: Fault): Promise<boolean> {
+async function askToMend(fault: Fault): Promise<boolean> {
   if (!process.stdin.isTTY || !process.stderr.isTTY) return false;
   const { confirm } = await import('@clack/prompts');
   return (
@@ -39,6 +39,12 @@ async function mend(fault: Fault): Promise<void> {
   }
 }
 
+async function mayMend(fault: Fault, yes: boolean): Promise<boolean> {
+  if (fault.commands.length === 0) return false;
+  if (fault.needsConsent) return !yes && askToMend(fault);
+  return isRoot() || yes || askToMend(fault);
+}
+
 let asked = false;
 
 interface SetUp {
@@ -46,13 +52,18 @@ interface SetUp {
   runtime?: string;
   /** Also what boxes can run without. */
   extras?: boolean;
+  /** Also offer the changes that need a person's consent. Only `setup` does, so that no other command stops to ask. */
+  offers?: boolean;
 }
 
 /** Installs what this host lacks for running boxes. It asks before it uses sudo, and asks only once. */
-export async function requireSetUp(home: Home, { yes = false, runtime, extras = false }: SetUp = {}): Promise<void> {
-  const wanted = async () => (await faultsOf(home, runtime)).filter(({ optional }) => extras || !optional);
-  for (const fault of asked && !yes ? [] : await wanted()) {
-    if (fault.commands.length > 0 && (isRoot() || yes || (await mayUseSudo(fault)))) await mend(fault);
+export async function requireSetUp(home: Home, options: SetUp = {}): Promise<void> {
+  const { yes = false, runtime, extras = false, offers = false } = options;
+  const isWanted = (fault: Fault) => (fault.needsConsent ? offers : extras || !fault.optional);
+  const wanted = async () => (await faultsOf(home, runtime)).filter(isWanted);
+  for (const fault of await wanted()) {
+    if (asked && !yes && !fault.needsConsent) continue;
+    if (await mayMend(fault, yes)) await mend(fault);
   }
   asked = true;
   const left = await wanted();

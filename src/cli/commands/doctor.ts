@@ -110,7 +110,7 @@ export const doctor: Register = (parent, context) => {
     .description('install what this machine lacks for running boxes')
     .option('-y, --yes', 'use sudo without asking')
     .action(async (flags: { yes?: boolean }) => {
-      await requireSetUp(context.home, { ...flags, extras: true });
+      await requireSetUp(context.home, { ...flags, extras: true, offers: true });
       note('This machine has what boxes need.');
     });
 };

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { findCgroups } from './cgroups.js';
 import { boxMappings } from './id-map.js';
-import { namespacesFault } from './requirements.js';
+import { inotifyFault, namespacesFault } from './requirements.js';
 import { resourcesOf } from './spec.js';
 
 function hostWith(uid: number, files: Record<string, string>, writable = false) {
@@ -72,4 +72,15 @@ test("Ubuntu's AppArmor restriction is recognised, with its fix", () => {
   );
   expect(fault?.commands[0]).toEqual(['sysctl', '-w', 'kernel.apparmor_restrict_unprivileged_userns=0']);
   expect(namespacesFault(() => undefined)).toBeUndefined();
+});
+
+test('low inotify limits are an optional fault, whose fix needs consent and lowers nothing', () => {
+  const faultWith = (instances: number, watches: number) =>
+    inotifyFault((path) => `${path.endsWith('instances') ? instances : watches}\n`);
+  const fault = faultWith(128, 4_000_000);
+  expect(fault).toMatchObject({ optional: true, needsConsent: true, problem: expect.stringContaining('128') });
+  expect(fault?.commands.filter(([program]) => program === 'sysctl')).toEqual([
+    ['sysctl', '-w', 'fs.inotify.max_user_instances=8192'],
+  ]);
+  expect([faultWith(8192, 1_048_576), inotifyFault(() => undefined)]).toEqual([undefined, undefined]);
 });

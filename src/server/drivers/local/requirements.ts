@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import { readIfPresent } from '../../../contract/home.js';
 import { TOOL_PATH } from './enter.js';
 import { findIdMap, ID_COUNT, readRanges } from './id-map.js';
+import { hostInotifyLimit } from './kernel-hook.js';
 
 /** Something that this host lacks. */
 export interface Fault {
@@ -14,6 +15,8 @@ export interface Fault {
   advice?: string;
   /** Boxes run all the same. */
   optional?: boolean;
+  /** The fix changes the kernel's settings for every user, so only a person's answer at a terminal runs it. */
+  needsConsent?: boolean;
 }
 
 export function findProgram(name: string): string | undefined {
@@ -33,7 +36,7 @@ export function findFaults(runtime: string): Fault[] {
   const { uid, username } = userInfo();
   const unfit = platformFault();
   if (unfit) return [unfit];
-  const faults = [runtimeFault(runtime), packagesFault(runtime, uid), extrasFault(uid)];
+  const faults = [runtimeFault(runtime), packagesFault(runtime, uid), extrasFault(uid), inotifyFault()];
   if (uid !== 0) faults.push(subordinateIdsFault(username), namespacesFault());
   return faults.filter((fault) => fault !== undefined);
 }
@@ -126,12 +129,34 @@ export function namespacesFault(read: (path: string) => string | undefined = rea
     ({ name, closed }) => read(`/proc/sys/${name.replace('.', '/')}`)?.trim() === closed,
   );
   if (!found) return undefined;
-  const setting = `${found.name}=${found.open}`;
   return {
     problem: `${found.by} keeps ordinary users from creating user namespaces. The fix allows it for every user; a server run by root needs no such change.`,
-    commands: [
-      ['sysctl', '-w', setting],
-      ['sh', '-c', `echo ${setting} >> /etc/sysctl.d/60-sandpen.conf`],
-    ],
+    commands: setSysctl(`${found.name}=${found.open}`),
+  };
+}
+
+/** Now, and at every boot. */
+function setSysctl(setting: string): string[][] {
+  return [
+    ['sysctl', '-w', setting],
+    ['sh', '-c', `echo ${setting} >> /etc/sysctl.d/60-sandpen.conf`],
+  ];
+}
+
+/** Below `least`, a box's quarter is too little for a dev server on a large project, or a few boxes use up the whole. */
+const INOTIFY_LIMITS = [
+  { kind: 'instances', least: 512, raised: 8192 },
+  { kind: 'watches', least: 131_072, raised: 1_048_576 },
+] as const;
+
+export function inotifyFault(read: (path: string) => string | undefined = readIfPresent): Fault | undefined {
+  const low = INOTIFY_LIMITS.filter(({ kind, least }) => (hostInotifyLimit(kind, read) ?? least) < least);
+  if (low.length === 0) return undefined;
+  const limits = low.map(({ kind }) => `${hostInotifyLimit(kind, read)} inotify ${kind}`).join(' and ');
+  return {
+    problem: `All boxes share this user's ${limits}, so programs that watch files may run out.`,
+    commands: low.flatMap(({ kind, raised }) => setSysctl(`fs.inotify.max_user_${kind}=${raised}`)),
+    optional: true,
+    needsConsent: true,
   };
 }
