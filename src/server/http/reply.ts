@@ -51,9 +51,11 @@ export function refuseUnreadable(cause: Error, socket: Socket): void {
 export async function sendStream(
   response: ServerResponse,
   status: number,
-  { type, chunks }: Download & { type: string },
+  { type, chunks, length }: Download & { type: string },
   signal: AbortSignal,
 ): Promise<void> {
+  // A trailer needs chunks. Without one, it is the length that shows an HTTP/1.0 client or proxy a reply cut short.
+  if (length !== undefined && response.req.headers.te !== 'trailers') response.setHeader('content-length', length);
   response.writeHead(status, { 'content-type': type, 'x-accel-buffering': 'no' }).flushHeaders();
   for await (const chunk of chunks) {
     signal.throwIfAborted();

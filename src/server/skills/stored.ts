@@ -12,7 +12,7 @@ type Context = Pick<SkillContext, 'db' | 'storage'>;
 /** Throws if the stored files are damaged or gone. */
 async function requireIntact({ storage: { shelf } }: Context, revision: RevisionRow): Promise<void> {
   const key = blobOf(revision, 'skills');
-  if (await shelf.hashOf(key)) {
+  if (await shelf.digestOf(key)) {
     for await (const _ of shelf.read(key, Infinity));
     return;
   }

@@ -37,7 +37,8 @@ export function storageHandlers(
 
     async 'GET /v1/storage/{id}/content'({ caller, params, query, signal }) {
       const object = await storage.find(caller.org_id, params.id);
-      return { chunks: await started(storage.read(object, query.offset), signal) };
+      const length = Math.max(0, object.size - (query.offset ?? 0));
+      return { length, chunks: await started(storage.read(object, query.offset), signal) };
     },
 
     'DELETE /v1/storage/{id}': async ({ caller, params }) =>

@@ -12,7 +12,7 @@ const UNCLAIMED_MS = 24 * 3600_000;
 export const BACKUP_LOCK = 'backup';
 
 /** A blob is noted as loose before it is written and as it is given up, so that no crash leaves one behind for good. */
-export interface Shelf extends Pick<VerifiedBlobs, 'read' | 'isIntact' | 'hashOf'> {
+export interface Shelf extends Pick<VerifiedBlobs, 'read' | 'isIntact' | 'digestOf'> {
   /** It is swept away unless `keep` follows. */
   put(key: string, content: Bytes, lifeMs?: number): ReturnType<VerifiedBlobs['put']>;
   /** Writes over a blob that is kept. `findOwner` tells whether its row was removed meanwhile. */
@@ -48,7 +48,7 @@ export function createShelf({ db, clock }: Core, unverified: Blobs): Shelf {
   return {
     read: blobs.read,
     isIntact: blobs.isIntact,
-    hashOf: blobs.hashOf,
+    digestOf: blobs.digestOf,
     damaged: () => db.selectFrom('blob_hashes').select(['key', 'sha256']).where('damaged', '=', sql.lit(1)).execute(),
     async put(key, content, lifeMs = UNCLAIMED_MS) {
       await loosen(db, key, clock.now() + lifeMs);

@@ -1,15 +1,20 @@
 import { createHash } from 'node:crypto';
 import { hasCode, SandpenError } from '../../contract/errors.js';
 import type { Blobs, Bytes } from './blobs.js';
-import type { Database } from './schema.js';
+import type { Database, Tables } from './schema.js';
+
+interface Digest {
+  sha256: string;
+  size: number;
+}
 
 /** Blobs whose SHA-256 is recorded as they are written, and checked whenever they are read. */
 export interface VerifiedBlobs extends Omit<Blobs, 'put'> {
-  put(key: string, content: Bytes): Promise<{ sha256: string; size: number }>;
+  put(key: string, content: Bytes): Promise<Digest>;
   /** Reads all of it. False if it is damaged or gone. */
   isIntact(key: string): Promise<boolean>;
   /** Undefined for a blob that 0.1.0 stored, unless it is an object. */
-  hashOf(key: string): Promise<string | undefined>;
+  digestOf(key: string): Promise<Digest | undefined>;
 }
 
 export function bytesAreDamaged(key: string): SandpenError {
@@ -25,7 +30,7 @@ function isDamage(error: unknown): boolean {
  * The hash covers the whole blob, so the bytes before `offset` are read too. The last chunk is held back until the hash
  * is known: no reader can have all of a damaged blob, even one that stops as soon as it has what it expects.
  */
-export async function* verified(chunks: Bytes, offset: number, check: (sha256: string) => void): Bytes {
+export async function* verified(key: string, chunks: Bytes, offset: number, expected: Digest | undefined): Bytes {
   const hash = createHash('sha256');
   let position = 0;
   let held: Uint8Array | undefined;
@@ -33,25 +38,25 @@ export async function* verified(chunks: Bytes, offset: number, check: (sha256: s
     hash.update(chunk);
     const wanted = chunk.subarray(Math.max(0, offset - position));
     position += chunk.length;
+    if (expected && position > expected.size) throw bytesAreDamaged(key);
     if (wanted.length === 0) continue;
     if (held) yield held;
     held = wanted;
   }
-  check(hash.digest('hex'));
+  // A blob without a hash is an archive, which is never empty unless a power cut emptied it.
+  if (expected ? hash.digest('hex') !== expected.sha256 : position === 0) throw bytesAreDamaged(key);
   if (held) yield held;
 }
 
-const HASH_OF_NOTHING = createHash('sha256').digest('hex');
-
 export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
-  async function hashOf(key: string): Promise<string | undefined> {
-    const row = await db.selectFrom('blob_hashes').select('sha256').where('key', '=', key).executeTakeFirst();
+  async function digestOf(key: string): Promise<Digest | undefined> {
+    const row = await db.selectFrom('blob_hashes').select(['sha256', 'size']).where('key', '=', key).executeTakeFirst();
     const [, kind, id = ''] = key.split('/');
-    if (row || kind !== 'objects') return row?.sha256;
-    return (await db.selectFrom('objects').select('sha256').where('id', '=', id).executeTakeFirst())?.sha256;
+    if (row || kind !== 'objects') return row;
+    return db.selectFrom('objects').select(['sha256', 'size']).where('id', '=', id).executeTakeFirst();
   }
 
-  const upsert = (row: { key: string; sha256: string; damaged: 0 | 1 }, changes: Partial<typeof row>) =>
+  const upsert = (row: Tables['blob_hashes'], changes: Partial<typeof row> = row) =>
     db
       .insertInto('blob_hashes')
       .values(row)
@@ -59,15 +64,12 @@ export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
       .execute();
 
   async function* read(key: string, offset = 0): Bytes {
-    const expected = await hashOf(key);
+    const expected = await digestOf(key);
     try {
-      yield* verified(blobs.read(key), offset, (sha256) => {
-        // A blob without a hash is an archive, which is never empty unless a power cut emptied it.
-        if (expected ? sha256 !== expected : sha256 === HASH_OF_NOTHING) throw bytesAreDamaged(key);
-      });
+      yield* verified(key, blobs.read(key), offset, expected);
     } catch (error) {
       // The mark tells the next upload of the same bytes what to mend.
-      if (expected && isDamage(error)) await upsert({ key, sha256: expected, damaged: 1 }, { damaged: 1 });
+      if (expected && isDamage(error)) await upsert({ key, ...expected, damaged: 1 }, { damaged: 1 });
       throw error;
     }
   }
@@ -75,7 +77,7 @@ export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
   return {
     list: blobs.list,
     read,
-    hashOf,
+    digestOf,
 
     async put(key, content) {
       const hash = createHash('sha256');
@@ -89,7 +91,7 @@ export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
       }
       await blobs.put(key, measured());
       const sha256 = hash.digest('hex');
-      await upsert({ key, sha256, damaged: 0 }, { sha256, damaged: 0 });
+      await upsert({ key, sha256, size, damaged: 0 });
       return { sha256, size };
     },
 

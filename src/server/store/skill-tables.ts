@@ -85,7 +85,7 @@ export interface SkillTables {
   /** Blobs that no row owns yet, or any more. */
   loose_blobs: { key: string; expires_at: number };
   /** `damaged` is set when a read finds the blob damaged or gone. */
-  blob_hashes: { key: string; sha256: string; damaged: Flag };
+  blob_hashes: { key: string; sha256: string; size: number; damaged: Flag };
   skill_revisions: RevisionRow;
   pipelines: PipelineRow;
   runs: RunRow;
