@@ -1,5 +1,4 @@
 import { stripVTControlCharacters } from 'node:util';
-import type { CreateBox } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
 import type { ExecResult, StartExec } from '../../contract/execs.js';
 import type { FileEntry } from '../../contract/files.js';
@@ -9,6 +8,7 @@ import { formatDuration } from '../../contract/units.js';
 import type { Guest } from '../boxes/guest-client.js';
 import type { Boxes } from '../boxes/index.js';
 import { liveBoxes } from '../boxes/rows.js';
+import type { BoxRequest } from '../boxes/settings.js';
 import type { SharedFolder } from '../drivers/driver.js';
 import type { Base } from '../events/index.js';
 import { bounded } from '../files/uploads.js';
@@ -111,7 +111,7 @@ export class Workbench {
 }
 
 type Asker = { caller: Caller; signal: AbortSignal };
-type HelperSettings = CreateBox & { folders?: SharedFolder[] };
+type HelperSettings = BoxRequest & { folders?: SharedFolder[] };
 
 /** A throwaway box for one job. If the server dies meanwhile, the next one deletes it. */
 export async function openHelperBox(
