@@ -77,6 +77,7 @@ export const fileRoutes = {
       mode: Mode.optional(),
       modified_at: Time.optional(),
       attributes: QueryLabels.optional().describe('A JSON object, to store as `user.` extended attributes.'),
+      exclusive: QueryFlag.optional().describe('Fail with `already_exists` if anything has that path.'),
     }),
     upload: 'application/octet-stream',
     reply: FileEntry,

@@ -6,7 +6,7 @@ import type { FileEntry } from '../contract/files.js';
 import type { GuestOp } from '../contract/guest.js';
 import { DEFAULT_USER } from '../contract/guest-paths.js';
 import type { Channel } from '../wire/channel.js';
-import { CHUNK_BYTES, makeFolder, type Owner, placeFile } from '../wire/place.js';
+import { CHUNK_BYTES, makeFolder, type Owner, pathTaken, placeFile } from '../wire/place.js';
 import { writeAttributes } from './attributes.js';
 import { describer } from './entries.js';
 import type { Handlers } from './handler.js';
@@ -79,8 +79,9 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
     }
   },
 
-  async 'file.write'({ path, mode, modified_at, user, attributes }, channel) {
+  async 'file.write'({ path, mode, modified_at, user, attributes, exclusive }, channel) {
     const owner = ownerOf(user);
+    if (exclusive && (await lstat(path).catch(ignore('ENOENT')))) throw pathTaken(path);
     const target = (await realpath(path).catch(ignore('ENOENT'))) ?? path;
     const existing = await stat(target).catch(ignore('ENOENT'));
     if (existing) requireFile(path, existing);
@@ -90,6 +91,7 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
       modified: modified_at === undefined ? undefined : new Date(modified_at),
       owner: user === undefined ? (existing ?? owner) : owner,
       purpose: existing ? 'over' : 'new',
+      exclusive,
       finish: attributes && ((fd) => setAttributes(path, fd, attributes)),
     });
     return describer()(target, await stat(target), path);

@@ -75,7 +75,7 @@ export class Files {
     return new TextDecoder('utf8', { ignoreBOM: true }).decode(await this.read(path, options));
   }
 
-  /** The file appears whole or not at all. Missing folders are made. */
+  /** The file appears whole or not at all. Missing folders are made. With `exclusive`, it replaces nothing. */
   write(
     path: string,
     data: string | Uint8Array | AsyncIterable<Uint8Array>,

@@ -1,6 +1,6 @@
-import { chmod, type FileHandle, lchown, mkdir, open, rename, rm, stat } from 'node:fs/promises';
+import { chmod, type FileHandle, lchown, link, mkdir, open, rename, rm, stat, unlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { hasCode } from '../contract/errors.js';
+import { hasCode, SandpenError } from '../contract/errors.js';
 
 export const CHUNK_BYTES = 512 * 1024;
 /** A small chunk may keep a whole read alive. */
@@ -18,6 +18,8 @@ interface FileAttributes {
   modified?: Date | undefined;
   owner?: Owner | undefined;
   purpose?: Purpose;
+  /** Refuse if anything has that name, even if it appears during the write. */
+  exclusive?: boolean;
   /** Has the last word on the file, before it appears. */
   finish?(fd: number): void;
 }
@@ -37,17 +39,30 @@ export function noteTemporaries(listener: Note): void {
   note = listener;
 }
 
+export function pathTaken(path: string): SandpenError {
+  return new SandpenError('already_exists', `${path} exists already.`, 'Choose another name.');
+}
+
+/** Unlike a rename, a hard link never replaces what is there. */
+async function renameExclusive(temporary: string, path: string): Promise<void> {
+  await link(temporary, path).catch((error) => {
+    throw hasCode(error, 'EEXIST') ? pathTaken(path) : error;
+  });
+  await unlink(temporary);
+}
+
 /** Makes something beside `path` and renames it into place: a failure loses nothing, and no link there is followed. */
 export async function replace(
   path: string,
   make: (temporary: string) => Promise<void>,
   purpose: Purpose = 'new',
+  move: (temporary: string, path: string) => Promise<void> = rename,
 ): Promise<void> {
   const temporary = join(dirname(path), `.sandpen-${purpose}-${Math.random().toString(36).slice(2)}`);
   const forget = note?.(temporary);
   try {
     await make(temporary);
-    await rename(temporary, path);
+    await move(temporary, path);
   } catch (error) {
     await rm(temporary, { force: true }).catch(() => {});
     // The temporary name would mean nothing to whoever reads the error.
@@ -61,7 +76,7 @@ export async function replace(
 export function placeFile(
   path: string,
   content: Chunks,
-  { mode, modified, owner, purpose, finish }: FileAttributes,
+  { mode, modified, owner, purpose, exclusive, finish }: FileAttributes,
 ): Promise<void> {
   const make = async (temporary: string) => {
     const file = await open(temporary, 'wx', 0o600);
@@ -75,7 +90,7 @@ export function placeFile(
       await file.close();
     }
   };
-  return replace(path, make, purpose);
+  return replace(path, make, purpose, exclusive ? renameExclusive : rename);
 }
 
 /** Each write is a trip to the thread pool, which costs more than a socket's chunk does to copy. */

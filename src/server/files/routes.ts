@@ -1,7 +1,9 @@
 import { posix } from 'node:path';
 import type { z } from 'zod';
+import { ignore } from '../../contract/errors.js';
 import type { fileRoutes } from '../../contract/files.js';
 import { type GuestOp, type GuestRequests, guestReplies } from '../../contract/guest.js';
+import { pathTaken } from '../../wire/place.js';
 import type { Conversation } from '../boxes/guest-client.js';
 import type { Boxes } from '../boxes/index.js';
 import type { FindTarget } from '../boxes/target.js';
@@ -69,6 +71,16 @@ export function fileHandlers(base: Base, boxes: Boxes, findTarget: FindTarget): 
   }
 
   const { done, entry, entries } = guestReplies;
+
+  /**
+   * The guest of a box that 0.1.0 started ignores `exclusive`. No guest puts a file in place before its upload has
+   * ended, so the server looks too, just before that end.
+   */
+  async function* unlessTaken(call: FileCall, path: string): AsyncGenerator<Uint8Array> {
+    yield* call.upload;
+    if (await ask(call, 'file.stat', { path, follow: false }, entry).catch(ignore('not_found'))) throw pathTaken(path);
+  }
+
   return {
     'GET /v1/{holder}/{id}/files': (call) => ask(call, 'file.list', call.query, entries),
     'GET /v1/{holder}/{id}/files/stat': (call) => ask(call, 'file.stat', call.query, entry),
@@ -76,7 +88,10 @@ export function fileHandlers(base: Base, boxes: Boxes, findTarget: FindTarget): 
       chunks: asLines(await fileEvents(await open(call, 'file.watch', call.query))),
     }),
     'GET /v1/{holder}/{id}/files/content': (call) => download(call, 'file.read', call.query.path),
-    'PUT /v1/{holder}/{id}/files/content': (call) => upload(call, 'file.write', call.query, entry),
+    'PUT /v1/{holder}/{id}/files/content': (call) => {
+      const { path, exclusive } = call.query;
+      return upload(exclusive ? { ...call, upload: unlessTaken(call, path) } : call, 'file.write', call.query, entry);
+    },
     'GET /v1/{holder}/{id}/files/archive': (call) => download(call, 'archive.read', call.query.path),
     'PUT /v1/{holder}/{id}/files/archive': async (call) => void (await upload(call, 'archive.write', call.query, done)),
     'POST /v1/{holder}/{id}/files/mkdir': async (call) => void (await ask(call, 'file.mkdir', call.body, done)),
