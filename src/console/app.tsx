@@ -30,13 +30,15 @@ function Views() {
     <Switch>
       <Route path="/" component={Overview} />
       <Route path="/terminals" component={Terminals} />
-      <Route path="/terminals/:id/:tab?">{(params) => <TerminalView key={params.id} {...params} />}</Route>
+      <Route path="/terminals/:id/:tab?">
+        {({ id, tab }) => <TerminalView key={id} id={decodeURIComponent(id)} tab={tab} />}
+      </Route>
       <Route path="/boxes" component={Boxes} />
       <Route<{ id: string; tab?: string; item?: string }> path="/boxes/:id/:tab?/:item?">
-        {(params) => <BoxView key={params.id} {...params} />}
+        {({ id, tab, item }) => <BoxView key={id} id={decodeURIComponent(id)} tab={tab} item={item} />}
       </Route>
       <Route path="/sessions" component={Sessions} />
-      <Route path="/sessions/:id">{({ id }) => <SessionView key={id} id={id} />}</Route>
+      <Route path="/sessions/:id">{({ id }) => <SessionView key={id} id={decodeURIComponent(id)} />}</Route>
       <Route path="/skills" component={Skills} />
       <Route path="/skills/:name/:tab?">
         {({ name, tab }) => <SkillView name={decodeURIComponent(name)} tab={tab} />}

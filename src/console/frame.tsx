@@ -23,7 +23,7 @@ import type { Scope } from '../contract/scopes.js';
 import { useCan } from './data.js';
 import logo from './logo.svg';
 import { signOut } from './sign-in.js';
-import { Action, Button } from './ui/actions.js';
+import { Action, Button, OpenDialog } from './ui/actions.js';
 import { Questions } from './ui/dialog.js';
 import { Fence } from './ui/states.js';
 import { applyTheme, chosenTheme, THEMES } from './ui/theme.js';
@@ -138,6 +138,7 @@ export function Frame({ org, away, children }: { org: string; away: boolean; chi
         <Fence key={section}>{children}</Fence>
       </main>
       <Toasts />
+      <OpenDialog />
       <Questions />
     </div>
   );

@@ -4,6 +4,7 @@ import { Router } from 'wouter';
 import { CONSOLE_PATH } from '../contract/console-paths.js';
 import { App } from './app.js';
 import { queries } from './data.js';
+import { useRawLocation, useRawSearch } from './location.js';
 import { followLink } from './sign-in.js';
 import { applyTheme } from './ui/theme.js';
 
@@ -14,7 +15,7 @@ addEventListener('storage', () => queries.invalidateQueries());
 
 createRoot(document.getElementById('root') as HTMLElement).render(
   <QueryClientProvider client={queries}>
-    <Router base={CONSOLE_PATH}>
+    <Router base={CONSOLE_PATH} hook={useRawLocation} searchHook={useRawSearch}>
       <App linkProblem={linkProblem} />
     </Router>
   </QueryClientProvider>,

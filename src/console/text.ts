@@ -21,6 +21,9 @@ const quoted = (word: string) => (PLAIN_WORD.test(word) ? word : `'${word.replac
 export const commandLine = (command: string | string[]): string =>
   typeof command === 'string' ? command : command.map(quoted).join(' ');
 
+/** The items of a list that was typed with spaces or commas. */
+export const wordsOf = (text: string): string[] => text.match(/[^\s,]+/g) ?? [];
+
 export const size = (bytes: number): string =>
   formatSize(bytes)
     .replace(/[KMGT]$/, ' $&B')
@@ -47,6 +50,8 @@ export const between = (start: string, end: string | null): string =>
 
 export const counted = (count: number, one: string, many = `${one}s`): string =>
   `${count.toLocaleString()} ${count === 1 ? one : many}`;
+
+export const gapNotice = (bytes: number): string => `[${size(bytes)} of output is missing here]`;
 
 /** A hash, at the length that people compare. */
 export const short = (hash: string): string => hash.replace(/^sha256:/, '').slice(0, 12);

@@ -4,9 +4,16 @@ import type { Exec } from '../../contract/execs.js';
 import type { Command } from '../../sdk/command.js';
 import { sleep } from '../../sdk/sleep.js';
 import { concat } from '../../wire/frames.js';
+import { gapNotice } from '../text.js';
 
 /** How far the stream may run ahead of the screen, which takes no more than it can draw. */
 const AHEAD_BYTES = 256 * 1024;
+
+/** A line of its own, in yellow. The first character cancels an escape sequence that the gap has cut short. */
+const gapLine = (bytes: number) => `\x18\r\n\x1b[0;7;33m${gapNotice(bytes)}\x1b[0m\r\n`;
+
+/** A terminal's own answers are escape sequences. So are some keys, and a bracketed paste. */
+const mayBeAnswer = (text: string) => text.startsWith('\x1b') && !text.startsWith('\x1b[200~');
 
 /** Aborts when the tab is hidden. A hidden tab gives its connection back, since all tabs share six. */
 async function whileSeen(signal: AbortSignal): Promise<AbortSignal> {
@@ -18,15 +25,15 @@ async function whileSeen(signal: AbortSignal): Promise<AbortSignal> {
   return AbortSignal.any([signal, hidden.signal]);
 }
 
-/** What is typed while one request is on its way goes out together in the next. */
-function keyboardOf(command: Command, signal: AbortSignal, fail: (error: unknown) => void): (keys: Uint8Array) => void {
+/** What is typed while one request is on its way goes out together in the next, even if the screen has gone. */
+function keyboardOf(command: Command, fail: (error: unknown) => void): (keys: Uint8Array) => void {
   const waiting: Uint8Array[] = [];
   let sending = false;
   return async (keys) => {
     waiting.push(keys);
     if (sending) return;
     sending = true;
-    while (waiting.length > 0 && !signal.aborted) await command.write(concat(waiting.splice(0))).catch(fail);
+    while (waiting.length > 0) await command.write(concat(waiting.splice(0))).catch(fail);
     sending = false;
   };
 }
@@ -47,7 +54,7 @@ export async function connect(screen: Terminal, opening: Promise<Opened>, { sign
   const early: string[] = [];
   const beforeOpen = screen.onData((text) => early.push(text));
   const { command, replay } = await opening.finally(() => beforeOpen.dispose());
-  const send = keyboardOf(command, signal, onError);
+  const send = keyboardOf(command, onError);
   const type = (text: string) => send(new TextEncoder().encode(text));
   const draw = (data: Uint8Array | string) => new Promise<void>((drawn) => screen.write(data, drawn));
   let [offset, drawnTo] = [0, 0];
@@ -59,7 +66,7 @@ export async function connect(screen: Terminal, opening: Promise<Opened>, { sign
         for await (const event of command.output({ offset, follow, signal: seen })) {
           if (event.type === 'end') return await draw('').then(() => event.exec);
           offset = event.offset + (event.type === 'gap' ? event.bytes : event.data.length);
-          if (event.type !== 'gap') screen.write(event.data);
+          screen.write(event.type === 'gap' ? gapLine(event.bytes) : event.data);
           if (offset - drawnTo > AHEAD_BYTES) drawnTo = await draw('').then(() => offset);
         }
       } catch (error) {
@@ -70,9 +77,12 @@ export async function connect(screen: Terminal, opening: Promise<Opened>, { sign
   }
 
   // History may hold questions to the terminal, whose answers must not be typed a second time.
-  const keysOnly = screen.onKey(({ key }) => early.push(key));
+  const duringReplay = [
+    screen.onKey(({ key }) => mayBeAnswer(key) && early.push(key)),
+    screen.onData((text) => mayBeAnswer(text) || early.push(text)),
+  ];
   if (replay) await show(false);
-  keysOnly.dispose();
+  for (const listener of duringReplay) listener.dispose();
   if (early.length > 0) type(early.join(''));
 
   const resize = () =>

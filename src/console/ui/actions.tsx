@@ -1,10 +1,11 @@
 import { type LucideIcon, Trash2, Upload } from 'lucide-react';
-import { type ReactNode, useRef, useState } from 'react';
+import { type ReactNode, useEffect, useId, useRef, useState } from 'react';
 import type { Scope } from '../../contract/scopes.js';
 import { queries, undisturbed, useCan } from '../data.js';
 import { Dialog } from './dialog.js';
 import { type Answers, Form } from './form.js';
 import { Problem } from './states.js';
+import { createStore } from './store.js';
 import { toast } from './toasts.js';
 
 interface Look {
@@ -84,38 +85,40 @@ interface AskProps extends Look {
   children?: ReactNode;
 }
 
-/** Asks in a dialog first. */
-export function Ask({ title, verb, submit, children, ...look }: AskProps) {
-  const [asking, setAsking] = useState<{ outcome?: ReactNode }>();
-  // A dialog reports its closing a frame late, by when the button may have been pressed again. So each is a new one.
-  const [openings, setOpenings] = useState(0);
+/** The open dialog. Each opening has its own number, since a dialog reports its closing a frame late. */
+const asking = createStore<{ opener: string; opening: number; props: AskProps } | undefined>(undefined);
+let openings = 0;
+addEventListener('popstate', () => asking.set(undefined));
 
-  function open(): void {
-    setOpenings(openings + 1);
-    setAsking({});
-  }
+/** Asks in a dialog first. */
+export function Ask(props: AskProps) {
+  const opener = useId();
+  useEffect(() => {
+    const open = asking.get();
+    if (open?.opener === opener) asking.set({ ...open, props });
+  }, [opener, props]);
+  return <Button {...props} onClick={() => asking.set({ opener, opening: ++openings, props })} />;
+}
+
+function AskDialog({ title, verb, label, tone, submit, children, onClose }: AskProps & { onClose(): void }) {
+  const [outcome, setOutcome] = useState<ReactNode>();
 
   function content(close: () => void): ReactNode {
     async function send(answers: Answers): Promise<void> {
-      const outcome = await (look.tone === 'danger' ? undisturbed(async () => submit(answers)) : submit(answers));
-      if (outcome) setAsking({ outcome });
+      const result = await (tone === 'danger' ? undisturbed(async () => submit(answers)) : submit(answers));
+      if (result) setOutcome(result);
       else close();
     }
-    if (!asking?.outcome) {
+    if (!outcome) {
       return (
-        <Form
-          verb={verb ?? look.label}
-          tone={look.tone}
-          submit={send}
-          beside={<Button label="Cancel" onClick={close} />}
-        >
+        <Form verb={verb ?? label} tone={tone} submit={send} beside={<Button label="Cancel" onClick={close} />}>
           {children}
         </Form>
       );
     }
     return (
       <div className="form">
-        {asking.outcome}
+        {outcome}
         <div className="actions">
           <Button label="Done" tone="primary" onClick={close} />
         </div>
@@ -124,15 +127,21 @@ export function Ask({ title, verb, submit, children, ...look }: AskProps) {
   }
 
   return (
-    <>
-      <Button {...look} onClick={open} />
-      {asking && (
-        <Dialog key={openings} title={title} onClose={() => setAsking(undefined)}>
-          {content}
-        </Dialog>
-      )}
-    </>
+    <Dialog title={title} onClose={onClose}>
+      {content}
+    </Dialog>
   );
+}
+
+/**
+ * The frame holds the dialog, and not the button that opened it. That button goes when a task ends, a box pauses or a
+ * row leaves its page, and would take the typed text with it.
+ */
+export function OpenDialog() {
+  const open = asking.useValue();
+  if (!open) return null;
+  const forget = () => asking.get()?.opening === open.opening && asking.set(undefined);
+  return <AskDialog key={open.opening} {...open.props} onClose={forget} />;
 }
 
 interface DeleteProps extends Pick<Look, 'compact' | 'needs'> {

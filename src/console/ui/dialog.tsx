@@ -19,12 +19,23 @@ export function Dialog({ title, onClose, children }: DialogProps) {
   );
 }
 
-const questions = createStore<{ id: number; name: string; why: string; answer(yes: boolean): void }[]>([]);
+interface Question {
+  title: string;
+  why: string;
+  verb: string;
+  tone: 'primary' | 'danger';
+}
+
+const questions = createStore<(Question & { id: number; answer(yes: boolean): void })[]>([]);
 let lastId = 0;
 
-/** For work that finds out only half way that it would overwrite something. */
+/** For work that finds out only half way that it needs an answer. */
+export function confirmed(question: Question): Promise<boolean> {
+  return new Promise((answer) => questions.set([...questions.get(), { ...question, id: ++lastId, answer }]));
+}
+
 export function mayReplace(name: string, why: string): Promise<boolean> {
-  return new Promise((answer) => questions.set([...questions.get(), { id: ++lastId, name, why, answer }]));
+  return confirmed({ title: `Replace ${name}?`, why, verb: 'Replace', tone: 'danger' });
 }
 
 export function Questions() {
@@ -35,7 +46,7 @@ export function Questions() {
     first?.answer(answer === 'yes');
   }
   return (
-    <Dialog key={first.id} title={`Replace ${first.name}?`} onClose={settle}>
+    <Dialog key={first.id} title={first.title} onClose={settle}>
       {() => (
         <form method="dialog" className="form">
           <p>{first.why}</p>
@@ -43,8 +54,8 @@ export function Questions() {
             <button type="submit" className="button">
               Cancel
             </button>
-            <button type="submit" className="button danger" value="yes">
-              Replace
+            <button type="submit" className={`button ${first.tone}`} value="yes">
+              {first.verb}
             </button>
           </div>
         </form>

@@ -1,5 +1,6 @@
 import { type ComponentProps, type ReactNode, type SyntheticEvent, useId, useState } from 'react';
 import { queries } from '../data.js';
+import { wordsOf } from '../text.js';
 import { Problem } from './states.js';
 
 /** What a form holds. A field that was left blank is undefined, so that the server's default applies. */
@@ -20,7 +21,7 @@ function answersOf(data: FormData): Answers {
     exact,
     text,
     number: (name) => (text(name) ? Number(text(name)) : undefined),
-    words: (name) => exact(name).match(/[^\s,]+/g) ?? [],
+    words: (name) => wordsOf(exact(name)),
     all: (name) => data.getAll(name).map(String),
     file: (name) => data.getAll(name).find((value): value is File => value instanceof File && value.name !== ''),
   };
@@ -29,26 +30,22 @@ function answersOf(data: FormData): Answers {
 interface FormProps {
   verb: string;
   tone?: 'primary' | 'danger';
-  /** Puts the button beside the fields, and clears them once they are sent. */
-  inline?: boolean;
   submit(answers: Answers): Promise<unknown>;
   beside?: ReactNode;
   children?: ReactNode;
 }
 
 /** After a failure, all that was typed is still there. */
-export function Form({ verb, tone = 'primary', inline, submit, beside, children }: FormProps) {
+export function Form({ verb, tone = 'primary', submit, beside, children }: FormProps) {
   const [{ busy = false, error }, setProgress] = useState<{ busy?: boolean; error?: unknown }>({});
 
   async function onSubmit(event: SyntheticEvent<HTMLFormElement>): Promise<void> {
     event.preventDefault();
     event.stopPropagation();
     if (busy) return;
-    const form = event.currentTarget;
     setProgress({ busy: true });
     try {
-      await submit(answersOf(new FormData(form)));
-      if (inline) form.reset();
+      await submit(answersOf(new FormData(event.currentTarget)));
       setProgress({});
     } catch (error) {
       setProgress({ error });
@@ -57,7 +54,7 @@ export function Form({ verb, tone = 'primary', inline, submit, beside, children 
   }
 
   return (
-    <form className={inline ? 'form inline' : 'form'} onSubmit={onSubmit} autoComplete="off">
+    <form className="form" onSubmit={onSubmit} autoComplete="off">
       {children}
       {error !== undefined && <Problem error={error} />}
       <div className="actions">

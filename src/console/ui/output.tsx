@@ -2,7 +2,8 @@ import type { UseQueryResult } from '@tanstack/react-query';
 import { FileQuestion } from 'lucide-react';
 import { type ReactNode, useLayoutEffect, useRef } from 'react';
 import { type Excerpt, SHOWN_BYTES } from '../bytes.js';
-import { size } from '../text.js';
+import { gapNotice, settled, size } from '../text.js';
+import type { Transcript } from '../transcript.js';
 import { Empty, Loaded } from './states.js';
 
 /** With `follow` it stays at its end, until the reader scrolls away from there. */
@@ -31,7 +32,33 @@ export function Output({ label, follow, children }: { label: string; follow?: bo
   );
 }
 
-export function FileText({ excerpt: { text, whole } }: { excerpt: Excerpt }) {
+interface TranscriptProps {
+  label: string;
+  transcript: Transcript;
+  /** What to say when there is no output. */
+  empty: string;
+}
+
+export function TranscriptOutput({ label, transcript: { pieces, cut, missingEarlier }, empty }: TranscriptProps) {
+  return (
+    <Output label={label} follow>
+      {cut && <em>{'Earlier output is left out.\n'}</em>}
+      {missingEarlier > 0 && <mark>{`[${size(missingEarlier)} of that output is missing]`}</mark>}
+      {pieces.map((piece) =>
+        'text' in piece ? (
+          <span key={piece.offset} className={piece.stream}>
+            {settled(piece.text)}
+          </span>
+        ) : (
+          <mark key={piece.offset}>{gapNotice(piece.missing)}</mark>
+        ),
+      )}
+      {pieces.length === 0 && !cut && <em>{empty}</em>}
+    </Output>
+  );
+}
+
+function FileText({ excerpt: { text, whole } }: { excerpt: Excerpt }) {
   if (text === undefined)
     return (
       <Empty icon={FileQuestion} title="This is not text">

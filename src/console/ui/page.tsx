@@ -60,7 +60,7 @@ export function Card({
 export function Tabs({ tabs }: { tabs: Record<string, string> }) {
   const [location] = useLocation();
   const [current] = Object.values(tabs)
-    .filter((href) => location.startsWith(decodeURI(href)))
+    .filter((href) => location.startsWith(href))
     .sort((a, b) => b.length - a.length);
   return (
     <nav className="tabs" aria-label="Tabs">

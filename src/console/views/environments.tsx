@@ -1,4 +1,5 @@
 import { Layers, Pencil } from 'lucide-react';
+import { useState } from 'react';
 import { Link, useSearchParams } from 'wouter';
 import type { Environment } from '../../contract/environments.js';
 import { client } from '../client.js';
@@ -11,14 +12,38 @@ import { Empty } from '../ui/states.js';
 import { Tags, When } from '../ui/values.js';
 import { NewBox } from './boxes/create.js';
 
+/** The field remembers what it first held, so that only the person's own changes are saved. */
+function TrackedField({ name, initial, ...look }: { name: string; initial: string; label: string; help?: string }) {
+  const [before] = useState(initial);
+  return (
+    <>
+      <Field {...look} name={name} defaultValue={before} />
+      <input type="hidden" name={`${name} before`} value={before} />
+    </>
+  );
+}
+
+/** Somebody else may have changed the list while the dialog was open. */
+function editedList({ words }: Answers, name: string, current: string[]): string[] {
+  const before = words(`${name} before`);
+  const after = words(name);
+  const kept = current.filter((item) => after.includes(item) || !before.includes(item));
+  return [...new Set([...kept, ...after.filter((item) => !before.includes(item))])];
+}
+
 /** With `whole`, the row stands for every version. */
 function EnvironmentActions({ environment, whole }: { environment: Environment; whole: boolean }) {
   const { name, version, allow, secrets, start } = environment;
-  const [exact, line] = [`${name}@${version}`, start ? commandLine(start) : undefined];
+  const exact = `${name}@${version}`;
   const ref = whole ? name : exact;
-  async function change({ words, text }: Answers): Promise<void> {
-    const newStart = text('start') === line ? undefined : (text('start') ?? null);
-    await client.environments.set(exact, { allow: words('allow'), secrets: words('secrets'), start: newStart });
+  async function change(answers: Answers): Promise<void> {
+    const current = await client.environments.get(exact);
+    const line = answers.text('start');
+    await client.environments.set(exact, {
+      allow: editedList(answers, 'allow', current.allow),
+      secrets: editedList(answers, 'secrets', current.secrets),
+      start: line === answers.text('start before') ? undefined : (line ?? null),
+    });
   }
   return (
     <>
@@ -32,9 +57,14 @@ function EnvironmentActions({ environment, whole }: { environment: Environment; 
         verb="Save"
         submit={change}
       >
-        <Field label="Allowed hosts" name="allow" defaultValue={allow.join(' ')} />
-        <Field label="Secrets" name="secrets" defaultValue={secrets.join(' ')} />
-        <Field label="Start command" name="start" defaultValue={line} help="It runs at every start of a box." />
+        <TrackedField label="Allowed hosts" name="allow" initial={allow.join(' ')} />
+        <TrackedField label="Secrets" name="secrets" initial={secrets.join(' ')} />
+        <TrackedField
+          label="Start command"
+          name="start"
+          initial={start ? commandLine(start).replace(/[\r\n]/g, '') : ''}
+          help="It runs at every start of a box."
+        />
       </Ask>
       <Delete compact name={ref} needs="environments:write" run={() => client.environments.remove(ref)}>
         {whole ? 'Every version is deleted.' : 'This version is deleted.'} Boxes that were made from it go on.

@@ -6,6 +6,7 @@ import type { Terminal } from '../../contract/terminals.js';
 import { client } from '../client.js';
 import { useCan, useLive } from '../data.js';
 import { size, to } from '../text.js';
+import { useHoldsText } from '../ui/outbox.js';
 import { Card, Page } from '../ui/page.js';
 import { Empty, Loaded, Warning } from '../ui/states.js';
 import { Facts, Meter, State, When } from '../ui/values.js';
@@ -83,7 +84,12 @@ function entryOf({ id, name, type, status, error, title, created_at }: Terminal)
 
 function Waiting() {
   const waiting = useWaiting();
-  if (waiting.length === 0) return null;
+  const holdsText = useHoldsText();
+  const all = useTerminals().data?.items ?? [];
+  const oldest = waiting.slice(-SHOWN);
+  // A tile that is being typed in stays, whatever its status becomes.
+  const shown = all.filter((terminal) => oldest.includes(terminal) || holdsText(terminal.id));
+  if (shown.length === 0) return null;
   return (
     <section className="group">
       <header>
@@ -91,12 +97,9 @@ function Waiting() {
         {waiting.length > SHOWN && <Link href="/terminals?state=waiting">See all {waiting.length}</Link>}
       </header>
       <ul className="grid wide">
-        {waiting
-          .toReversed()
-          .slice(0, SHOWN)
-          .map((terminal) => (
-            <Agent key={terminal.id} terminal={terminal} />
-          ))}
+        {shown.toReversed().map((terminal) => (
+          <Agent key={terminal.id} terminal={terminal} />
+        ))}
       </ul>
     </section>
   );

@@ -1,51 +1,41 @@
 import type { Exec } from '../../../contract/execs.js';
-import { KiB } from '../../../contract/limits.js';
+import { LIMITS } from '../../../contract/limits.js';
 import type { Command } from '../../../sdk/command.js';
 import { queries, useLive } from '../../data.js';
-import { settled } from '../../text.js';
-import { Output } from '../../ui/output.js';
+import { append, startingAt, type Transcript } from '../../transcript.js';
+import { TranscriptOutput } from '../../ui/output.js';
 import { Loaded } from '../../ui/states.js';
 import { State } from '../../ui/values.js';
 
-const KEPT = 256 * KiB;
-
-interface Piece {
-  offset: number;
-  stream: 'stdout' | 'stderr';
-  text: string;
-}
-
-interface Transcript {
-  pieces: Piece[];
-  offset: number;
-  cut: boolean;
-  ended: boolean;
+interface Reading extends Transcript {
   /** They hold a character that has come only in part. */
-  decoders: Record<Piece['stream'], TextDecoder>;
+  decoders: Record<'stdout' | 'stderr', TextDecoder>;
 }
 
-/** Goes on from where the last reading stopped, and keeps only the end. */
-async function extend(command: Command, earlier: Transcript | undefined, signal: AbortSignal): Promise<Transcript> {
+const newDecoders = () => ({ stdout: new TextDecoder(), stderr: new TextDecoder() });
+
+async function begin(command: Command): Promise<Reading> {
+  const offset = Math.max(0, ((await command.get()).output_bytes ?? 0) - LIMITS.tailBytes);
+  return { ...startingAt(offset), decoders: newDecoders() };
+}
+
+/** Goes on from where the last reading stopped. */
+async function extend(command: Command, earlier: Reading | undefined, signal: AbortSignal): Promise<Reading> {
   if (earlier?.ended) return earlier;
-  let { offset, cut } = earlier ?? {
-    offset: Math.max(0, ((await command.get()).output_bytes ?? 0) - KEPT),
-    cut: false,
-  };
-  const decoders = earlier?.decoders ?? { stdout: new TextDecoder(), stderr: new TextDecoder() };
-  const pieces = [...(earlier?.pieces ?? [])];
-  let ended = false;
-  for await (const event of command.output({ offset, follow: false, signal })) {
-    if (event.type === 'end') ended = event.exec.state !== 'running';
-    else offset = event.offset + (event.type === 'gap' ? event.bytes : event.data.length);
-    if (!('data' in event)) continue;
-    const [last, text] = [pieces.at(-1), decoders[event.type].decode(event.data, { stream: true })];
-    const joins = last?.stream === event.type && last.text.length < KEPT / 4;
-    if (joins) pieces.splice(-1, 1, { ...last, text: last.text + text });
-    else pieces.push({ offset: event.offset, stream: event.type, text });
-    while (pieces[1] && offset - pieces[1].offset > KEPT) pieces.shift();
+  let { decoders, ...transcript } = earlier ?? (await begin(command));
+  for await (const event of command.output({ offset: transcript.offset, follow: false, signal })) {
+    if (event.type === 'end') transcript.ended = event.exec.state !== 'running';
+    else if (event.type === 'gap') {
+      transcript = append(transcript, { offset: event.offset, missing: event.bytes });
+      transcript.offset = event.offset + event.bytes;
+      decoders = newDecoders();
+    } else {
+      const text = decoders[event.type].decode(event.data, { stream: true });
+      transcript = append(transcript, { offset: event.offset, stream: event.type, text });
+      transcript.offset = event.offset + event.data.length;
+    }
   }
-  cut ||= (pieces[0]?.offset ?? offset) > 0;
-  return { pieces, offset, cut, ended, decoders };
+  return { ...transcript, decoders };
 }
 
 export function CommandOutput({ command }: { command: Command }) {
@@ -53,16 +43,12 @@ export function CommandOutput({ command }: { command: Command }) {
   const query = useLive(key, ({ signal }) => extend(command, queries.getQueryData(key), signal), { every: 700 });
   return (
     <Loaded query={query}>
-      {({ pieces, cut, ended }) => (
-        <Output label="Output" follow>
-          {cut && <em>{'Earlier output is left out.\n'}</em>}
-          {pieces.map(({ offset, stream, text }) => (
-            <span key={offset} className={stream}>
-              {settled(text)}
-            </span>
-          ))}
-          {pieces.length === 0 && !cut && <em>{ended ? 'It wrote nothing.' : 'No output yet.'}</em>}
-        </Output>
+      {(transcript) => (
+        <TranscriptOutput
+          label="Output"
+          transcript={transcript}
+          empty={transcript.ended ? 'It wrote nothing.' : 'No output yet.'}
+        />
       )}
     </Loaded>
   );

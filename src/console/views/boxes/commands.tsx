@@ -6,7 +6,7 @@ import { client } from '../../client.js';
 import { useCan, useLive } from '../../data.js';
 import { between, commandLine, to } from '../../text.js';
 import { Ask } from '../../ui/actions.js';
-import { type Answers, Form } from '../../ui/form.js';
+import { LineForm } from '../../ui/line-form.js';
 import { List } from '../../ui/list.js';
 import { Card } from '../../ui/page.js';
 import { Empty, Loaded, Warning } from '../../ui/states.js';
@@ -58,24 +58,21 @@ export function Commands({ id, chosen }: { id: string; chosen?: string }) {
   const box = client.boxes.at(id);
   const [, navigate] = useLocation();
   const can = useCan();
-  async function run({ exact }: Answers): Promise<void> {
-    const command = await box.spawn(exact('command'), { detach: true });
+  async function run(line: string): Promise<void> {
+    const command = await box.spawn(line, { detach: true });
     navigate(to`/boxes/${id}/commands/${command.id}`);
   }
   return (
     <>
       {can('boxes:write') && (
-        <Form inline verb="Run" submit={run}>
-          <input
-            name="command"
-            className="mono"
-            required
-            aria-label="Command"
-            placeholder="A line for the shell"
-            spellCheck={false}
-            autoCapitalize="off"
-          />
-        </Form>
+        <LineForm
+          name={`command ${id}`}
+          verb="Run"
+          label="Command"
+          placeholder="A line for the shell"
+          className="mono"
+          send={run}
+        />
       )}
       {chosen && <Chosen key={chosen} command={box.command(chosen)} />}
       <List

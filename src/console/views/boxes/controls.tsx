@@ -1,6 +1,7 @@
 import { CircleStop, GitFork, Layers, Pause, Play } from 'lucide-react';
 import { useLocation } from 'wouter';
 import type { Box } from '../../../contract/boxes.js';
+import { hostOf } from '../../../contract/hosts.js';
 import { LIMITS } from '../../../contract/limits.js';
 import { client } from '../../client.js';
 import { counted, to } from '../../text.js';
@@ -12,6 +13,11 @@ const needs = 'boxes:write';
 
 export const nameOf = ({ id, name }: Box): string => name ?? id;
 const handleOf = ({ id }: Box) => client.boxes.get(id);
+
+/** An environment denies nothing, so a `*` that the box had narrowed is left out, as the server leaves it out. */
+function carriedRules({ allow, deny }: Box): string[] {
+  return deny.length > 0 ? allow.filter((rule) => hostOf(rule) !== '*') : allow;
+}
 
 export function PauseOrWake({ box, compact }: { box: Box; compact?: boolean }) {
   if (box.state === 'starting') return null;
@@ -38,6 +44,7 @@ export function DeleteBox({ box, compact }: { box: Box; compact?: boolean }) {
 export function Controls({ box }: { box: Box }) {
   const [, navigate] = useLocation();
   const name = nameOf(box);
+  const kept = carriedRules(box).join(', ');
 
   async function fork({ number }: Answers): Promise<void> {
     const forks = await (await handleOf(box)).fork({ count: number('count') });
@@ -46,11 +53,13 @@ export function Controls({ box }: { box: Box }) {
   }
 
   async function promote({ exact, text, words }: Answers): Promise<void> {
-    const [allow, start] = [words('allow'), text('start')];
-    const made = await (await handleOf(box)).promote({
+    const handle = await handleOf(box);
+    const added = words('allow');
+    const made = await handle.promote({
       name: exact('name').trim(),
-      start,
-      ...(allow.length > 0 && { allow }),
+      start: text('start'),
+      // The API's `allow` takes the place of the box's rules.
+      ...(added.length > 0 && { allow: [...new Set([...carriedRules(handle.info), ...added])] }),
     });
     toast(`Promoted ${name} to ${made.name}@${made.version}.`);
   }
@@ -76,7 +85,12 @@ export function Controls({ box }: { box: Box }) {
       <Ask label="Promote" icon={Layers} needs="environments:write" title={`Promote ${name}`} submit={promote}>
         <p>Its disk becomes the next version of an environment. The box restarts, so its processes end.</p>
         <Field label="Environment" name="name" required defaultValue={box.environment?.split('@')[0]} />
-        <Field label="Allowed hosts" name="allow" placeholder="Optional" />
+        <Field
+          label="Allowed hosts"
+          name="allow"
+          placeholder="Optional"
+          help={kept && `Besides the box's own: ${kept}`}
+        />
         <Field label="Start command" name="start" placeholder="Optional" />
       </Ask>
       <DeleteBox box={box} />

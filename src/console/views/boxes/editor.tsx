@@ -1,20 +1,34 @@
 import { Download, Save, Undo2 } from 'lucide-react';
-import { type ReactNode, useReducer } from 'react';
-import { type Excerpt, excerptOf, saveAs } from '../../bytes.js';
+import type { ReactNode } from 'react';
+import { hasCode, ignore } from '../../../contract/errors.js';
+import type { FileEntry } from '../../../contract/files.js';
+import { excerptOf, saveAs } from '../../bytes.js';
 import { client } from '../../client.js';
 import { queries, useCan } from '../../data.js';
 import { visible } from '../../text.js';
 import { Action, Ask } from '../../ui/actions.js';
-import { mayReplace } from '../../ui/dialog.js';
-import { FileText } from '../../ui/output.js';
+import { confirmed, mayReplace } from '../../ui/dialog.js';
+import { LoadedText } from '../../ui/output.js';
 import { Card } from '../../ui/page.js';
-import { Loaded } from '../../ui/states.js';
+import { createStore } from '../../ui/store.js';
 import { toast } from '../../ui/toasts.js';
 import { useFile } from './awake.js';
 
-/** What has been typed and not saved, and the text that it started from. A draft outlives a visit to another view. */
-const drafts = new Map<string, { text: string; base: string }>();
-addEventListener('beforeunload', (event) => drafts.size > 0 && event.preventDefault());
+interface Draft {
+  text: string;
+  /** The file's text when the typing began. */
+  base: string;
+  /** The file's mode then, in case it must be made again. */
+  mode: number | undefined;
+}
+
+/** What has been typed and not saved, by box and path. A draft outlives a visit to another view. */
+const drafts = createStore<Record<string, Draft | undefined>>({});
+addEventListener('beforeunload', (event) => Object.values(drafts.get()).some(Boolean) && event.preventDefault());
+
+const placeOf = (id: string, path: string) => `${id}:${path}`;
+
+export const useHasDraft = (id: string, path: string): boolean => drafts.useValue()[placeOf(id, path)] !== undefined;
 
 /** A text area knows only \n. A file that mixes line ends could not be given back as it was. */
 function lineEndOf(text: string): '\n' | '\r\n' | undefined {
@@ -22,52 +36,63 @@ function lineEndOf(text: string): '\n' | '\r\n' | undefined {
   return /[\r\n]/.test(text.replaceAll('\r\n', '')) ? undefined : '\r\n';
 }
 
-export function Editor({ id, path, title }: { id: string; path: string; title: ReactNode }) {
-  const { files } = client.boxes.at(id);
-  const [, redraw] = useReducer((count) => count + 1, 0);
-  const can = useCan();
-  const [name, place] = [path.slice(path.lastIndexOf('/') + 1), `${id}:${path}`];
-  const query = useFile(['file', id, path], async (awake, options) => excerptOf(await awake.stream(path, options)));
-  const draft = drafts.get(place);
+interface EditorProps {
+  id: string;
+  path: string;
+  mode: number | undefined;
+  title: ReactNode;
+}
 
-  async function discard(): Promise<void> {
-    drafts.delete(place);
-    redraw();
+export function Editor({ id, path, mode, title }: EditorProps) {
+  const { files } = client.boxes.at(id);
+  const can = useCan();
+  const name = path.slice(path.lastIndexOf('/') + 1);
+  const place = placeOf(id, path);
+  const query = useFile(['file', id, path], async (awake, options) => excerptOf(await awake.stream(path, options)));
+  const draft = drafts.useValue()[place];
+  const setDraft = (next: Draft | undefined) => drafts.set({ ...drafts.get(), [place]: next });
+  const discard = async () => setDraft(undefined);
+
+  async function mayWrite(entry: FileEntry | undefined, base: string): Promise<boolean> {
+    if (!entry) {
+      const why = 'It has been moved or deleted in the box since you began.';
+      return confirmed({ title: `Create ${visible(name)} again?`, why, verb: 'Create', tone: 'primary' });
+    }
+    const { text, whole } = await excerptOf(await files.stream(path));
+    return (whole && text === base) || mayReplace(visible(name), 'It has changed in the box since you began.');
   }
 
   async function save(): Promise<void> {
     if (!draft) return;
-    const [{ mode }, { text: now }] = [await files.stat(path), await excerptOf(await files.stream(path))];
-    if (now !== draft.base && !(await mayReplace(visible(name), 'It has changed in the box since you began.'))) return;
+    const entry = await files.stat(path).catch(ignore('not_found'));
+    if (!(await mayWrite(entry, draft.base))) return;
     const text = draft.text.replaceAll('\n', lineEndOf(draft.base) ?? '\n');
-    await files.write(path, text, { mode: mode & 0o777 });
+    const saved = await files.write(path, text, {
+      mode: (entry?.mode ?? draft.mode ?? 0o644) & 0o777,
+      exclusive: !entry,
+    });
+    queries.setQueryData(['entry', id, path], saved);
     queries.setQueryData(['file', id, path], { text, whole: true });
-    const later = drafts.get(place);
-    if (later && later !== draft) drafts.set(place, { ...later, base: text });
-    else await discard();
+    const later = drafts.get()[place];
+    setDraft(later && later !== draft ? { ...later, base: text } : undefined);
     toast('Saved.');
   }
 
-  function show(excerpt: Excerpt) {
-    const { text, whole } = excerpt;
-    const base = draft?.base ?? (whole ? text : undefined);
-    if (base === undefined || !lineEndOf(base) || !can('boxes:write')) return <FileText excerpt={excerpt} />;
-    function edit(typed: string): void {
-      drafts.set(place, { text: typed, base: base ?? '' });
-      redraw();
-    }
-    const value = draft?.text ?? base.replaceAll('\r\n', '\n');
-    return (
+  const base = draft?.base ?? (query.data?.whole ? query.data.text : undefined);
+  const isEditable = base !== undefined && lineEndOf(base) && can('boxes:write');
+  const content =
+    isEditable && (draft || !query.error || hasCode(query.error, 'unreachable')) ? (
       <textarea
         className="editor"
         aria-label={`Contents of ${visible(path)}`}
         wrap="off"
         spellCheck={false}
-        value={value}
-        onChange={({ target }) => edit(target.value)}
+        value={draft?.text ?? base.replaceAll('\r\n', '\n')}
+        onChange={({ target }) => setDraft({ text: target.value, base, mode: draft?.mode ?? mode })}
       />
+    ) : (
+      <LoadedText query={query} />
     );
-  }
 
   const tools = (
     <>
@@ -82,7 +107,7 @@ export function Editor({ id, path, title }: { id: string; path: string; title: R
   );
   return (
     <Card flush title={title} aside={tools}>
-      <Loaded query={query}>{show}</Loaded>
+      {content}
     </Card>
   );
 }

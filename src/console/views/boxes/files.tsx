@@ -1,6 +1,6 @@
 import { Download, File as FileIcon, FilePlus, Folder, FolderOpen, FolderPlus, Link2, RotateCw } from 'lucide-react';
 import { Link, useLocation, useSearchParams } from 'wouter';
-import { SandpenError } from '../../../contract/errors.js';
+import { hasCode } from '../../../contract/errors.js';
 import type { FileEntry } from '../../../contract/files.js';
 import { WORKSPACE } from '../../../contract/guest-paths.js';
 import { LIMITS } from '../../../contract/limits.js';
@@ -14,7 +14,7 @@ import { List } from '../../ui/list.js';
 import { Empty, Loaded } from '../../ui/states.js';
 import { None, When } from '../../ui/values.js';
 import { filesIfAwake, useFile } from './awake.js';
-import { Editor } from './editor.js';
+import { Editor, useHasDraft } from './editor.js';
 
 const ICONS = { file: FileIcon, directory: Folder, symlink: Link2 };
 const needs = 'boxes:write';
@@ -59,13 +59,13 @@ function Listing({ id, path }: Place) {
     if (!old || (await mayReplace(visible(file.name), 'This folder has a file of that name already.')))
       await files.write(inside(file.name), chunksOf(file), {
         mode: old?.type === 'file' ? old.mode & 0o777 : undefined,
+        exclusive: !old,
       });
   }
 
   async function createFile({ exact }: Answers): Promise<void> {
     const name = exact('name');
-    if (await existing(name)) throw new SandpenError('already_exists', `${name} is there already.`);
-    await files.write(inside(name), '');
+    await files.write(inside(name), '', { exclusive: true });
     navigate(hrefOf(id, inside(name)));
   }
 
@@ -148,15 +148,9 @@ function Listing({ id, path }: Place) {
 export function Files({ id }: { id: string }) {
   const path = useSearchParams()[0].get('path') || WORKSPACE;
   const query = useFile(['entry', id, path], (files, options) => files.stat(path, options));
-  return (
-    <Loaded query={query}>
-      {(entry) =>
-        entry.type === 'directory' ? (
-          <Listing id={id} path={path} />
-        ) : (
-          <Editor key={path} id={id} path={path} title={<Crumbs id={id} path={path} />} />
-        )
-      }
-    </Loaded>
-  );
+  const isFile = query.data && query.data.type !== 'directory' && !hasCode(query.error, 'not_found');
+  // A draft stays on show, whatever has become of its file.
+  if (useHasDraft(id, path) || isFile)
+    return <Editor key={path} id={id} path={path} mode={query.data?.mode} title={<Crumbs id={id} path={path} />} />;
+  return <Loaded query={query}>{() => <Listing id={id} path={path} />}</Loaded>;
 }

@@ -3,7 +3,7 @@ import { Link, useLocation } from 'wouter';
 import { BOX_STATES } from '../../../contract/states.js';
 import { client } from '../../client.js';
 import { size, to } from '../../text.js';
-import { type Answers, Form } from '../../ui/form.js';
+import { LineForm } from '../../ui/line-form.js';
 import { List, StateFilter, useStateFilter } from '../../ui/list.js';
 import { Page } from '../../ui/page.js';
 import { Empty } from '../../ui/states.js';
@@ -16,7 +16,7 @@ export function Boxes() {
   const state = useStateFilter(BOX_STATES);
   const summary = useSummary();
   const [, navigate] = useLocation();
-  const find = async ({ exact }: Answers) => navigate(to`/boxes/${(await client.boxes.get(exact('box').trim())).id}`);
+  const find = async (ref: string) => navigate(to`/boxes/${(await client.boxes.get(ref.trim())).id}`);
   return (
     <Page
       title="Boxes"
@@ -25,9 +25,7 @@ export function Boxes() {
     >
       <div className="toolbar">
         <StateFilter states={BOX_STATES} counts={summary.data?.boxes} />
-        <Form inline verb="Go" submit={find}>
-          <input name="box" required aria-label="Name or id of a box" placeholder="Name or id" spellCheck={false} />
-        </Form>
+        <LineForm name="find box" verb="Go" label="Name or id of a box" placeholder="Name or id" send={find} />
       </div>
       <List
         name={['boxes', state]}

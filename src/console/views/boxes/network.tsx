@@ -4,8 +4,9 @@ import { portsOf } from '../../../contract/hosts.js';
 import type { EgressEntry } from '../../../contract/network.js';
 import { client } from '../../client.js';
 import { useCan } from '../../data.js';
+import { wordsOf } from '../../text.js';
 import { Action, Ask } from '../../ui/actions.js';
-import { Form } from '../../ui/form.js';
+import { LineForm } from '../../ui/line-form.js';
 import { List } from '../../ui/list.js';
 import { Card } from '../../ui/page.js';
 import { Empty } from '../../ui/states.js';
@@ -65,15 +66,13 @@ export function Network({ box: { id, allow } }: { box: Box }) {
           </ul>
         )}
         {can('boxes:write') && (
-          <Form inline verb="Add" submit={({ words }) => add(words('rules'))}>
-            <input
-              name="rules"
-              required
-              aria-label="Hosts to allow"
-              placeholder="api.example.com, *.example.org, db.example.com:5432"
-              spellCheck={false}
-            />
-          </Form>
+          <LineForm
+            name={`hosts ${id}`}
+            verb="Add"
+            label="Hosts to allow"
+            placeholder="api.example.com, *.example.org, db.example.com:5432"
+            send={(text) => add(wordsOf(text))}
+          />
         )}
       </Card>
       <List

@@ -1,31 +1,28 @@
 import { Ban, Download } from 'lucide-react';
 import { Link } from 'wouter';
-import { KiB } from '../../../contract/limits.js';
-import type { Run, RunLogs } from '../../../contract/runs.js';
+import type { Run } from '../../../contract/runs.js';
 import { isOver } from '../../../contract/skill-terms.js';
 import { excerptOf } from '../../bytes.js';
 import { client } from '../../client.js';
 import { queries, useCan, useLive } from '../../data.js';
-import { between, settled, short, size, to } from '../../text.js';
+import { between, short, size, to } from '../../text.js';
+import { append, startingAt, type Transcript } from '../../transcript.js';
 import { Action, Ask } from '../../ui/actions.js';
-import { LoadedText, Output } from '../../ui/output.js';
+import { LoadedText, TranscriptOutput } from '../../ui/output.js';
 import { Card, Page } from '../../ui/page.js';
 import { Loaded, Problem } from '../../ui/states.js';
 import { Facts, State, Tags, When } from '../../ui/values.js';
 import { downloadObject } from '../storage.js';
 import { fileNameOf } from './runs.js';
 
-const KEPT = 256 * KiB;
-
-async function extend(id: string, earlier: RunLogs | undefined, signal: AbortSignal): Promise<RunLogs> {
+async function extend(id: string, earlier: Transcript | undefined, signal: AbortSignal): Promise<Transcript> {
   if (earlier?.ended) return earlier;
-  const more = await client.sandbox.logs(id, { offset: earlier?.next_offset, signal });
-  const text = (more.dropped ? '' : (earlier?.text ?? '')) + more.text;
-  return {
-    ...more,
-    text: text.slice(-KEPT),
-    dropped: (earlier?.dropped ?? 0) + more.dropped + Math.max(0, text.length - KEPT),
-  };
+  let transcript = earlier ?? startingAt(0);
+  const { offset } = transcript;
+  const { text, dropped, next_offset, ended } = await client.sandbox.logs(id, { offset, signal });
+  if (dropped > 0) transcript = append(transcript, { offset, missing: dropped });
+  if (text) transcript = append(transcript, { offset: offset + dropped, stream: 'stdout', text });
+  return { ...transcript, offset: next_offset, ended };
 }
 
 export function Logs({ id }: { id: string }) {
@@ -33,11 +30,12 @@ export function Logs({ id }: { id: string }) {
   const query = useLive(key, ({ signal }) => extend(id, queries.getQueryData(key), signal), { every: 1000 });
   return (
     <Loaded query={query}>
-      {({ text, dropped, ended }) => (
-        <Output label="Logs" follow>
-          {dropped > 0 && <em>{'Earlier lines are left out.\n'}</em>}
-          {settled(text) || <em>{ended ? 'It logged nothing.' : 'No logs yet.'}</em>}
-        </Output>
+      {(transcript) => (
+        <TranscriptOutput
+          label="Logs"
+          transcript={transcript}
+          empty={transcript.ended ? 'It logged nothing.' : 'No logs yet.'}
+        />
       )}
     </Loaded>
   );

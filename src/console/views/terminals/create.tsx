@@ -1,5 +1,6 @@
 import { FolderPlus, Plus } from 'lucide-react';
 import { useLocation } from 'wouter';
+import { SandpenError } from '../../../contract/errors.js';
 import { TERMINAL_TYPES, type TerminalType } from '../../../contract/terminal-terms.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';
@@ -51,7 +52,11 @@ export function NewTerminal({ workspace }: { workspace?: string }) {
 
 async function createWorkspace({ exact, words }: Answers): Promise<void> {
   const given = (name: string) => (words(name).length > 0 ? words(name) : undefined);
-  await client.workspaces.create({ name: exact('name').trim(), allow: given('allow'), secrets: given('secrets') });
+  const name = exact('name').trim();
+  // The API would give the existing workspace these hosts and secrets in place of its own.
+  if ((await client.workspaces.list()).items.some((workspace) => workspace.name === name))
+    throw new SandpenError('already_exists', `There is a workspace ${name} already.`, 'Choose another name.');
+  await client.workspaces.create({ name, allow: given('allow'), secrets: given('secrets') });
 }
 
 export function NewWorkspace() {

@@ -4,6 +4,7 @@ import { TERMINAL_STATUSES } from '../../../contract/terminal-terms.js';
 import type { Terminal } from '../../../contract/terminals.js';
 import { counted, span, to } from '../../text.js';
 import { StateFilter, Table, useAmended, useStateFilter } from '../../ui/list.js';
+import { useHoldsText } from '../../ui/outbox.js';
 import { Card, Page } from '../../ui/page.js';
 import { Empty, Loaded, Warning } from '../../ui/states.js';
 import { State } from '../../ui/values.js';
@@ -102,7 +103,9 @@ function Group({ workspace, terminals }: { workspace: string | null; terminals: 
 
 function Groups({ all, workspaces }: { all: Terminal[]; workspaces: string[] }) {
   const status = useStateFilter(TERMINAL_STATUSES);
-  const shown = all.filter((terminal) => !status || terminal.status === status);
+  const holdsText = useHoldsText();
+  // A tile that is being typed in stays, whatever its status becomes.
+  const shown = all.filter((terminal) => !status || terminal.status === status || holdsText(terminal.id));
   const inUse = shown.map(({ workspace }) => workspace).sort();
   if (all.length === 0) {
     const [first] = workspaces;

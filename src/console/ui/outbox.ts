@@ -1,0 +1,54 @@
+import { queries } from '../data.js';
+import { createStore } from './store.js';
+
+/** What a person has typed into one field, and what is on its way from there. It outlives the field. */
+interface Outbox {
+  draft: string;
+  /** The first is being sent. A key press has no text. */
+  queue: { text?: string; send(): Promise<unknown> }[];
+  error?: unknown;
+  /** The texts that a failure left over, and that could not go back into the field. */
+  unsent: string[];
+}
+
+const EMPTY: Outbox = { draft: '', queue: [], unsent: [] };
+const outboxes = createStore<Record<string, Outbox>>({});
+
+const read = (name: string) => outboxes.get()[name] ?? EMPTY;
+const holdsText = ({ draft, queue, unsent }: Outbox) => draft !== '' || queue.length + unsent.length > 0;
+
+export const useOutbox = (name: string): Outbox => outboxes.useValue()[name] ?? EMPTY;
+
+/** Tells whether a field has text that its person would miss. */
+export function useHoldsText(): (name: string) => boolean {
+  const all = outboxes.useValue();
+  return (name) => holdsText(all[name] ?? EMPTY);
+}
+
+export function updateOutbox(name: string, changes: Partial<Outbox>): void {
+  outboxes.set({ ...outboxes.get(), [name]: { ...read(name), ...changes } });
+}
+
+/** What was queued behind a failure is not sent, since it may have depended on what failed. */
+function giveBack(name: string, error: unknown): void {
+  const { draft, queue, unsent } = read(name);
+  const texts = queue.flatMap(({ text }) => text ?? []);
+  const fits = texts.length === 1 && draft === '';
+  updateOutbox(name, { error, queue: [], ...(fits ? { draft: texts[0] } : { unsent: [...unsent, ...texts] }) });
+}
+
+/** Sends one item at a time, in the order given. */
+export async function enqueue(name: string, item: Outbox['queue'][number]): Promise<void> {
+  const { queue } = read(name);
+  updateOutbox(name, { queue: [...queue, item], error: undefined });
+  if (queue.length > 0) return;
+  try {
+    for (let next = read(name).queue[0]; next; next = read(name).queue[0]) {
+      await next.send();
+      updateOutbox(name, { queue: read(name).queue.slice(1) });
+    }
+  } catch (error) {
+    giveBack(name, error);
+  }
+  queries.invalidateQueries();
+}
