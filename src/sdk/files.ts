@@ -1,8 +1,9 @@
 import type { Page } from '../contract/fields.js';
 import type { FileEntry, FileEvent } from '../contract/files.js';
 import type { Input, Params, RouteKey } from '../contract/routes.js';
-import type { CopyOptions, Remote } from './copy.js';
+import type { CopyOptions, Remote, UploadOptions } from './copy.js';
 import type { Abortable, Transport } from './transport.js';
+import type { Uploaded } from './upload-types.js';
 
 type Options<Key extends RouteKey> = Abortable & Omit<Input<Key, 'query'>, 'path'>;
 
@@ -109,9 +110,12 @@ export class Files {
     });
   }
 
-  /** Copies a file or folder in, as `cp -r` would, with modes, times and links. `dir/.` copies what is in `dir`. */
-  async upload(local: string, remote: string, options: CopyOptions = {}): Promise<void> {
-    await (await import('./copy.js')).upload(this.#remote(remote), local, options);
+  /**
+   * Copies a file or folder in, as `cp -r` would, with modes, times and links. `dir/.` copies what is in `dir`.
+   * A folder's git-ignored credential files and the passwords of its git remotes stay here, and the result names them.
+   */
+  async upload(local: string, remote: string, options: UploadOptions = {}): Promise<Uploaded> {
+    return (await import('./copy.js')).upload(this.#remote(remote), local, options);
   }
 
   /** Copies a file or folder out, as `cp -r` would. Nothing that the box sends can land outside `local`. */
