@@ -56,7 +56,7 @@ export function createDependencies(context: SkillContext): Dependencies {
     env: Record<string, string>,
   ): Promise<void> {
     const cwd = `${skillDirOf(slug)}/${file}/..`;
-    const result = await bench.exec({ command, cwd, env, timeout: INSTALL_SECONDS });
+    const result = await bench.exec({ command, cwd, env, timeout: INSTALL_SECONDS }, { allowTruncated: true });
     if (result.exit_code === 0) return;
     const said = `${quoted(result.stderr || result.stdout)}${refusedHosts(result)}`;
     const hint = result.stderr.includes('No module named pip')

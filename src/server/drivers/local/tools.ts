@@ -1,6 +1,6 @@
 import { constants, existsSync, realpathSync } from 'node:fs';
 import { access, cp, mkdir, readdir, readFile, rename, rm, stat, symlink, utimes } from 'node:fs/promises';
-import { basename, delimiter, dirname, isAbsolute, join, relative } from 'node:path';
+import { delimiter, dirname, isAbsolute, join, relative } from 'node:path';
 import { ignore } from '../../../contract/errors.js';
 import { TOOLS_DIR } from '../../../contract/guest-paths.js';
 import { fsyncPath } from '../../support/disk.js';
@@ -8,6 +8,7 @@ import { sha256 } from '../../support/ids.js';
 import { createShared } from '../../support/tasks.js';
 import type { Driver } from '../driver.js';
 import type { Enter } from './enter.js';
+import { publicPartsOf } from './public-files.js';
 
 /** A box that started later than this after a copy was last lent cannot be running it. */
 const START_AFTER_LOAN_MS = 3600_000;
@@ -84,7 +85,7 @@ export function createTools(toolsDir: string, enter: Enter): Driver['lendProgram
         recursive: true,
         verbatimSymlinks: true,
         mode: constants.COPYFILE_FICLONE,
-        filter: (path) => basename(path) !== '.npmrc',
+        filter: publicPartsOf(file),
       });
     }
     await symlink(join('../files', relative(top, file)), join(draft, 'bin', program));

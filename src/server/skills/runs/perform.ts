@@ -92,7 +92,10 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
       (await execOf(db, run)) ?? (await withDeadline(toStart, (bounded) => start(run, revision, bounded)));
     const { ms: timeout_ms, message } = bound(run.timeout_ms / 1000, 'The run timed out');
     const exec = await waitForExec(context, started, { timeout_ms, message, signal });
-    if (exec.exit_code === null) return { state: 'failed', error: `${exec.message} A run is never started twice.` };
+    if (exec.exit_code === null) {
+      const logs = await logsOf(context, exec, signal);
+      return { state: 'failed', error: `${exec.message} A run is never started twice.`, logs };
+    }
 
     const seconds = COLLECT.seconds + Math.ceil(maxOutputOf(context, definition) / COLLECT.bytesPerSecond);
     return withDeadline(bound(seconds, 'The output had not been collected'), async (bounded) => {
