@@ -6,7 +6,7 @@ import type { Readiness, Terminal } from '../../contract/terminals.js';
 import { formatDuration } from '../../contract/units.js';
 import type { Context, Register } from '../context.js';
 import { attachInput, terminalSize } from '../exec/attach.js';
-import { relay } from '../exec/sinks.js';
+import { GapCheck, relay } from '../exec/sinks.js';
 import { gather, note, plain, shellQuote, table } from '../print.js';
 import { decodeText } from '../text.js';
 
@@ -66,7 +66,9 @@ async function attach({ client }: Context, ref: string): Promise<void> {
   const viewer = await client.terminals.attach(ref, terminalSize());
   for (const signal of ENDING_SIGNALS) process.once(signal, () => viewer.kill().finally(() => process.exit(1)));
   using _ = attachInput(viewer, { stdin: true, tty: true });
-  process.exitCode = (await relay(viewer.output())).exit_code ? 1 : 0;
+  const gaps = new GapCheck();
+  process.exitCode = (await relay(gaps.watch(viewer.output()))).exit_code ? 1 : 0;
+  gaps.requireNone(() => `See its screen as it is now: sandpen terminal screen ${shellQuote(ref)}`);
 }
 
 function addTaskVerbs(group: Command, context: Context): void {
