@@ -5,7 +5,9 @@ import { LIMITS } from '../contract/limits.js';
 import type { Input } from '../contract/routes.js';
 import { formatSize, parseCount, parseDuration, parseSize } from '../contract/units.js';
 import type { Holder } from '../sdk/holder.js';
+import type { UploadFilter } from '../sdk/upload-types.js';
 import { parseEnvFile } from './env-file.js';
+import { noteLeftOut } from './left-out.js';
 import { withProgress } from './progress.js';
 
 /** Commander then names the flag in the error. */
@@ -38,7 +40,7 @@ export const ALLOW = [
   repeated,
 ] as const;
 
-export interface BoxFlags {
+export interface BoxFlags extends UploadFilter {
   image?: string;
   environment?: string;
   repo?: string;
@@ -59,8 +61,14 @@ export function addEnvFlag(command: Command): Command {
   return command.option('-e, --env <K=V>', 'set a variable; a bare name takes its value from here', repeated);
 }
 
+export function addFilterFlags(command: Command): Command {
+  return command
+    .option('--exclude <glob>', 'leave these files or folders out of the upload', repeated)
+    .option('--include <glob>', 'upload these credential files, which would be left out', repeated);
+}
+
 export function addBoxFlags(command: Command): Command {
-  return addEnvFlag(
+  addEnvFlag(
     command
       .option('--image <image>', 'host, or an OCI image such as debian:12')
       .option('--environment <name>', 'start from an environment, or NAME@VERSION')
@@ -75,7 +83,8 @@ export function addBoxFlags(command: Command): Command {
     .option('--lifetime <duration>', 'delete it, and its files, after this long', duration)
     .option(...ALLOW)
     .option('--secret <name>', "set its variable to a placeholder, and allow the secret's hosts", repeated)
-    .option('--upload <dir>', "copy a folder's contents into the working directory");
+    .option('--upload <dir>', "copy a folder's contents into the working directory, without git-ignored credentials");
+  return addFilterFlags(command);
 }
 
 export function variablesOf({ env = [], envFile = [] }: Pick<BoxFlags, 'env' | 'envFile'>): Record<string, string> {
@@ -106,7 +115,9 @@ function readEnvFile(file: string): Record<string, string> {
 export function boxSettingsOf(flags: BoxFlags): Omit<Input<'POST /v1/boxes', 'body'>, 'name' | 'throwaway'> {
   const { image, environment, repo, lifetime, stopAfter, memory, cpus, disk, idleTimeout, allow, secret, upload } =
     flags;
-  if (upload !== undefined) statSync(upload);
+  const uploadsFolder = upload !== undefined && statSync(upload).isDirectory();
+  if ((flags.exclude || flags.include) && !uploadsFolder)
+    throw new SandpenError('invalid_request', '--exclude and --include need a folder to upload.', 'Add --upload DIR.');
   return {
     image,
     environment,
@@ -123,8 +134,8 @@ export function boxSettingsOf(flags: BoxFlags): Omit<Input<'POST /v1/boxes', 'bo
   };
 }
 
-export async function uploadInto(holder: Holder, { upload }: BoxFlags): Promise<void> {
+export async function uploadInto(holder: Holder, { upload, exclude, include }: BoxFlags): Promise<void> {
   if (upload === undefined) return;
   const source = statSync(upload).isDirectory() ? `${upload}/.` : upload;
-  await withProgress((options) => holder.files.upload(source, '.', options));
+  noteLeftOut(await withProgress((options) => holder.files.upload(source, '.', { ...options, exclude, include })));
 }

@@ -16,6 +16,9 @@ const PATH = /(^|\/)(\.(ssh|gnupg|aws|azure|envs|secrets)\/|\.(kube\/config|dock
 const PRIVATE_KEY =
   /-----BEGIN [A-Z\d ]{0,20}PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+[\w+/-]{4}|^PuTTY-User-Key-File-|^AGE-SECRET-KEY-1/m;
 const PUBLIC_PEM = /-----BEGIN [A-Z\d ]{0,20}(CERTIFICATE|PUBLIC KEY|PARAMETERS|CRL)/;
+/** A program may embed a key for its tests, and is still needed. Not reading these also saves most of the time. */
+const SOURCE =
+  /\.([cm]?[jt]sx?|map|py[ci]?|rb|php|go|rs|java|class|kt|cs|swift|[cho]|cc|[ch]pp|html|s?css|md|svg|png|jpg)$/;
 const MAX_KEY_BYTES = 32 * 1024;
 const MAX_PEM_BYTES = 4 * 1024 * 1024;
 
@@ -31,8 +34,9 @@ export function hasCredentialName(name: string): boolean {
   return NAME.test(name.slice(name.lastIndexOf('/') + 1)) || PATH.test(name);
 }
 
-/** Finds a private key under any name. A .pem file counts too, unless it is known to be public. */
+/** Finds a private key by its text. A .pem file counts too, unless it is known to be public. */
 export function holdsPrivateKey(path: string, { size }: Stats): boolean {
+  if (SOURCE.test(path)) return false;
   const isPem = /\.pem$/i.test(path);
   if (size > (isPem ? MAX_PEM_BYTES : MAX_KEY_BYTES)) return isPem;
   try {

@@ -91,3 +91,16 @@ test('copies stay inside the folder that was named, whatever links a box sends',
   expect(await refusal('download', { path: 'b', local: 'src' })).toContain('is a folder');
   expect([readdirSync(outside), readFileSync(join(outside, 'canary'), 'utf8')]).toEqual([['canary'], 'canary']);
 });
+
+test("a folder's credentials stay out of the box, and the model is told", async () => {
+  const files = { '.gitignore': '.env', '.env': 'A=canary' };
+  const shared = writeTree(mkdtempSync(join(server.folder, 'shared-')), files);
+  const { call } = await connect(server, { via: 'stdio', setup: { box: 'filtered', files: shared, upload: shared } });
+  expect((await call('upload', { local: '.', path: 'copy' })).left_out).toEqual([{ path: '.env', what: 'file' }]);
+  expect((await call('run_command', { command: 'ls .env .gitignore copy/.env' })).stdout).toBe('.gitignore\n');
+});
+
+test('a parameter of /mcp that takes one value is refused when it is given twice', async () => {
+  const { status, text } = await server.http('POST', '/mcp?environment=a&environment=b', { body: {} });
+  expect([status, text]).toEqual([400, expect.stringContaining('given twice')]);
+});

@@ -1,7 +1,10 @@
 import type { Command } from 'commander';
 import { SandpenError } from '../../contract/errors.js';
 import type { Holder } from '../../sdk/holder.js';
+import type { UploadFilter } from '../../sdk/upload-types.js';
 import { writeTo } from '../exec/sinks.js';
+import { addFilterFlags } from '../flags.js';
+import { noteLeftOut } from '../left-out.js';
 import { withProgress } from '../progress.js';
 
 /** As for scp, a colon marks the far side only before any slash. On Windows, one letter before it is a drive. */
@@ -19,13 +22,13 @@ export function addCopyVerb(
   farSide: string,
   find: (name: string, command: Command) => Promise<Holder>,
 ): Command {
-  return group
-    .command('cp')
+  return addFilterFlags(group.command('cp'))
     .description(`copy a file or folder in or out, as cp -r would; one side is ${farSide}`)
     .argument('<source>', 'a path; DIR/. for what is in a folder; - for stdin')
     .argument('<destination>', 'a path, or - for stdout')
-    .action(async (source: string, destination: string, _, command: Command) => {
-      const [from, to] = [splitRemote(source), splitRemote(destination)];
+    .action(async (source: string, destination: string, { exclude, include }: UploadFilter, command: Command) => {
+      const from = splitRemote(source);
+      const to = splitRemote(destination);
       const remote = from ?? to;
       if (!remote || (from && to)) {
         throw new SandpenError(
@@ -34,11 +37,18 @@ export function addCopyVerb(
           'Start a local name that holds a colon with ./',
         );
       }
+      if ((exclude || include) && (from || source === '-')) {
+        const message = '--exclude and --include apply only to a folder that is copied in.';
+        throw new SandpenError('invalid_request', message, 'Leave them out.');
+      }
       const { files } = await find(remote.name, command);
       if (source === '-') await files.write(remote.path, process.stdin);
       else if (destination === '-')
         for await (const chunk of await files.stream(remote.path)) await writeTo(process.stdout, chunk);
-      else if (to) await withProgress((options) => files.upload(source, remote.path, options));
+      else if (to)
+        noteLeftOut(
+          await withProgress((options) => files.upload(source, remote.path, { ...options, exclude, include })),
+        );
       else await withProgress((options) => files.download(remote.path, destination, options));
     });
 }

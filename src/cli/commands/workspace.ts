@@ -5,6 +5,7 @@ import { SandpenError } from '../../contract/errors.js';
 import type { Cronjob, Workspace } from '../../contract/workspaces.js';
 import type { Context, Register } from '../context.js';
 import { addBoxFlags, type BoxFlags, boxSettingsOf } from '../flags.js';
+import { noteLeftOut } from '../left-out.js';
 import { ago, fields, note, table } from '../print.js';
 
 const NAMED = ['<name>', "the workspace's name"] as const;
@@ -58,12 +59,14 @@ function settingsOf(flags: BoxFlags) {
   return { ...rest, ...lists, env: flags.env || flags.envFile ? env : undefined };
 }
 
-async function fill({ client }: Context, name: string, { repo, upload }: BoxFlags): Promise<void> {
+async function fill({ client }: Context, name: string, { repo, upload, exclude, include }: BoxFlags): Promise<void> {
   if (repo !== undefined) await client.workspaces.clone(name, { url: repo });
   if (upload === undefined) return;
   const path = existsSync(join(upload, '.git')) ? `data/repos/${basename(resolve(upload))}` : '.';
-  const { packFolder } = await import('../../wire/pack.js');
-  await client.workspaces.unpack(name, path, packFolder(upload));
+  const { prepareUpload } = await import('../../sdk/upload.js');
+  const prepared = await prepareUpload(upload, { exclude, include });
+  await client.workspaces.unpack(name, path, prepared.pack());
+  noteLeftOut(prepared);
 }
 
 export const workspace: Register = (parent, context) => {

@@ -4,12 +4,17 @@ import { ignore, SandpenError } from '../../contract/errors.js';
 import { Path } from '../../contract/fields.js';
 import { formatSize } from '../../contract/units.js';
 import type { Files } from '../../sdk/files.js';
+import type { Uploaded } from '../../sdk/upload-types.js';
 import { boxFor } from '../boxes.js';
 import { pathWithin } from '../folder.js';
 import { type Call, tool } from '../tool.js';
 import { At } from './files.js';
 
-type Copy = (files: Files, path: string, local: string, call: Call) => Promise<void>;
+type Copy = (files: Files, path: string, local: string, call: Call) => Promise<Partial<Uploaded>>;
+
+const LeftOut = z
+  .array(z.object({ path: z.string(), what: z.enum(['file', 'credentials']) }))
+  .describe("Git-ignored credential files that were not copied, and git's files that were copied without credentials.");
 
 const isFolder = async (path: string) => (await stat(path).catch(ignore('ENOENT', 'ENOTDIR')))?.isDirectory();
 
@@ -22,9 +27,11 @@ const upload: Copy = async (files, path, local, call) =>
 
 /** It lands at the path that was checked, and never at a name within it, which could be a link. */
 const download: Copy = async (files, path, local, call) => {
-  if ((await files.stat(path)).type === 'directory') return files.download(`${path}/.`, local, watched(call));
-  if (!(await isFolder(local))) return files.download(path, local, watched(call));
-  throw new SandpenError('file_error', `${local} is a folder, and ${path} is a file.`, 'Name the file to write.');
+  const isTree = (await files.stat(path)).type === 'directory';
+  if (!isTree && (await isFolder(local)))
+    throw new SandpenError('file_error', `${local} is a folder, and ${path} is a file.`, 'Name the file to write.');
+  await files.download(isTree ? `${path}/.` : path, local, watched(call));
+  return {};
 };
 
 /** Offered only when a person has named a folder of this machine. */
@@ -35,14 +42,14 @@ export function copyTools(folder: string) {
       description: `${description} A folder's contents are merged into the destination, and files there are replaced.`,
       effect: 'changes',
       input: At.extend({ local: Path.describe(`On your machine: within ${folder}, or relative to it.`) }),
-      output: z.object({ path: z.string(), local: z.string() }),
+      output: z.object({ path: z.string(), local: z.string(), left_out: LeftOut.optional() }),
       async run({ box, path, local: given }, call) {
         const { files } = await boxFor(call, box);
         // So that no download makes a link between another copy's check and its use.
         return call.inTurn(folder, async () => {
           const local = await pathWithin(folder, given);
-          await copy(files, path, local, call);
-          return { path, local };
+          const { left_out } = await copy(files, path, local, call);
+          return { path, local, ...(left_out?.length && { left_out }) };
         });
       },
     });
