@@ -1,37 +1,18 @@
-import { existsSync, mkdirSync, symlinkSync } from 'node:fs';
-import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
-import { launch } from '../support/processes.js';
-import { CLI, freshInstallation } from '../support/server.js';
+import { expect, test } from 'vitest';
+import { CANNOT_MOUNT, WHY_NO_MOUNT, withSmallDisk } from '../support/small-disk.js';
 import { leftovers } from './leftovers.js';
 
-const MOUNT = 'mkfs.ext4 -q -m0 "$1.ext4" 600M && mount -o loop "$1.ext4" "$1" && echo mounted && exec cat';
 /** Takes every block, in ever smaller pieces. */
-const FILL = 'for size in 64M 4M 256K 16K 4K; do while fallocate -l $size $(mktemp -p .); do :; done; done 2>&-; true';
-
-/** A server whose data folder is a small disk, mounted in a namespace that nothing but the server enters. */
-async function onSmallDisk() {
-  let holder: ReturnType<typeof launch> | undefined;
-  onTestFinished(() => void holder?.child.stdin.end());
-  const server = freshInstallation();
-  mkdirSync(server.home);
-  holder = launch(['unshare', '--mount', '--propagation=private', 'sh', '-c', MOUNT, 'sh', server.home], {
-    input: 'open',
-  });
-  await holder.printed('mounted');
-  // Outside the namespace, the folder under the mount leads to what the tests look at.
-  for (const name of ['owner.key', 'server.json', 'instances', 'layers', 'store'])
-    symlinkSync(`/proc/${holder.child.pid}/root${server.home}/${name}`, join(server.home, name));
-  server.serverCli = ['nsenter', `--target=${holder.child.pid}`, '--mount', ...CLI];
-  server.env.SANDPEN_DISK_RESERVE = '16M';
-  return server.start(['--pool-size', '0']);
-}
+const FILL = 'for size in 16M 4M 256K 16K 4K; do while fallocate -l $size $(mktemp -p .); do :; done; done 2>&-; true';
+/** With no reserve there is no guard, as when a box fills the disk while no server runs. */
+const UNGUARDED = ['--pool-size', '0', '--disk-reserve', '0'];
 
 test.for(['', ' and the database its own room'])(
   'when a box takes all the disk%s, refusals name the cause, nothing is lost, and deleting the box mends it',
   async (exhausted, { skip }) => {
-    skip(process.getuid() !== 0 || !existsSync('/dev/loop-control'), 'mounting a disk takes root and loop devices');
-    const server = await onSmallDisk();
+    skip(CANNOT_MOUNT, WHY_NO_MOUNT);
+    const { server } = await withSmallDisk({ size: '600M' });
+    await server.start(UNGUARDED);
     const { boxes, storage, vault } = server.client;
     const [bystander, sleeper, hog] = [await boxes.create(), await boxes.create(), await boxes.create()];
     await Promise.all([bystander, sleeper].map((box) => box.files.write('file', 'kept')));
@@ -54,7 +35,7 @@ test.for(['', ' and the database its own room'])(
     if (exhausted) {
       await expect(storeSecrets()).rejects.toMatchObject(full);
       await server.kill();
-      await server.start(['--pool-size', '0']);
+      await server.start(UNGUARDED);
     }
 
     expect(await storage.readText(key)).toBe('kept');
@@ -67,3 +48,24 @@ test.for(['', ' and the database its own room'])(
     await expect.poll(() => leftovers(server.home), { interval: 500 }).toEqual([]);
   },
 );
+
+test("a --disk box's room is reserved, so a full host loses none of its writes", async ({ skip }) => {
+  skip(CANNOT_MOUNT, WHY_NO_MOUNT);
+  const { server } = await withSmallDisk({ size: '600M' });
+  const { boxes } = (await server.start(UNGUARDED)).client;
+  await expect(boxes.create({ disk: '1G' })).rejects.toMatchObject({
+    code: 'host_full',
+    message: expect.stringContaining('cannot reserve a disk of 1G'),
+  });
+  const [limited, hog] = [await boxes.create({ disk: '100M' }), await boxes.create()];
+  // Room that it has used and freed stays its own.
+  expect((await limited.exec('fallocate -l 60M old && sync && rm old && sync')).exit_code).toBe(0);
+  await hog.exec(FILL);
+
+  const written = await limited.exec('head -c 30M /dev/urandom > kept && sha256sum kept');
+  expect(written).toMatchObject({ exit_code: 0, stderr: '' });
+  await limited.stop();
+  await hog.delete();
+  await expect.poll(() => server.instances).toHaveLength(1);
+  expect((await limited.exec('sha256sum kept')).stdout).toBe(written.stdout);
+});
