@@ -20,7 +20,7 @@ export default defineConfig({
       project('boxes', { include: ['test/*.test.ts'] }),
       project('terminals', { include: ['test/terminals/*.test.ts'] }),
       project('ordinary-user', {
-        include: [...main, ...files('terminals/shell', 'terminals/workspaces')],
+        include: [...main, ...files('terminals/shell', 'terminals/workspaces', 'terminals/host-git')],
         provide: { ordinaryUser: true },
       }),
       project('postgres', {

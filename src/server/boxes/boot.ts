@@ -1,3 +1,4 @@
+import type { SharedFolder } from '../drivers/driver.js';
 import { newestOf } from '../environments/index.js';
 import type { BoxRow } from '../store/schema.js';
 import { newId, newSecret } from '../support/ids.js';
@@ -40,7 +41,12 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     return claim(box, instance, held);
   }
 
-  async function startCold(box: BoxRow, used: string | null, bundle: string, held: AbortSignal): Promise<string> {
+  async function startCold(
+    box: BoxRow,
+    used: string | null,
+    { bundle, folders }: { bundle: string; folders: SharedFolder[] | undefined },
+    held: AbortSignal,
+  ): Promise<string> {
     held.throwIfAborted();
     const instance = { instance_id: used ?? newId('instance'), boot_secret: newSecret() };
     // The wait for a turn may have been long, and an instance that another server has started must be left alone.
@@ -50,7 +56,7 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     if (used) await driver.stop(used);
     await Promise.all([requireRoom('memory'), bundles.obtain(bundle)]);
     const stored = settingsOf(box);
-    const shape = { ...stored, bundle: bundles.folderOf(bundle) };
+    const shape = { ...stored, folders, bundle: bundles.folderOf(bundle) };
     const hasRun = box.bundle !== null;
     held.throwIfAborted();
     await driver.start(instance.instance_id, { secret: instance.boot_secret, limits: stored, shape, hasRun });
@@ -69,9 +75,9 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     } catch (err) {
       log.warn({ err, box: box.id }, 'a pre-started box was unusable, so it starts again');
     }
-    return {
-      bundle,
-      host_secret: await queue(() => startCold(box, pooled?.instance_id ?? box.instance_id, bundle, held)),
-    };
+    // Outside the queue, since the hook's own box needs a place in it.
+    const mounts = { bundle, folders: (await context.hooks.pinFolders?.(box)) ?? folders };
+    const used = pooled?.instance_id ?? box.instance_id;
+    return { bundle, host_secret: await queue(() => startCold(box, used, mounts, held)) };
   };
 }

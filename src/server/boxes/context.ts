@@ -1,5 +1,5 @@
 import type { Bundles } from '../bundles/index.js';
-import type { Driver } from '../drivers/driver.js';
+import type { Driver, SharedFolder } from '../drivers/driver.js';
 import type { Firewall } from '../egress/firewall.js';
 import type { Base } from '../events/index.js';
 import type { Images } from '../images/index.js';
@@ -14,6 +14,8 @@ export interface Hooks {
   beforeSleep?(box: BoxRow): Promise<void>;
   /** Asked before an idle box pauses, since a hold dies with its server. */
   isBusy?(box: BoxRow): Promise<boolean>;
+  /** Before each start. What it returns takes the place of the box's stored folders. It may start other boxes. */
+  pinFolders?(box: BoxRow): Promise<SharedFolder[] | undefined>;
   afterBoot?(box: BoxRow): Promise<void>;
   /** Returns once the box has the repo that it was asked for with, if any. A failed clone deletes the box, and throws. */
   awaitRepo?(id: string): Promise<void>;

@@ -10,6 +10,26 @@ export interface Limits {
   cpus: number | null;
 }
 
+/** Where a box sees a folder that has pins once more, read-only, at this prefix and the folder's path. */
+export const SHARED_VIEW_DIR = '/run/sandpen/shared';
+
+/**
+ * A path in a shared folder that the box, its root too, can neither rename nor remove. Nor can it write in a `read_only`
+ * one. In place of a `covered` folder it sees that folder's own `box/`.
+ */
+export interface Pin {
+  kind: 'fixed' | 'read_only' | 'covered';
+  /** From the shared folder. Only its last part may be a link. */
+  path: string;
+}
+
+export interface LivePins {
+  /** Adds the pins that a started instance lacks. */
+  add(instance: string, folder: SharedFolder): Promise<void>;
+  /** False once the host has replaced or moved a pinned path. */
+  areIntact(instance: string): Promise<boolean>;
+}
+
 /** A folder of the server's, which a box sees at the same path, and whose owner is the box's user. */
 export interface SharedFolder {
   /** No part of it may be a link. */
@@ -17,6 +37,8 @@ export interface SharedFolder {
   /** A folder above it that no box can change. */
   under: string;
   readOnly?: boolean;
+  /** Folders come before their contents. */
+  pins?: Pin[];
 }
 
 /** What is fixed when an instance starts. */
@@ -76,6 +98,10 @@ export interface Driver {
   readonly puller?: Puller;
   /** The folder that holds every shared folder. Absent where any of the server's will do, and null where none will. */
   readonly sharedRoot?: string | null;
+  /** Without it, no pin may be a link or `covered`, and boxes have no `SHARED_VIEW_DIR`. */
+  readonly canPinLinks?: boolean;
+  /** Absent where mounts are fixed at the start. */
+  readonly livePins?: LivePins;
   /** The variables that the programs of the `host` image expect. */
   readonly hostVariables: Record<string, string>;
   /** The versions of the host's OS, Python and Node, on which what is installed in the `host` image may depend. */

@@ -69,7 +69,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
     lendProgram: createTools(join(options.dataDir, 'tools'), host.enter),
     canLend: async (program) => (await findOnPath(program)) !== undefined,
-    isAlive: async (id) => instance(id).livePid() !== undefined,
+    isAlive: async (id) => instance(id).isAlive(),
     causeOfDeath: async () => 'Its guest was killed, or the box or the host ran out of memory.',
     evictionOf: disks.evictionOf,
     setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
@@ -160,7 +160,7 @@ async function prune(host: Host): Promise<void> {
   for (const installation of await readdir(installations)) {
     for (const id of await readdir(join(installations, installation))) {
       const link = join(installations, installation, id, 'boot/image');
-      used.add((await readlink(link).catch(ignore('ENOENT'))) ?? '');
+      used.add((await readlink(link).catch(ignore('ENOENT', 'EINVAL'))) ?? '');
       oldestStart = Math.min(oldestStart, (await lstat(link).catch(ignore('ENOENT')))?.mtimeMs ?? Infinity);
     }
   }
