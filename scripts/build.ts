@@ -12,7 +12,10 @@ import { buildConsole } from './console.js';
 const DRAFT = `.setup/dist-${process.pid}`;
 const LOCAL_DRIVER = 'src/server/drivers/local';
 const PERL = (await readdir(LOCAL_DRIVER, { recursive: true })).filter((path) => /\.p[lm]$/.test(path));
+const WORKSPACES = 'src/server/workspaces';
+const BASH = (await readdir(WORKSPACES)).filter((name) => name.endsWith('.bash'));
 const COPIED = [
+  ...BASH.map((name) => join(WORKSPACES, name)),
   ...PERL.map((path) => join(LOCAL_DRIVER, path)),
   'src/server/sessions/sandpen-skill.md',
   'src/server/agents/terminal.bashrc',
@@ -39,7 +42,11 @@ const mcpApart: Plugin = {
 };
 
 /** Few commands need these, and each start of the CLI would pay for reading them. */
-const SELDOM_USED: Record<string, string> = { '@clack/prompts': 'prompts.cjs', 'tar-stream': 'tar.cjs' };
+const SELDOM_USED: Record<string, string> = {
+  '@clack/prompts': 'prompts.cjs',
+  'tar-stream': 'tar.cjs',
+  minimatch: 'minimatch.cjs',
+};
 
 const seldomUsedApart: Plugin = {
   name: 'seldom-used-apart',
