@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import * as newer from 'e2b-newer';
 import { describe, expect, onTestFinished, test } from 'vitest';
@@ -246,7 +247,7 @@ describe.each(VERSIONS)('e2b %s', (version, e2b) => {
     expect(await Sandbox.list({ query: { metadata: { forked: version } } }).nextItems()).toHaveLength(4);
   });
 
-  test('on a private server a port needs no ticket, unless the sandbox asks for its traffic token', async () => {
+  test('on a private server its own user needs no ticket for a port, unless the sandbox asks for its traffic token', async () => {
     const [sandbox, shy] = [
       await open(e2b),
       await open(e2b, { network: { allowPublicTraffic: false, maskRequestHost: 'app:\u0024{PORT}' } }),
@@ -255,6 +256,13 @@ describe.each(VERSIONS)('e2b %s', (version, e2b) => {
     const host = sandbox.getHost(3000);
     expect(host).toBe(`3000-${sandbox.sandboxId}.localhost:${new URL(server.url).port}`);
     expect(JSON.parse((await visit(server.url, host)).body)).toMatchObject({ host });
+    const asStranger = (...options: string[]) =>
+      execFileSync('curl', ['-so', '/dev/null', '-w', '%{http_code}', '-H', `Host: ${host}`, ...options, server.url], {
+        uid: 54_322,
+        encoding: 'utf8',
+      });
+    expect(asStranger()).toBe('401');
+    expect(asStranger('-H', `e2b-traffic-access-token: ${sandbox.trafficAccessToken}`)).toBe('200');
     const refusalAt = async (port: number) => {
       const { status, body } = await visit(server.url, sandbox.getHost(port));
       expect([status, JSON.parse(body)]).toMatchObject([502, { code: 502, sandboxId: sandbox.sandboxId, port }]);

@@ -1,8 +1,8 @@
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { SandpenError } from '../../contract/errors.js';
+import { isFromOwnUser } from '../net/peer.js';
 import type { Caller } from '../support/calls.js';
 import { type Core, isPrivate } from '../support/core.js';
-import { peerUidOf } from './peer.js';
 
 const LOCAL_HOST = /^(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?$/i;
 const FROM_A_PAGE = /^(origin|referer|sec-fetch-site)$/;
@@ -24,8 +24,7 @@ export function createKeyless({ settings, ports }: Core, owner: Caller): AdmitKe
       return 'a public server needs one, except on its --dispatch-port';
     const fault = faultOf(headers);
     if (fault) return fault;
-    const uid = await peerUidOf(socket);
-    return uid !== undefined && uid === process.getuid?.() ? undefined : "it is not from the server's own user";
+    return (await isFromOwnUser(socket)) ? undefined : "it is not from the server's own user";
   }
 
   return async (request) => {

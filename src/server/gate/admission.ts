@@ -1,9 +1,11 @@
 import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
 import { ignore, SandpenError } from '../../contract/errors.js';
 import { refusalOf } from '../auth/keys.js';
 import type { Boxes } from '../boxes/index.js';
 import { liveBoxes, settingsOf } from '../boxes/rows.js';
 import { allowsPublicPorts } from '../boxes/settings.js';
+import { isFromOwnUser } from '../net/peer.js';
 import type { BoxRow } from '../store/schema.js';
 import { type Actor, theServer } from '../support/calls.js';
 import type { Core } from '../support/core.js';
@@ -53,7 +55,17 @@ export function createAdmission({ db, clock, settings }: Core, boxes: Boxes, tic
     throw new SandpenError('unauthorized', problem, `Get a link: sandpen box url ${door.box_id} ${door.port}`);
   }
 
-  async function admit({ method, headers }: IncomingMessage, door: Door): Promise<Visitor> {
+  /** Every user of a machine can reach its loopback, so a private server must still ask who is calling. */
+  async function requireMayVisitAnonymously(socket: Socket, { box_id, port }: Door): Promise<void> {
+    if (settings['public-ports'] === 'on' || (await isFromOwnUser(socket))) return;
+    throw new SandpenError(
+      'unauthorized',
+      "This port needs a ticket, since the request is not from the server's own user.",
+      `Get a link: sandpen box url ${box_id} ${port}\nOr let everybody in: start the server with --public-ports on`,
+    );
+  }
+
+  async function admit({ method, headers, socket }: IncomingMessage, door: Door): Promise<Visitor> {
     const asVisitor = (actor: Actor) => ({ key_id: actor.key_id, awake: () => boxes.awake(actor, door.box_id) });
     const ticketed = byTicket(ticketsIn(method, headers), door);
     const holder = await ticketed.catch(ignore('unauthorized'));
@@ -64,8 +76,9 @@ export function createAdmission({ db, clock, settings }: Core, boxes: Boxes, tic
       // The server may have been private when the box was made, and be so no longer.
       const isPublic = settingsOf(box).publicPorts === true && allowsPublicPorts(settings);
       const ushered = await usher.admit({ box, port: door.port, pass: headers[usher.header]?.toString(), isPublic });
-      if (ushered) return ushered;
-      if (isPublic) return asVisitor(theServer(box));
+      const visitor = ushered ?? (isPublic ? asVisitor(theServer(box)) : undefined);
+      if (visitor?.key_id === null) await requireMayVisitAnonymously(socket, door);
+      if (visitor) return visitor;
     }
     return ticketed.then(asVisitor);
   }

@@ -36,7 +36,7 @@ export function findPeerUid(
 const known = new WeakMap<Socket, number>();
 
 /** Who owns the other end, if that is on this machine. */
-export async function peerUidOf(socket: Socket): Promise<number | undefined> {
+async function peerUidOf(socket: Socket): Promise<number | undefined> {
   // The kernel may skip a line of a table that changes while it is read.
   for (let tries = 0; tries < 3 && !known.has(socket); tries++) {
     const tables = await Promise.all(TABLES.map((path) => readFile(path, 'latin1').catch(() => '')));
@@ -44,4 +44,10 @@ export async function peerUidOf(socket: Socket): Promise<number | undefined> {
     if (uid !== undefined) known.set(socket, uid);
   }
   return known.get(socket);
+}
+
+/** Whether the client is a process of the user who runs this server, on this machine. */
+export async function isFromOwnUser(socket: Socket): Promise<boolean> {
+  const uid = await peerUidOf(socket);
+  return uid !== undefined && uid === process.getuid?.();
 }
