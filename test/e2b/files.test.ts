@@ -112,7 +112,10 @@ describe.each(VERSIONS)('e2b %s', (_, e2b) => {
     expect(await paths(2)).toEqual(['a', 'a/deep', 'a/y', 'b', 'link']);
     expect(await paths(9)).toContain('a/deep/x');
     expect(await files.getInfo('t/a')).toMatchObject({ type: 'dir', permissions: 'drwxr-xr-x', owner: 'user' });
-    expect(await files.getInfo('t/link')).toMatchObject({ type: 'symlink', symlinkTarget: '/home/user/t/a' });
+    expect(await files.getInfo('t/link')).toMatchObject({
+      type: e2b === VERSIONS[2][1] ? 'symlink' : 'dir',
+      symlinkTarget: '/home/user/t/a',
+    });
     expect(await files.list('t/link')).toHaveLength(2);
 
     expect(await files.rename('t/b', 'u/c')).toMatchObject({ name: 'c', path: '/home/user/u/c', type: 'file' });
@@ -251,6 +254,17 @@ test('a listing goes past one page, and an upload that is cut short or malformed
   ];
   for (const [body, headers] of uploads) expect((await fetch(url, { method: 'POST', body, headers })).status).toBe(400);
   await expect.poll(() => sandbox.files.list('empty')).toEqual([]);
+});
+
+test('a listing gives each link a type that clients before 2.36 know, since they drop any other', async () => {
+  const sandbox = await open(newer);
+  await sandbox.commands.run(`mkdir -p t/d; cd t; touch d/x f; ln -s d to-d; ln -s f to-f; ln -s to-d twice
+    ln -s absent broken; ln -s loop loop; ln -s f/x through`);
+  const { entries } = await call(sandbox, '/filesystem.Filesystem/ListDir', { path: 't', depth: 2 });
+  const named = (type: string) => entries.filter((entry) => entry.type === type).map(({ name }) => name);
+  expect(named('FILE_TYPE_DIRECTORY')).toEqual(['d', 'to-d', 'twice']);
+  expect(named('FILE_TYPE_FILE')).toEqual(['broken', 'x', 'f', 'loop', 'through', 'to-f']);
+  expect((await sandbox.files.list('t')).filter(({ symlinkTarget }) => symlinkTarget)).toHaveLength(6);
 });
 
 test('a watcher can be polled', async () => {

@@ -1,14 +1,12 @@
 import { posix } from 'node:path';
+import { ignore } from '../../../contract/errors.js';
 import type { FileEntry } from '../../../contract/files.js';
+import type { Visit } from './visit.js';
 
 /** E2B keeps a file's metadata in extended attributes under `user.e2b.` */
 export const METADATA_PREFIX = 'e2b.';
 
-const TYPES = {
-  file: ['FILE_TYPE_FILE', '-'],
-  directory: ['FILE_TYPE_DIRECTORY', 'd'],
-  symlink: ['FILE_TYPE_SYMLINK', 'L'],
-} as const;
+const LETTERS = { file: '-', directory: 'd', symlink: 'L' };
 
 /** The pairs whose names have the prefix, without it. */
 export function under<Value>(prefix: string, record: Record<string, Value> = {}): [string, Value][] {
@@ -21,18 +19,31 @@ export function metadataOf({ attributes }: FileEntry): Record<string, string> {
   return Object.fromEntries(under(METADATA_PREFIX, attributes));
 }
 
+export function stat({ native, box }: Visit, path: string, follow: boolean): Promise<FileEntry> {
+  return native('GET /v1/{holder}/{id}/files/stat', { params: { id: box.id }, query: { path, follow } });
+}
+
+/**
+ * A link takes the type of its target, as it does at E2B, and a broken link counts as a file. Clients before 2.36 know
+ * only these two types, and drop any other entry from a listing.
+ */
+async function typeOf(visit: Visit, path: string, entry: FileEntry): Promise<string> {
+  const reached =
+    entry.type === 'symlink' ? await stat(visit, path, true).catch(ignore('not_found', 'file_error')) : entry;
+  return reached?.type === 'directory' ? 'FILE_TYPE_DIRECTORY' : 'FILE_TYPE_FILE';
+}
+
 /** `path` is absolute. */
-export function entryInfoOf(path: string, entry: FileEntry): object {
+export async function entryInfoOf(visit: Visit, path: string, entry: FileEntry): Promise<object> {
   const { name, size, mode, owner, group, modified_at, target } = entry;
-  const [type, letter] = TYPES[entry.type];
   const rights = [...'rwxrwxrwx'].map((right, index) => (mode & (0o400 >> index) ? right : '-'));
   return {
     name,
     path,
-    type,
+    type: await typeOf(visit, path, entry),
     size: `${size}`,
     mode: mode & 0o777,
-    permissions: `${letter}${rights.join('')}`,
+    permissions: `${LETTERS[entry.type]}${rights.join('')}`,
     owner,
     group,
     modifiedTime: modified_at,

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { ignore, SandpenError } from '../../../contract/errors.js';
 import { Path } from '../../../contract/fields.js';
 import { LIMITS, MiB } from '../../../contract/limits.js';
-import { entryInfoOf } from './entries.js';
+import { entryInfoOf, stat } from './entries.js';
 import { type Methods, unary } from './rpc.js';
 import type { Visit } from './visit.js';
 
@@ -12,12 +12,8 @@ const MAX_LISTING_BYTES = 32 * MiB;
 
 export const At = z.strictObject({ path: Path.default('.') });
 
-function stat({ native, box }: Visit, path: string, follow: boolean) {
-  return native('GET /v1/{holder}/{id}/files/stat', { params: { id: box.id }, query: { path, follow } });
-}
-
 async function describe(visit: Visit, path: string): Promise<{ entry: object }> {
-  return { entry: entryInfoOf(path, await stat(visit, path, false)) };
+  return { entry: await entryInfoOf(visit, path, await stat(visit, path, false)) };
 }
 
 /** Depth first, by name. A folder that goes meanwhile is passed over. */
@@ -28,7 +24,7 @@ async function* walk(visit: Visit, folder: string, depth: number): AsyncGenerato
     const page = await visit.native('GET /v1/{holder}/{id}/files', { params, query }).catch(ignore('not_found'));
     for (const entry of page?.items ?? []) {
       const path = posix.join(folder, entry.name);
-      yield entryInfoOf(path, entry);
+      yield await entryInfoOf(visit, path, entry);
       if (entry.type === 'directory' && depth > 1) yield* walk(visit, path, depth - 1);
     }
     cursor = page?.items.length ? page.next_cursor : null;

@@ -29,11 +29,11 @@ function specOf({ resolve }: Visit, { path, recursive, includeEntry }: z.output<
   return { path: check(Path, resolve(path)), recursive, entries: includeEntry };
 }
 
-function eventOf(folder: string, { type, path, entry }: FileEvent): object {
+async function eventOf(visit: Visit, folder: string, { type, path, entry }: FileEvent): Promise<object> {
   return {
     name: path,
     type: `EVENT_TYPE_${type.toUpperCase()}`,
-    entry: entry && entryInfoOf(posix.join(folder, path), entry),
+    entry: entry && (await entryInfoOf(visit, posix.join(folder, path), entry)),
   };
 }
 
@@ -44,7 +44,7 @@ export function watchMethods({ boxes }: E2bContext): Methods {
       boxes.holdUntil(visit.box.id, signal);
       const events = await fileEvents(await visit.guest.open('file.watch', spec, signal));
       yield { start: {} };
-      for await (const event of events) yield { filesystem: eventOf(spec.path, event) };
+      for await (const event of events) yield { filesystem: await eventOf(visit, spec.path, event) };
     }),
 
     // The rest is for clients that poll.
@@ -54,9 +54,10 @@ export function watchMethods({ boxes }: E2bContext): Methods {
       return { watcherId: `${watcher.id}${watcher.path}` };
     }),
 
-    'POST /filesystem.Filesystem/GetWatcherEvents': unary(Watcher, async ({ guest, exchange }, { id, path }) => {
+    'POST /filesystem.Filesystem/GetWatcherEvents': unary(Watcher, async (visit, { id, path }) => {
+      const { guest, exchange } = visit;
       const { events } = await guest.ask('watcher.take', { id }, guestReplies.fileEvents, exchange.signal);
-      return { events: events.map((event) => eventOf(path, event)) };
+      return { events: await Promise.all(events.map((event) => eventOf(visit, path, event))) };
     }),
 
     'POST /filesystem.Filesystem/RemoveWatcher': unary(Watcher, ({ guest, exchange }, { id }) =>
