@@ -31,6 +31,16 @@ test.each([
   ['schedule: @daily\ntype: bash\n', 'task must not be blank'],
 ])('%j is refused: %s', (text, reason) => expect(() => parse(text)).toThrow(reason));
 
+test.each(['BST', 'bst', 'IST', 'CST', 'PST', 'EST', 'MST', 'AST', 'ART', 'EDT', 'CEST'])(
+  'the timezone %s is refused as ambiguous',
+  (zone) => expect(() => parse(`timezone: ${zone}\n${PLAIN}`)).toThrow(`"${zone}" is ambiguous`),
+);
+
+test('UTC and the names of real zones are taken', () => {
+  for (const zone of ['UTC', 'utc', 'GMT', 'CET', 'Japan', 'Egypt', 'EST5EDT', ...Intl.supportedValuesOf('timeZone')])
+    expect(parse(`timezone: ${zone}\n${PLAIN}`).timezone).toBe(zone);
+});
+
 test('a schedule follows its timezone across a change of the clocks', () => {
   const job = parse(`timezone: Europe/Paris\n${PLAIN}`);
   const first = nextTime(job, NOW);

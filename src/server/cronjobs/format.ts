@@ -17,6 +17,10 @@ export interface Job {
 const FIELDS = ['schedule', 'type', 'dir', 'timezone'];
 const FENCE = /^---\s*$/;
 const TYPES = TERMINAL_TYPES.filter((type) => PROGRAMS[type].tasks);
+/** Node reads some of these, but seldom as meant: BST is Bangladesh, and EST is Panama, which has no summer time. */
+const ABBREVIATION = /^[a-z]{2,3}t$/i;
+/** These are names in the time zone database, and each has only one meaning. */
+const PLAIN_ZONES = ['GMT', 'UCT', 'CET', 'EET', 'MET', 'WET', 'HST'];
 
 function fault(message: string): SandpenError {
   return new SandpenError('invalid_request', message);
@@ -57,6 +61,8 @@ export function nextTime({ schedule, timezone }: Pick<Job, 'schedule' | 'timezon
 }
 
 function checkTimes(schedule: string, timezone: string | undefined, now: number): void {
+  if (timezone && ABBREVIATION.test(timezone) && !PLAIN_ZONES.includes(timezone.toUpperCase()))
+    throw fault(`The timezone ${JSON.stringify(timezone)} is ambiguous. Give one like Europe/London, or UTC.`);
   try {
     new Intl.DateTimeFormat('en', { timeZone: timezone });
   } catch {

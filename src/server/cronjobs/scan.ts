@@ -22,6 +22,9 @@ const LIST = `[ -d "$1" ] && [ ! -L "$1" ] || exit 0
 find "$1" -mindepth 1 -maxdepth 1 ! -type d ! -name '[.#]*' ! -name '*~' ! -iname 'readme*' \\
   ! -name '*.bak' ! -name '*.orig' ! -name '*.disabled' -printf '%y %s %f\\0'`;
 
+/** Raise this when the format's rules change, so that files which were read under the old rules are read again. */
+const FORMAT_VERSION = 2;
+
 /** A job acts with the rights of keyless use, in its own org. */
 export function schedulerIn(org_id: string): Caller {
   return { org_id, key_id: 'cron', scopes: ['terminals:write'], secrets: [], allow: null, expires_at: null };
@@ -40,7 +43,8 @@ export function jobsOf(db: Database, { org_id, name }: WorkspacePlace) {
 export async function markOf({ root }: WorkspacePlace, known: CronjobRow[]): Promise<string | null> {
   const paths = ['', ...known.map(({ file }) => file)].map((file) => join(root, CRONJOBS, file));
   const stats = await Promise.all(paths.map((path) => lstat(path, { bigint: true }).catch(() => undefined)));
-  return stats[0] ? sha256(stats.map((each) => `${each?.ino} ${each?.size} ${each?.ctimeNs}`).join()) : null;
+  const stamps = stats.map((each) => `${each?.ino} ${each?.size} ${each?.ctimeNs}`);
+  return stats[0] ? sha256([FORMAT_VERSION, ...stamps].join()) : null;
 }
 
 async function readJobs(bench: Workbench, place: WorkspacePlace, now: number): Promise<CronjobRow[]> {
@@ -79,7 +83,7 @@ async function readJobs(bench: Workbench, place: WorkspacePlace, now: number): P
 
 /** Brings a workspace's rows up to date with its files. A job that has not changed keeps its times. */
 export async function scan(context: WorkspaceContext, place: WorkspacePlace): Promise<void> {
-  const { db, clock, signal, log } = context;
+  const { db, clock, log } = context;
   const look = async () => {
     const [row, known] = [await readRow(db, place), await jobsOf(db, place).execute()];
     return { row, known, cron_mark: await markOf(place, known) };
@@ -87,10 +91,10 @@ export async function scan(context: WorkspaceContext, place: WorkspacePlace): Pr
   const first = await look();
   if (first.cron_mark === first.row.cron_mark) return;
 
-  await context.exclusively(`cronjobs ${place.root}`, async () => {
+  await context.exclusively(`cronjobs ${place.root}`, async (held) => {
     const { row, known, cron_mark } = await look();
     if (cron_mark === row.cron_mark) return;
-    await using helper = await openHelper(context, { caller: schedulerIn(place.org_id), signal }, [
+    await using helper = await openHelper(context, { caller: schedulerIn(place.org_id), signal: held }, [
       folderOf(place, true),
     ]);
     const found = await readJobs(helper.bench, place, clock.now());
@@ -110,6 +114,8 @@ export async function scan(context: WorkspaceContext, place: WorkspacePlace): Pr
           .execute();
       }
       await writeRow(trx, row, { cron_mark });
+      // Roll back if the lock was lost: its next holder may have stored a newer reading.
+      held.throwIfAborted();
     });
   });
 }
