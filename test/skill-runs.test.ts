@@ -142,6 +142,24 @@ test('runs queue under the limit, and a cancel or a lost box ends one for good',
   await expect.poll(boxes).toEqual([]);
 });
 
+test("when one org's long runs hold every place, another org's run starts, and none is interrupted", async () => {
+  await add('slow', sh('sleep 600'));
+  const { sandbox } = server.client;
+  const input_key = await put();
+  const ids: string[] = [];
+  for (const _ of [1, 2, 3]) ids.push((await sandbox.start({ skill: 'slow', input_key })).id);
+
+  await server.json(['org', 'create', 'neighbour']);
+  const { key } = await server.json(['key', 'create', '--org', 'neighbour']);
+  const neighbour = skillsOn({ folder: server.folder, client: server.clientWith(key) });
+  await neighbour.add('copy', { entry: 'cat' });
+  expect((await neighbour.run('copy')).text).toBe('input');
+  const states = await Promise.all(ids.map(async (id) => (await sandbox.get(id)).state));
+  expect(states).toEqual(['running', 'running', 'queued']);
+  for (const id of ids.toReversed()) await sandbox.cancel(id);
+  await expect.poll(boxes).toEqual([]);
+});
+
 test('Ctrl+C cancels a pipeline', async () => {
   await add('endless', sh('sleep 600'));
   const args = ['--input-key', await put(), '--step', 'endless', '--step', 'endless', '--output-key-only'];

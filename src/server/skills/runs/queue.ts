@@ -66,7 +66,7 @@ export function createRunQueue(context: SkillContext, perform: Perform): RunQueu
     const admitted = await db.transaction().execute(async (trx) => {
       // Writing the one row that all servers share makes them count in turn.
       await trx.updateTable('installation').set({ singleton: 1 }).execute();
-      const ids = await nextRuns(trx, settings['max-runs']);
+      const ids = await nextRuns(trx, settings['max-runs'], clock.now());
       if (ids.length === 0) return [];
       return trx
         .updateTable('runs')
