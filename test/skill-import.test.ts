@@ -75,6 +75,45 @@ test('a collection is discovered whole, and importing it asks which', async () =
   expect(await server.client.skills.import(source, { path: 'b/' })).toMatchObject({ slug: 'b', files: 3 });
 });
 
+const described = (name: string, description: string) => ({
+  'SKILL.md': skillText(name).replace('For a test.', description),
+});
+
+test('names with no Latin letter get slugs of their own', async () => {
+  const analysis = await add('数据分析', { entry: 'echo analysis' });
+  const translation = await add('翻译', { entry: 'echo translation' });
+  expect(translation.slug).not.toBe(analysis.slug);
+  expect((await run(analysis.slug)).text).toBe('analysis\n');
+  expect(await add('翻译')).toMatchObject({ slug: translation.slug, changes: { since: translation.revision } });
+
+  await add('数据-v2');
+  await expect(add('翻译-v2')).rejects.toMatchObject({ code: 'already_exists' });
+});
+
+test('an unrelated skill of the same name is refused, and a new version is not', async () => {
+  const { skills } = server.client;
+  const sales = folder('report', described('report', 'Sums up sales.'));
+  const bugs = folder('report', described('report', 'Files a bug.'));
+  const first = await skills.import(sales);
+  const { code, stderr } = await server.cli(['skill', 'import', bugs]);
+  expect([code, stderr]).toEqual([5, expect.stringMatching(new RegExp(`came from ${sales}.*--name`, 's'))]);
+  expect((await skills.revisions('report')).items).toMatchObject([{ revision: first.revision }]);
+  expect((await skills.import(bugs, { name: 'bug-report' })).changes).toBeNull();
+
+  writeTree(sales, described('report', 'Sums up sales by month.'));
+  const reworded = await skills.import(join(sales, '..'), { path: 'report' });
+  expect(reworded.changes).toMatchObject({ since: first.revision, changed: ['SKILL.md'] });
+  const moved = await add('report', {}, { ...described('report', 'Sums up sales by month.'), 'new.txt': '' });
+  expect(moved.changes).toMatchObject({ since: reworded.revision, added: ['new.txt'] });
+  expect((await skills.import(bugs, { name: 'report' })).changes).toMatchObject({ since: moved.revision });
+});
+
+test('two skills of one collection are never versions of each other', async () => {
+  const source = writeTree(scratch(), { 'a/SKILL.md': skillText('twin'), 'b/SKILL.md': `${skillText('twin')}Twice.` });
+  await server.client.skills.import(source, { path: 'a' });
+  await expect(server.client.skills.import(source, { path: 'b' })).rejects.toThrow('already called twin');
+});
+
 test('a bad source is refused, with the cause', async () => {
   const source = folder('bad', { 'junk.tar': 'x'.repeat(2000), 'cut.zip': 'PK\x03\x04' });
   await shell(

@@ -84,6 +84,7 @@ const Source = z.object({
   path: z.string(),
   ref: z.string().nullable(),
   commit: z.string().nullable(),
+  name: z.string().optional().describe('The name in its SKILL.md.'),
 });
 
 const Skill = Definition.extend({

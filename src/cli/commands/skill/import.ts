@@ -67,7 +67,7 @@ function schemaOf(given: string | undefined): string | undefined {
 
 export const importSkill: Register = (group, context) => {
   const command = addSourceFlags(group.command('import').description('import a skill, and show what it may do'))
-    .option('--name <slug>', 'what to call it (default: the name in its SKILL.md)')
+    .option('--name <slug>', 'what to call it, even if another skill has that slug (default: the name in its SKILL.md)')
     .option('--entry <command>', 'what runs it, with {skill}, {input}, {outdir}, {output} and {param.NAME}')
     .addOption(new Option('--agent <type>', 'a coding agent follows its instructions').choices(AGENT_TYPES))
     .option('--output <file>', 'the file or folder in {outdir} that is the output (default: stdout)')

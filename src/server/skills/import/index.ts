@@ -13,6 +13,7 @@ import { define } from './define.js';
 import { choose, discover, within } from './discover.js';
 import { fetchSource } from './fetch.js';
 import { collectFiles, compareFiles, type Files, fingerprintOf, packFiles } from './files.js';
+import { requireSameSkill } from './identity.js';
 import { declarationOf } from './manifest.js';
 
 const REVISION_LENGTH = 16;
@@ -35,13 +36,18 @@ export async function discoverSkills(context: SkillContext, request: Request<Fet
   }));
 }
 
-async function draft(
-  context: SkillContext,
-  request: Request<ImportSkill>,
-): Promise<{ row: RevisionRow; files: Files }> {
+interface Draft {
+  row: RevisionRow;
+  files: Files;
+  /** The folders of the source's other skills. */
+  otherPaths: string[];
+}
+
+async function draft(context: SkillContext, request: Request<ImportSkill>): Promise<Draft> {
   const { caller, body } = request;
   await using fetched = await fetchSource(context, request, body);
-  const found = choose(await discover(fetched.open(), fetched.name, request.signal), body.source, body.path);
+  const all = await discover(fetched.open(), fetched.name, request.signal);
+  const found = choose(all, body.source, body.path);
   const { warnings } = found;
   const files = await collectFiles(fetched.open(), found.folder, warnings);
   const findSecrets = (names: string[]) => context.vault.find(caller.org_id, names);
@@ -56,7 +62,13 @@ async function draft(
     warnings.push(`It has no entry and no agent, so it cannot run yet. ${NO_WAY_TO_RUN}${scripts}`);
   }
 
-  const source = { location: body.source, path: found.folder || '.', ref: body.ref ?? null, commit: fetched.commit };
+  const source = {
+    location: body.source,
+    path: found.folder || '.',
+    ref: body.ref ?? null,
+    commit: fetched.commit,
+    name: found.name,
+  };
   const row: RevisionRow = {
     id: newId('revision'),
     org_id: caller.org_id,
@@ -73,16 +85,22 @@ async function draft(
     installed_for: null,
     created_at: context.clock.now(),
   };
-  return { row, files };
+  return { row, files, otherPaths: all.filter((each) => each !== found).map(({ folder }) => folder) };
 }
 
 /** A revision that exists stays as it is, and becomes the latest again. */
-async function record({ db, storage, audit }: SkillContext, caller: Caller, row: RevisionRow, files: Files) {
+async function record(
+  { db, storage, audit }: SkillContext,
+  { caller, body }: Request<ImportSkill>,
+  { row, files, otherPaths }: Draft,
+) {
   const { org_id, slug, revision } = row;
   await storage.shelf.put(blobOf(row, 'skills'), packFiles(files));
   return db.transaction().execute(async (trx) => {
     await lockSkills(trx, org_id);
-    const previous = await revisionsOf(trx, org_id).where('slug', '=', slug).where('latest', '=', 1).executeTakeFirst();
+    const earlier = await revisionsOf(trx, org_id).where('slug', '=', slug).orderBy('latest', 'desc').execute();
+    if (body.name === undefined) requireSameSkill(earlier, row, otherPaths);
+    const [previous] = earlier;
     if (previous) await trx.updateTable('skill_revisions').set({ latest: 0 }).where('id', '=', previous.id).execute();
     const stored = await trx
       .insertInto('skill_revisions')
@@ -116,8 +134,9 @@ export async function importSkill(
   dependencies: Dependencies,
   request: Request<ImportSkill>,
 ): Promise<ImportedSkill> {
-  const { row, files } = await draft(context, request);
-  const { stored, previous } = await record(context, request.caller, row, files);
+  const drafted = await draft(context, request);
+  const { row, files } = drafted;
+  const { stored, previous } = await record(context, request, drafted);
   const skill = presentSkill(stored);
 
   // These are true of this import or of today, and so are no part of the revision.

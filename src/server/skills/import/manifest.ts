@@ -1,13 +1,16 @@
 import { parse } from 'yaml';
 import { messageOf, SandpenError } from '../../../contract/errors.js';
 import { Declaration } from '../../../contract/skills.js';
+import { sha256 } from '../../support/ids.js';
 import { type Frontmatter, isMap, readFrontmatter } from './frontmatter.js';
 
 const NAME = /^(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*$/;
+const MAX_NAME = 256;
 const MAX_DESCRIPTION = 1024;
 
 /** What a SKILL.md says. */
 export interface Manifest {
+  name: string;
   slug: string;
   description: string;
   warnings: string[];
@@ -22,6 +25,11 @@ function slugOf(name: string): string {
     .replace(/^[._-]+|[._-]+$/g, '');
 }
 
+/** A name with no Latin letter or digit gets a slug of its own, which is the same at every import. */
+function hashedSlugOf(name: string): string {
+  return name ? `skill-${sha256(name.normalize()).slice(0, 8)}` : 'skill';
+}
+
 function textOf(value: unknown): string {
   if (Array.isArray(value)) return value.map(textOf).join(' ');
   return value === undefined || value === null || typeof value === 'object'
@@ -33,7 +41,7 @@ function textOf(value: unknown): string {
 export function readManifest(bytes: Uint8Array, fileName: string, folder: string | undefined): Manifest {
   const frontmatter = readFrontmatter(bytes);
   const [name, description] = [textOf(frontmatter.fields.name), textOf(frontmatter.fields.description)];
-  const slug = slugOf(name) || slugOf(folder ?? '') || 'skill';
+  const slug = slugOf(name) || slugOf(folder ?? '') || hashedSlugOf(name || (folder ?? ''));
   const shown = JSON.stringify(name.slice(0, 100));
   const warnings = [
     ...frontmatter.warnings,
@@ -44,7 +52,13 @@ export function readManifest(bytes: Uint8Array, fileName: string, folder: string
     !description && 'SKILL.md gives no description.',
     description.length > MAX_DESCRIPTION && `The description is over ${MAX_DESCRIPTION} characters, and is cut there.`,
   ].filter((warning) => typeof warning === 'string' && warning !== '') as string[];
-  return { slug, description: description.slice(0, MAX_DESCRIPTION), warnings, frontmatter };
+  return {
+    name: name.slice(0, MAX_NAME),
+    slug,
+    description: description.slice(0, MAX_DESCRIPTION),
+    warnings,
+    frontmatter,
+  };
 }
 
 /** From `metadata.sandpen`, which may be YAML in a string, as the format would have it, and from `metadata.entry`. */
