@@ -9,6 +9,8 @@ import re
 import sys
 
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+# Where a comma is the decimal mark, 1.234 is over a thousand.
+MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 def decode(data):
@@ -46,11 +48,14 @@ def read_rows(text, delimiter):
     for line, cells in rows[1:]:
         if any(cells[len(names) :]):
             sys.exit(f"Line {line} has {len(cells)} cells, and the header in line {header_line} names {len(names)}.")
-    return names, [cells + [""] * (len(names) - len(cells)) for _, cells in rows[1:]]
+    return names, [cells + [""] * (len(names) - len(cells)) for _, cells in rows[1:]], delimiter
 
 
-def is_numeric(cells):
+def is_numeric(cells, delimiter):
     filled = {cell for cell in cells if cell}
+    dotted = [cell for cell in filled if "." in cell]
+    if delimiter != "," and dotted and all(map(MAYBE_THOUSANDS.fullmatch, dotted)):
+        return False
     # Versions 4.1 and 4.10 would become one number.
     return all(map(PLAIN_NUMBER.fullmatch, filled)) and len(set(map(float, filled))) == len(filled)
 
@@ -62,9 +67,10 @@ def main():
     parser.add_argument("--numbers", choices=["true", "false"], default="true")
     options = parser.parse_args()
     with open(options.file, "rb") as file:
-        names, rows = read_rows(decode(file.read()), options.delimiter)
+        names, rows, delimiter = read_rows(decode(file.read()), options.delimiter)
 
-    numeric = [options.numbers == "true" and is_numeric(row[at] for row in rows) for at in range(len(names))]
+    columns = ([row[at] for row in rows] for at in range(len(names)))
+    numeric = [options.numbers == "true" and is_numeric(cells, delimiter) for cells in columns]
     records = [
         {name: None if not cell else json.loads(cell) if number else cell for name, cell, number in zip(names, row, numeric)}
         for row in rows

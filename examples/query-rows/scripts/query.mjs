@@ -1,16 +1,16 @@
 import { json } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
+import { isNumberOrDate, readerOf, readValue } from './order.mjs';
 
 const text = { type: 'string' };
-const { where, sort, limit, columns } = parseArgs({
-  options: { where: text, sort: text, limit: text, columns: text },
+const { where, sort, limit, columns, format } = parseArgs({
+  options: { where: text, sort: text, limit: text, columns: text, format: text },
 }).values;
-let rows = await json(process.stdin);
-const known = [...new Set(rows.flatMap(Object.keys))];
+const input = await json(process.stdin);
+const known = [...new Set(input.flatMap(Object.keys))];
 
 function fail(message) {
-  console.error(message);
-  process.exit(1);
+  throw new Error(message);
 }
 
 function column(given) {
@@ -19,34 +19,64 @@ function column(given) {
   return name;
 }
 
-function compare(a, b) {
-  if (typeof a === 'number' && b !== '' && !Number.isNaN(Number(b))) return a - Number(b);
-  return String(a) < String(b) ? -1 : Number(String(a) > String(b));
-}
+const isEmpty = (cell) => (cell ?? '') === '';
+const cellsOf = (rows, name) => rows.map((row) => row[name]).filter((cell) => !isEmpty(cell));
+const compare = (a, b) => (a < b ? -1 : Number(a > b));
 
 const TESTS = {
-  '=': (cell, value) => compare(cell ?? '', value) === 0,
-  '!=': (cell, value) => compare(cell ?? '', value) !== 0,
-  '<': (cell, value) => cell !== null && compare(cell, value) < 0,
-  '<=': (cell, value) => cell !== null && compare(cell, value) <= 0,
-  '>': (cell, value) => cell !== null && compare(cell, value) > 0,
-  '>=': (cell, value) => cell !== null && compare(cell, value) >= 0,
-  '~': (cell, value) => `${cell ?? ''}`.toLowerCase().includes(value.toLowerCase()),
+  '=': (order) => order === 0,
+  '!=': (order) => order !== 0,
+  '<': (order) => order < 0,
+  '<=': (order) => order <= 0,
+  '>': (order) => order > 0,
+  '>=': (order) => order >= 0,
 };
 
-if (where) {
-  const [, given, operator, value] = /^(.+?)(!=|<=|>=|[=<>~])(.*)$/s.exec(where) ?? fail('Write where as price>10.');
+function filtered(rows) {
+  const [, given, operator, rest] = /^(.+?)(!=|<=|>=|[=<>~])(.*)$/s.exec(where) ?? fail('Write where as price>10.');
   const name = column(given);
-  rows = rows.filter((row) => TESTS[operator](row[name] ?? null, value.trim()));
+  const value = rest.trim();
+  const textOf = (row) => `${row[name] ?? ''}`;
+  if (operator === '~') return rows.filter((row) => textOf(row).toLowerCase().includes(value.toLowerCase()));
+
+  const test = TESTS[operator];
+  const cells = cellsOf(rows, name);
+  const isEquality = operator === '=' || operator === '!=';
+  // An exact match is taken as it is, which tells version 4.1 from 4.10.
+  if (isEquality && (cells.includes(value) || !isNumberOrDate(value)))
+    return rows.filter((row) => test(compare(textOf(row), value)));
+  if (cells.length === 0) return operator === '!=' ? rows : [];
+
+  const read = readerOf(name, cells, format);
+  if (read === String && format !== 'text' && !isEquality && isNumberOrDate(value)) {
+    const cell = JSON.stringify(cells.find((each) => !isNumberOrDate(each)) ?? cells[0]);
+    fail(`${cell} in the column "${name}" cannot be compared with ${value}. To compare as text, add format=text.`);
+  }
+  const wanted = readValue(name, value, read);
+  return rows.filter((row) => (isEmpty(row[name]) ? operator === '!=' : test(compare(read(row[name]), wanted))));
 }
-if (sort) {
-  const [name, direction] = [column(sort.replace(/^-/, '')), sort.startsWith('-') ? -1 : 1];
-  const isEmpty = (row) => (row[name] ?? null) === null;
-  rows.sort((a, b) => isEmpty(a) - isEmpty(b) || direction * compare(a[name], b[name]));
+
+function sorted(rows) {
+  const name = column(sort.replace(/^-/, ''));
+  const direction = sort.startsWith('-') ? -1 : 1;
+  const read = readerOf(name, cellsOf(rows, name), format);
+  const keyed = rows.filter((row) => !isEmpty(row[name])).map((row) => ({ row, key: read(row[name]) }));
+  keyed.sort((a, b) => direction * compare(a.key, b.key));
+  return [...keyed.map(({ row }) => row), ...rows.filter((row) => isEmpty(row[name]))];
 }
-if (limit) rows = Number(limit) >= 0 ? rows.slice(0, Number(limit)) : fail('The limit must be 0 or more.');
-if (columns) {
+
+function query() {
+  let rows = where ? filtered(input) : input;
+  if (sort) rows = sorted(rows);
+  if (limit) rows = Number(limit) >= 0 ? rows.slice(0, Number(limit)) : fail('The limit must be 0 or more.');
+  if (!columns) return rows;
   const names = columns.split(',').map(column);
-  rows = rows.map((row) => Object.fromEntries(names.map((name) => [name, row[name] ?? null])));
+  return rows.map((row) => Object.fromEntries(names.map((name) => [name, row[name] ?? null])));
 }
-console.log(JSON.stringify(rows));
+
+try {
+  console.log(JSON.stringify(query()));
+} catch (error) {
+  console.error(error.message);
+  process.exitCode = 1;
+}
