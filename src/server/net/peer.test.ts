@@ -1,5 +1,7 @@
-import { expect, test } from 'vitest';
-import { findPeerUid } from './peer.js';
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { expect, onTestFinished, test } from 'vitest';
+import { findPeerUid, isFromOwnUser } from './peer.js';
 
 const row = (from: string, to: string, uid: number, state = '01', inode = 77) =>
   `   0: ${from} ${to} ${state} 00000000:00000000 00:00000000 00000000  ${uid}        0 ${inode} 1 0000 20 4 30 10 -1`;
@@ -30,4 +32,17 @@ test("a closed socket, or another connection from the same port, is nobody's", (
     row(from, `${V4}:1F92`, 0),
   ])
     expect(findPeerUid(line, ends('127.0.0.1'))).toBeUndefined();
+});
+
+test('connections that come while the tables are being read are all recognised', async () => {
+  const server = createServer().listen(0, '127.0.0.1');
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  const answers: Promise<boolean>[] = [];
+  for (let count = 0; count < 100; count++) {
+    connect(server.address().port, '127.0.0.1').resume();
+    const [socket] = await once(server, 'connection');
+    answers.push(isFromOwnUser(socket).finally(() => socket.end()));
+  }
+  expect(await Promise.all(answers)).toEqual(Array(100).fill(true));
 });

@@ -25,12 +25,32 @@ export function findPeerUid(
   { localAddress, localPort, remoteAddress, remotePort }: Ends,
 ): number | undefined {
   if (!localAddress || !localPort || !remoteAddress || !remotePort) return undefined;
-  const [theirs, ours] = [spellingsOf(remoteAddress, remotePort), spellingsOf(localAddress, localPort)];
-  for (const line of tables.split('\n')) {
-    const [, from = '', to = '', state, , , , uid, , inode] = line.trim().split(/\s+/);
-    if (theirs.includes(from) && ours.includes(to) && state === ESTABLISHED && inode !== '0') return Number(uid);
+  for (const from of spellingsOf(remoteAddress, remotePort)) {
+    for (const to of spellingsOf(localAddress, localPort)) {
+      const start = tables.indexOf(` ${from} ${to} ${ESTABLISHED} `);
+      if (start < 0) continue;
+      const [, , , , , , uid, , inode] = tables.slice(start + 1).split(/\s+/, 9);
+      if (inode !== '0') return Number(uid);
+    }
   }
   return undefined;
+}
+
+let lastReading = Promise.resolve('');
+let nextReading: Promise<string> | undefined;
+
+/**
+ * The tables are slow to read on a busy machine, so callers share a reading. None joins one that has begun, which might
+ * list an earlier connection between the same ports.
+ */
+function readTables(): Promise<string> {
+  nextReading ??= lastReading.then(async () => {
+    nextReading = undefined;
+    const tables = await Promise.all(TABLES.map((path) => readFile(path, 'latin1').catch(() => '')));
+    return tables.join('\n');
+  });
+  lastReading = nextReading;
+  return nextReading;
 }
 
 const known = new WeakMap<Socket, number>();
@@ -38,9 +58,8 @@ const known = new WeakMap<Socket, number>();
 /** Who owns the other end, if that is on this machine. */
 async function peerUidOf(socket: Socket): Promise<number | undefined> {
   // The kernel may skip a line of a table that changes while it is read.
-  for (let tries = 0; tries < 3 && !known.has(socket); tries++) {
-    const tables = await Promise.all(TABLES.map((path) => readFile(path, 'latin1').catch(() => '')));
-    const uid = findPeerUid(tables.join('\n'), socket);
+  for (let tries = 0; tries < 5 && !known.has(socket); tries++) {
+    const uid = findPeerUid(await readTables(), socket);
     if (uid !== undefined) known.set(socket, uid);
   }
   return known.get(socket);
