@@ -6,6 +6,7 @@ import { identify } from '../../auth/idempotency.js';
 import { authenticate, requireScopes } from '../../auth/keys.js';
 import { parseJson, readText } from '../../http/body.js';
 import { sendWhole } from '../../http/reply.js';
+import { makeDurable } from '../../store/durability.js';
 import type { E2bContext } from '../context.js';
 import { unsupported } from '../errors.js';
 import { check, type Exchange, endWithKey } from '../exchange.js';
@@ -68,6 +69,7 @@ export function createControl(context: E2bContext): (exchange: Exchange) => Prom
       newBoxId: async () => (await identify(context, 'box', attempt)).id,
       setNextToken: (token) => void (token && response.setHeader('x-next-token', token)),
     });
+    if (request.method !== 'GET') await makeDurable(context.db);
     if (reply) sendWhole(response, operation.status ?? 200, reply);
     else response.writeHead(204).end();
   };
