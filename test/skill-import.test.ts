@@ -96,7 +96,7 @@ test('an unrelated skill of the same name is refused, and a new version is not',
   const bugs = folder('report', described('report', 'Files a bug.'));
   const first = await skills.import(sales);
   const { code, stderr } = await server.cli(['skill', 'import', bugs]);
-  expect([code, stderr]).toEqual([5, expect.stringMatching(new RegExp(`came from ${sales}.*--name`, 's'))]);
+  expect([code, stderr]).toEqual([1, expect.stringMatching(new RegExp(`came from ${sales}.*--name`, 's'))]);
   expect((await skills.revisions('report')).items).toMatchObject([{ revision: first.revision }]);
   expect((await skills.import(bugs, { name: 'bug-report' })).changes).toBeNull();
 

@@ -7,17 +7,17 @@ type Source = Skill['source'];
 type Revision = Pick<RevisionRow, 'slug' | 'revision' | 'description' | 'source'>;
 
 /** One spelling for a skill's folder, whether it was given whole or as a source and a path. */
-function folderOf({ location, path }: Pick<Source, 'location' | 'path'>): string {
+function folderOf({ location, path }: Source): string {
   return posix.join(location.replace(/(\.git)?\/?$/, ''), path);
 }
 
 /** A skill has no id. An update may move it, rename it or reword its description, but seldom does two of these at once. */
-function isSameSkill(old: Revision, fresh: Revision, otherPaths: string[]): boolean {
+function isSameSkill(old: Revision, fresh: Revision): boolean {
   if (old.revision === fresh.revision) return true;
   const before: Source = JSON.parse(old.source);
   const after: Source = JSON.parse(fresh.source);
-  // The old skill is still in the source, beside this one.
-  if (otherPaths.some((path) => folderOf({ ...after, path }) === folderOf(before))) return false;
+  // Collections often hold copies of one skill that differ a little.
+  if (before.location === after.location && before.path !== after.path) return false;
   const matches = [
     folderOf(before) === folderOf(after),
     before.name === undefined || before.name === after.name,
@@ -26,13 +26,10 @@ function isSameSkill(old: Revision, fresh: Revision, otherPaths: string[]): bool
   return matches.filter(Boolean).length >= 2;
 }
 
-/**
- * Refuses an import that would take over the slug of an unrelated skill. `earlier` are the slug's revisions, with the
- * latest first, and `otherPaths` the folders of the source's other skills.
- */
-export function requireSameSkill(earlier: Revision[], fresh: Revision, otherPaths: string[]): void {
+/** Refuses an import that would take the slug of an unrelated skill. `earlier` are its revisions, the latest first. */
+export function requireSameSkill(earlier: Revision[], fresh: Revision): void {
   const [latest] = earlier;
-  if (!latest || earlier.some((old) => isSameSkill(old, fresh, otherPaths))) return;
+  if (!latest || earlier.some((old) => isSameSkill(old, fresh))) return;
   const { location, path }: Source = JSON.parse(latest.source);
   throw new SandpenError(
     'already_exists',

@@ -9,6 +9,7 @@ import type { SkillContext } from '../context.js';
 import type { Dependencies } from '../dependencies.js';
 import { howToStore, NO_WAY_TO_RUN } from '../hints.js';
 import { blobOf, definitionOf, lockSkills, presentSkill, revisionsOf } from '../revisions.js';
+import { mendSkill, readSkill } from '../stored.js';
 import { define } from './define.js';
 import { choose, discover, within } from './discover.js';
 import { fetchSource } from './fetch.js';
@@ -36,18 +37,13 @@ export async function discoverSkills(context: SkillContext, request: Request<Fet
   }));
 }
 
-interface Draft {
-  row: RevisionRow;
-  files: Files;
-  /** The folders of the source's other skills. */
-  otherPaths: string[];
-}
-
-async function draft(context: SkillContext, request: Request<ImportSkill>): Promise<Draft> {
+async function draft(
+  context: SkillContext,
+  request: Request<ImportSkill>,
+): Promise<{ row: RevisionRow; files: Files }> {
   const { caller, body } = request;
   await using fetched = await fetchSource(context, request, body);
-  const all = await discover(fetched.open(), fetched.name, request.signal);
-  const found = choose(all, body.source, body.path);
+  const found = choose(await discover(fetched.open(), fetched.name, request.signal), body.source, body.path);
   const { warnings } = found;
   const files = await collectFiles(fetched.open(), found.folder, warnings);
   const findSecrets = (names: string[]) => context.vault.find(caller.org_id, names);
@@ -85,21 +81,22 @@ async function draft(context: SkillContext, request: Request<ImportSkill>): Prom
     installed_for: null,
     created_at: context.clock.now(),
   };
-  return { row, files, otherPaths: all.filter((each) => each !== found).map(({ folder }) => folder) };
+  return { row, files };
 }
 
 /** A revision that exists stays as it is, and becomes the latest again. */
 async function record(
   { db, storage, audit }: SkillContext,
   { caller, body }: Request<ImportSkill>,
-  { row, files, otherPaths }: Draft,
+  row: RevisionRow,
+  files: Files,
 ) {
   const { org_id, slug, revision } = row;
   await storage.shelf.put(blobOf(row, 'skills'), packFiles(files));
   return db.transaction().execute(async (trx) => {
     await lockSkills(trx, org_id);
     const earlier = await revisionsOf(trx, org_id).where('slug', '=', slug).orderBy('latest', 'desc').execute();
-    if (body.name === undefined) requireSameSkill(earlier, row, otherPaths);
+    if (body.name === undefined) requireSameSkill(earlier, row);
     const [previous] = earlier;
     if (previous) await trx.updateTable('skill_revisions').set({ latest: 0 }).where('id', '=', previous.id).execute();
     const stored = await trx
@@ -115,7 +112,7 @@ async function record(
 }
 
 async function changesSince(
-  { storage }: SkillContext,
+  context: SkillContext,
   previous: RevisionRow,
   row: RevisionRow,
   files: Files,
@@ -124,8 +121,7 @@ async function changesSince(
   const settings = (Object.keys(after) as (keyof Definition)[])
     .filter((name) => !isDeepStrictEqual(before[name], after[name]))
     .map((name) => ({ name, from: before[name], to: after[name] }));
-  const old =
-    previous.id === row.id ? files : await collectFiles(storage.shelf.read(blobOf(previous, 'skills')), '', []);
+  const old = previous.id === row.id ? files : await collectFiles(readSkill(context, previous), '', []);
   return { since: previous.revision, ...compareFiles(old, files), settings };
 }
 
@@ -134,9 +130,9 @@ export async function importSkill(
   dependencies: Dependencies,
   request: Request<ImportSkill>,
 ): Promise<ImportedSkill> {
-  const drafted = await draft(context, request);
-  const { row, files } = drafted;
-  const { stored, previous } = await record(context, request, drafted);
+  const { row, files } = await draft(context, request);
+  const { stored, previous } = await record(context, request, row, files);
+  if (stored.id !== row.id) await mendSkill(context, stored, files);
   const skill = presentSkill(stored);
 
   // These are true of this import or of today, and so are no part of the revision.
@@ -151,8 +147,9 @@ export async function importSkill(
       warnings.push(`${error.message}\n${error.hint}\nThe first run will try again.`);
     });
   }
-  // The revision before may have been removed meanwhile.
+  // The revision before may be damaged, or have been removed meanwhile.
   const changes =
-    (previous && (await changesSince(context, previous, stored, files).catch(ignore('not_found')))) ?? null;
+    (previous && (await changesSince(context, previous, stored, files).catch(ignore('not_found', 'file_error')))) ??
+    null;
   return { ...skill, source: JSON.parse(row.source), warnings, changes };
 }
