@@ -39,12 +39,15 @@ import {
   searchForGvisor,
   searchForInit,
 } from './processes.js';
-import { SECCOMP, withoutSetuid } from './seccomp.js';
+import { SECCOMP, withoutLargeAllocations, withoutSetuid } from './seccomp.js';
 import { areExposed, planFolders } from './shared-folders.js';
 import { buildSpec, resourcesOf } from './spec.js';
 
 const START_TIMEOUT_MS = 60_000;
 const KILL_TIMEOUT_MS = 30_000;
+
+/** The instances that this process is starting. They have no record of PID 1 yet, and a search for it is slow. */
+const starting = new Set<string>();
 
 /** What all instances on this host share. */
 export interface Host {
@@ -76,17 +79,21 @@ export class Instance {
   readonly #id: string;
   readonly #folder: string;
   readonly #boot: string;
+  /** An empty file that is there from a start until the next stop, even if all of `boot/` is lost. */
+  readonly #startMark: string;
 
   constructor(host: Host, id: string) {
     this.#host = host;
     this.#id = id;
     this.#folder = join(host.instancesDir, id);
     this.#boot = join(this.#folder, 'boot');
+    this.#startMark = join(this.#folder, 'started');
   }
 
   async start(bootSecret: string, limits: Limits, shape: Shape): Promise<void> {
     const steps = this.#layBoot(bootSecret, limits, shape);
     const log = openSync(this.#path('log'), 'a+', 0o644);
+    starting.add(this.#id);
     try {
       // A keyring for each box would use up the quota of the uid that they share.
       const keyring = isGvisor(this.#host.runtime) ? [] : ['--no-new-keyring'];
@@ -101,6 +108,7 @@ export class Instance {
       const length = readSync(log, said, 0, said.length, 0);
       throw explainStartFailure(said.toString('utf8', 0, length).trim() || messageOf(error));
     } finally {
+      starting.delete(this.#id);
       closeSync(log);
     }
   }
@@ -113,7 +121,7 @@ export class Instance {
 
   /** The host's pid for the box's PID 1, while it lives. */
   livePid(): number | undefined {
-    return existsSync(this.#boot) ? this.#findInit()?.pid : undefined;
+    return existsSync(this.#boot) && !starting.has(this.#id) ? this.#findInit()?.pid : undefined;
   }
 
   /** A guest whose socket is lost can never be reached again, so it counts as dead. The next stop ends it. */
@@ -148,13 +156,14 @@ export class Instance {
     return this.#clear(this.#folder);
   }
 
-  #recordedInit(): HostProcess | undefined {
+  #recordedInit(): ReturnType<typeof parseRecord> {
     return parseRecord(readOrEmpty(this.#path('init')));
   }
 
   #findInit(): HostProcess | undefined {
     const recorded = this.#recordedInit();
-    if (recorded) return isRunning(recorded) ? recorded : undefined;
+    if (recorded && isRunning(recorded)) return recorded;
+    if (recorded?.whole) return undefined;
     return isGvisor(this.#host.runtime) ? searchForGvisor(this.#name) : searchForInit(this.#id);
   }
 
@@ -171,15 +180,14 @@ export class Instance {
   }
 
   async #clear(folder: string): Promise<void> {
-    if (!existsSync(this.#folder)) return;
-    const hasBoot = existsSync(this.#boot);
-    if (hasBoot && !this.#recordedInit()) await this.#outwaitLauncher();
+    const lock: Step = ['lock', this.#folder];
+    const remove: Step = ['run', 'rm', '-rf', '--one-file-system', this.#startMark, folder];
+    if (!existsSync(this.#boot) && !existsSync(this.#startMark))
+      return existsSync(folder) ? this.#host.enter([lock, remove]) : undefined;
+
+    if (!this.#recordedInit()) await this.#outwaitLauncher();
     const init = this.#findInit();
     if (init) await this.#end(init);
-
-    const lock: Step = ['lock', this.#folder];
-    const remove: Step = ['run', 'rm', '-rf', '--one-file-system', folder];
-    if (!hasBoot && !init) return existsSync(folder) ? this.#host.enter([lock, remove]) : undefined;
     // Unforced, runc signals nothing: the pid in its state may be another process's since a reboot. runsc has more to end.
     const force = isGvisor(this.#host.runtime) ? ['--force'] : [];
     try {
@@ -187,7 +195,7 @@ export class Instance {
     } catch {
       // The runtime's state is damaged or missing. The cgroups go first, since nothing names them once the folder is gone.
       await removeCgroups(this.#name);
-      if (existsSync(folder)) await this.#host.enter([lock, remove]);
+      if (existsSync(this.#folder)) await this.#host.enter([lock, remove]);
     }
   }
 
@@ -208,6 +216,7 @@ export class Instance {
   #layBoot(bootSecret: string, limits: Limits, { imageLayers, snapshots, bundle, disk, folders = [] }: Shape): Step[] {
     const { ids, cgroups, image, layersDir, stage } = this.#host;
     mkdirSync(join(this.#folder, 'disk'), { recursive: true });
+    writeFileSync(this.#startMark, '');
     mkdirSync(this.#path('scratch'), { recursive: true });
     // The guest and the server are different users, and both write here. The folders above are closed to others.
     chmodSync(this.#path('scratch'), 0o777);
@@ -232,7 +241,9 @@ export class Instance {
     });
     const shared = planFolders(folders, stage, ids);
     const usual = isGvisor(this.#host.runtime) ? GVISOR_SECCOMP : SECCOMP;
-    const seccomp = areExposed(folders) ? withoutSetuid(usual) : usual;
+    const writesToHostDisk = !disk || folders.some(({ readOnly }) => !readOnly);
+    const bounded = writesToHostDisk ? withoutLargeAllocations(usual) : usual;
+    const seccomp = areExposed(folders) ? withoutSetuid(bounded) : bounded;
     const mounts = [...plan.mounts, ...shared.mounts];
     // gVisor has a kernel of its own.
     const hooks = isGvisor(this.#host.runtime) ? [] : [kernelHook(plan.root, plan.hookFolder)];

@@ -22,9 +22,9 @@ export function formatRecord({ pid, started }: HostProcess): string {
   return `${pid} ${started}\n`;
 }
 
-export function parseRecord(text: string): HostProcess | undefined {
-  const [, pid, started] = /^([1-9]\d{0,7}) ([\da-f-]{36}\/\d+)\n$/.exec(text) ?? [];
-  return started ? { pid: Number(pid), started } : undefined;
+export function parseRecord(text: string): (HostProcess & { whole: boolean }) | undefined {
+  const [, pid, started, end] = /^([1-9]\d{0,7}) ([\da-f-]{36}\/\d+)(\n?)$/.exec(text) ?? [];
+  return started ? { pid: Number(pid), started, whole: end === '\n' } : undefined;
 }
 
 /** A file that cannot be read, for whatever reason, counts as empty. */
