@@ -114,6 +114,14 @@ test('two skills of one collection are never versions of each other', async () =
   await expect(server.client.skills.import(source, { path: 'b' })).rejects.toThrow('already called twin');
 });
 
+test("a folder's git-ignored credentials stay out of the skill, and are named", async () => {
+  const source = folder('discreet', { '.env': 'TOKEN=canary', '.gitignore': '.env' });
+  await shell(source, 'git init -q');
+  expect((await server.cli(['skill', 'import', source])).stderr).toMatch(/left out credential files.*\.env/);
+  expect((await server.client.skills.get('discreet')).files).toBe(2);
+  expect((await server.json(['skill', 'import', source, '--include', '.env'])).files).toBe(3);
+});
+
 test('a bad source is refused, with the cause', async () => {
   const source = folder('bad', { 'junk.tar': 'x'.repeat(2000), 'cut.zip': 'PK\x03\x04' });
   await shell(

@@ -3,15 +3,17 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { AGENT_TYPES, type AgentType, PARAMETER_TYPES } from '../../../contract/skill-terms.js';
 import type { Parameter } from '../../../contract/skills.js';
 import { parseSize } from '../../../contract/units.js';
+import type { UploadFilter } from '../../../sdk/upload-types.js';
 import type { Register } from '../../context.js';
-import { ALLOW, addEnvFlag, duration, flag, repeated, variablesOf } from '../../flags.js';
+import { ALLOW, addEnvFlag, addFilterFlags, duration, flag, repeated, variablesOf } from '../../flags.js';
+import { noteLeftOut } from '../../left-out.js';
 import { withProgress } from '../../progress.js';
 import { decodeText } from '../../text.js';
 import { describeChanges, describeSkill, noteWarnings } from './review.js';
 
 type Parameters = Record<string, Partial<Parameter>>;
 
-export interface SourceFlags {
+export interface SourceFlags extends UploadFilter {
   path?: string;
   ref?: string;
   sourceSecret?: string;
@@ -38,7 +40,7 @@ interface ImportFlags extends SourceFlags {
 }
 
 export function addSourceFlags(command: Command): Command {
-  return command
+  return addFilterFlags(command)
     .argument('<source>', 'a folder, a git URL, or the path or URL of a .tar, .tar.gz or .zip')
     .option('--path <dir>', 'a folder within the source')
     .option('--ref <ref>', 'a branch, tag or commit')
@@ -111,6 +113,7 @@ export const importSkill: Register = (group, context) => {
         install: install && undefined,
       };
       const skill = await withProgress((progress) => context.client.skills.import(source, { ...options, ...progress }));
+      noteLeftOut(skill);
       context.print(
         skill,
         ({ changes }) => `${describeSkill(skill)}${changes ? `\n\n${describeChanges(changes)}` : ''}`,

@@ -1,6 +1,7 @@
 import type { FoundSkill, Skill, SkillFile } from '../../../contract/skills.js';
 import { formatSize } from '../../../contract/units.js';
 import type { Register } from '../../context.js';
+import { noteLeftOut } from '../../left-out.js';
 import { ago, gather, note, table } from '../../print.js';
 import { addSourceFlags, importSkill, type SourceFlags } from './import.js';
 import { describeSkill, noteWarnings } from './review.js';
@@ -40,11 +41,11 @@ export const skill: Register = (parent, context) => {
   importSkill(group, context);
 
   addSourceFlags(group.command('discover').description('list the skills in a source, and import none')).action(
-    async (source: string, { sourceSecret, ...flags }: SourceFlags) =>
-      context.print(
-        await context.client.skills.discover(source, { ...flags, source_secret: sourceSecret }),
-        foundTable,
-      ),
+    async (source: string, { sourceSecret, ...flags }: SourceFlags) => {
+      const found = await context.client.skills.discover(source, { ...flags, source_secret: sourceSecret });
+      noteLeftOut(found);
+      context.print(found, foundTable);
+    },
   );
 
   group
