@@ -1,6 +1,8 @@
 import { once } from 'node:events';
 import { createServer as createHttpServer, request as httpRequest } from 'node:http';
 import { connect, createServer } from 'node:net';
+import { join } from 'node:path';
+import Libsql from 'libsql';
 import { expect, test } from 'vitest';
 import { freshInstallation, textOf, useServer } from './support/server.js';
 import { listen, useInternet } from './support/upstream.js';
@@ -193,3 +195,21 @@ test.each(['https://example.com', 'example.com/path', 'a.*.example.com', 'exampl
     });
   },
 );
+
+test('if its log cannot be written, a tunnel that has been opened only closes', async () => {
+  const own = freshInstallation();
+  Object.assign(own.env, internet.env);
+  await own.start(internet.flags);
+  const { port } = await echo();
+  const box = await own.box({ allow: [`a.example.test:${port}`] });
+  const db = new Libsql(join(own.home, 'store/sandpen.db'));
+  db.exec("pragma busy_timeout = 5000; create trigger broken before insert on egress begin select raise(abort, 'no'); end");
+  db.close();
+
+  const request = `CONNECT a.example.test:${port} HTTP/1.1\\r\\n\\r\\n`;
+  const { stdout } = await box.exec(`exec 3<>/dev/tcp/127.0.0.1/61080; printf '${request}' >&3; cat <&3`);
+  expect(stdout).toBe('HTTP/1.1 200 Connected\r\n\r\n');
+  expect(own.log).toContain('the egress proxy failed');
+  await own.kill('SIGTERM');
+  await own.start();
+});
