@@ -20,7 +20,7 @@ export default defineConfig({
       project('boxes', { include: ['test/*.test.ts'] }),
       project('terminals', { include: ['test/terminals/*.test.ts'] }),
       project('ordinary-user', {
-        include: [...main, ...files('terminals/shell', 'terminals/workspaces', 'terminals/host-git')],
+        include: [...main, ...files('leftovers', 'terminals/shell', 'terminals/workspaces', 'terminals/host-git')],
         provide: { ordinaryUser: true },
       }),
       project('postgres', {
@@ -32,7 +32,11 @@ export default defineConfig({
         globalSetup: 'test/support/postgres.ts',
       }),
       project('servers', {
-        include: ['test/servers/*.test.ts', 'src/server/store/blobs.test.ts', ...files('storage', 'skill-runs')],
+        include: [
+          'test/servers/*.test.ts',
+          'src/server/store/blobs.test.ts',
+          ...files('storage', 'damage', 'skill-runs'),
+        ],
         globalSetup: ['test/support/postgres.ts', 'test/support/s3.ts'],
         testTimeout: 300_000,
       }),

@@ -203,7 +203,9 @@ test('if its log cannot be written, a tunnel that has been opened only closes', 
   const { port } = await echo();
   const box = await own.box({ allow: [`a.example.test:${port}`] });
   const db = new Libsql(join(own.home, 'store/sandpen.db'));
-  db.exec("pragma busy_timeout = 5000; create trigger broken before insert on egress begin select raise(abort, 'no'); end");
+  db.exec(
+    "pragma busy_timeout = 5000; create trigger broken before insert on egress begin select raise(abort, 'no'); end",
+  );
   db.close();
 
   const request = `CONNECT a.example.test:${port} HTTP/1.1\\r\\n\\r\\n`;

@@ -8,7 +8,9 @@ const VALUE = 'canary-4f1c9e';
 
 function databaseFilesWith(home: string, text: string) {
   const store = join(home, 'store');
-  return readdirSync(store).filter((name) => name.startsWith('sandpen.db') && readFileSync(join(store, name)).includes(text));
+  return readdirSync(store).filter(
+    (name) => name.startsWith('sandpen.db') && readFileSync(join(store, name)).includes(text),
+  );
 }
 
 function withDatabase(home: string, use) {
@@ -33,7 +35,11 @@ test('managed variables are encrypted wherever they are stored, and erased with 
   const holds = async (each, name: string) => (await each.exec(`printenv ${name} | sha256sum`)).stdout;
   const digest = (await box.exec('sha256sum', { stdin: `${VALUE}\n` })).stdout;
   const made = await server.box({ environment: 'app' });
-  expect([await holds(box, 'TOKEN'), await holds(fork, 'TOKEN'), await holds(made, 'OTHER')]).toEqual([digest, digest, digest]);
+  expect([await holds(box, 'TOKEN'), await holds(fork, 'TOKEN'), await holds(made, 'OTHER')]).toEqual([
+    digest,
+    digest,
+    digest,
+  ]);
   expect(databaseFilesWith(server.home, VALUE)).toEqual([]);
 
   const { sealed } = settingsOf(server.home, box.id).env.TOKEN;

@@ -6,7 +6,9 @@ const WHY = "filling the server's disk";
 const NO_POOL = ['--pool-size', '0'];
 
 describe.each(['root', 'an ordinary user'])('under %s, with no flags', (who) => {
-  test('a box that writes without end is stopped and told why, the others go on, and it can clean up', async ({ skip }) => {
+  test('a box that writes without end is stopped and told why, the others go on, and it can clean up', async ({
+    skip,
+  }) => {
     skip(CANNOT_MOUNT, WHY_NO_MOUNT);
     const { server, free } = await withSmallDisk({ size: '1600M', ordinaryUser: who !== 'root' });
     const { boxes, storage } = (await server.start(NO_POOL)).client;
@@ -49,7 +51,7 @@ test('a workspace on a disk of its own is guarded too', async ({ skip }) => {
   const { server, free } = await withSmallDisk({ size: '900M', at: 'disk' });
   await server.start([...NO_POOL, '--workspaces-dir', `${server.folder}/disk/workspaces`]);
   const { path } = await server.json(['workspace', 'create', 'ada']);
-  const { box_id } = await server.json(['terminal', 'create', 'bash', '--dir', 'ada']);
+  const { box_id } = await server.client.terminals.create({ type: 'bash', dir: 'ada' }).then(({ info }) => info);
   const box = await server.client.boxes.get(box_id);
   await expect(box.exec('cat /dev/zero > big', { cwd: path })).rejects.toThrow(WHY);
   expect(free()).toBeGreaterThan(0);

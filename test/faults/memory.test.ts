@@ -6,7 +6,9 @@ import { CLI, freshInstallation } from '../support/server.js';
 const own = /^\d+:memory:(.*)$/m.exec(readFileSync('/proc/self/cgroup', 'utf8'))?.[1];
 const parent = `/sys/fs/cgroup/memory${own}`;
 
-test('in a cgroup, the server counts its limit, outlives boxes that use it up, and blames the host', async ({ skip }) => {
+test('in a cgroup, the server counts its limit, outlives boxes that use it up, and blames the host', async ({
+  skip,
+}) => {
   skip(process.getuid() !== 0 || !existsSync(parent), 'it makes a cgroup v1 below its own, which takes root');
   const cgroup = `${parent}/sandpen-test-${process.pid}`;
   mkdirSync(cgroup);
@@ -30,8 +32,20 @@ test('in a cgroup, the server counts its limit, outlives boxes that use it up, a
 
   const outcomes = [];
   for (const box of neighbours)
-    outcomes.push(await box.exec('head -c 240M /dev/zero > /dev/shm/x').then(({ exit_code }) => exit_code, () => 'lost'));
-  const states = await Promise.all(neighbours.map((box) => box.exec('true').then(() => 0, () => 'lost')));
+    outcomes.push(
+      await box.exec('head -c 240M /dev/zero > /dev/shm/x').then(
+        ({ exit_code }) => exit_code,
+        () => 'lost',
+      ),
+    );
+  const states = await Promise.all(
+    neighbours.map((box) =>
+      box.exec('true').then(
+        () => 0,
+        () => 'lost',
+      ),
+    ),
+  );
   expect([...outcomes, ...states].some((outcome) => outcome !== 0)).toBe(true);
   expect((await server.client.server.status()).pid).toBe(pid);
 });

@@ -2,9 +2,10 @@ import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, inject, onTestFinished } from 'vitest';
-import { readIfPresent, startOf } from '../../src/contract/home.js';
+import { startOf } from '../../src/contract/home.js';
 import { chooseConnection } from '../../src/sdk/connection.js';
 import { Sandpen } from '../../src/sdk/index.js';
+import { readOrEmpty } from '../../src/server/drivers/local/processes.js';
 import { asOrdinaryUser } from './ordinary-user.js';
 import { createDatabase } from './postgres.js';
 import { type LaunchOptions, launch, processesWith, succeed } from './processes.js';
@@ -46,7 +47,7 @@ class Installation {
 
   /** Each box that is up has two: PID 1 and the guest. */
   get guestProcesses() {
-    return processesWith('guest.cjs').filter((pid) => readIfPresent(`/proc/${pid}/mountinfo`)?.includes(this.folder));
+    return processesWith('guest.cjs').filter((pid) => readOrEmpty(`/proc/${pid}/mountinfo`).includes(this.folder));
   }
 
   /** A second start takes the first one's port. */

@@ -4,7 +4,8 @@ import { onTestFinished } from 'vitest';
 import { launch } from './processes.js';
 import { CLI, freshInstallation } from './server.js';
 
-const MOUNT = 'at=$1 size=$2; shift 2; mkfs.ext4 -q -m0 "$@" "$at.ext4" $size && mount -o loop "$at.ext4" "$at" && echo mounted && exec cat';
+const MOUNT =
+  'at=$1 size=$2; shift 2; mkfs.ext4 -q -m0 "$@" "$at.ext4" $size && mount -o loop "$at.ext4" "$at" && echo mounted && exec cat';
 
 export const CANNOT_MOUNT = process.getuid() !== 0 || !existsSync('/dev/loop-control');
 export const WHY_NO_MOUNT = 'mounting a disk takes root and loop devices';

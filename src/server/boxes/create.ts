@@ -61,16 +61,18 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
     };
   }
 
-  async function record(actor: Actor, box: BoxRow, alongside?: Alongside): Promise<void> {
-    await requireRoom('disk');
+  async function record(actor: Actor, box: BoxRow, { exempt }: BoxRequest, alongside?: Alongside): Promise<void> {
+    if (!exempt) await requireRoom('disk');
     const stored = await storedBytes(db, context.driver, await readOrg(db, box.org_id));
     await db.transaction().execute(async (trx) => {
       const org = await lockOrg(trx, box.org_id);
       if (await trx.selectFrom('boxes').select('id').where('id', '=', box.id).executeTakeFirst()) return;
       await alongside?.(trx, box);
-      await requireBoxQuota(trx, org);
-      await requireMemoryQuota(trx, org, box);
-      await requireDiskQuota(trx, org, stored, settingsOf(box).disk ?? 0);
+      if (!exempt) {
+        await requireBoxQuota(trx, org);
+        await requireMemoryQuota(trx, org, box);
+        await requireDiskQuota(trx, org, stored, settingsOf(box).disk ?? 0);
+      }
       const insert = trx
         .insertInto('boxes')
         .values(box)

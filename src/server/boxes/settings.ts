@@ -16,7 +16,11 @@ import type { StoredSettings } from './rows.js';
 const HOST_IMAGE = 'host';
 
 /** A create's body. When the server asks on its own, some of the variables may come sealed from a row. */
-export type BoxRequest = Omit<CreateBox, 'env'> & { env?: Variables };
+export type BoxRequest = Omit<CreateBox, 'env'> & {
+  env?: Variables;
+  /** Skips the quotas and the disk's reserve. For a brief helper without which a box could not wake to clean up. */
+  exempt?: boolean;
+};
 
 export function defaultLimits({ enforced, sizing }: Driver, settings: Settings): Limits {
   return {

@@ -4,12 +4,18 @@ import { MiB } from '../../../contract/limits.js';
 import { DiskLedger, WATCHED_BYTES } from './disk-ledger.js';
 
 const RESERVE = 512 * MiB;
-const steps = fc.array(fc.record({ hog: fc.integer({ min: 1, max: 32 }), rewritten: fc.nat(2) }), { minLength: 300, maxLength: 300 });
+const steps = fc.array(fc.record({ hog: fc.integer({ min: 1, max: 32 }), rewritten: fc.nat(2) }), {
+  minLength: 300,
+  maxLength: 300,
+});
 
 test('a box that keeps growing is stopped above the reserve, and one that rewrites a little is not', () => {
   fc.assert(
     fc.property(steps, (ticks) => {
-      const written = new Map([['hog', 0], ['steady', 0]]);
+      const written = new Map([
+        ['hog', 0],
+        ['steady', 0],
+      ]);
       let free = RESERVE + WATCHED_BYTES;
       const ledger = new DiskLedger(RESERVE, free, new Map(written));
       for (const { hog, rewritten } of ticks) {
