@@ -51,7 +51,7 @@ test('a workspace on a disk of its own is guarded too', async ({ skip }) => {
   const { server, free } = await withSmallDisk({ size: '900M', at: 'disk' });
   await server.start([...NO_POOL, '--workspaces-dir', `${server.folder}/disk/workspaces`]);
   const { path } = await server.json(['workspace', 'create', 'ada']);
-  const { box_id } = await server.client.terminals.create({ type: 'bash', dir: 'ada' }).then(({ info }) => info);
+  const { box_id } = await server.client.terminals.create({ type: 'bash', dir: 'ada' });
   const box = await server.client.boxes.get(box_id);
   await expect(box.exec('cat /dev/zero > big', { cwd: path })).rejects.toThrow(WHY);
   expect(free()).toBeGreaterThan(0);

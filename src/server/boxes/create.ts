@@ -87,7 +87,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
   }
 
   const createFrom: Creation['createFrom'] = async (actor, id, stored, asked, alongside) => {
-    await withRetries(context.signal, () => record(actor, draft(actor, id, stored, asked), alongside));
+    await withRetries(context.signal, () => record(actor, draft(actor, id, stored, asked), asked, alongside));
     try {
       const box = await converge(id);
       if (box.state === 'failed') throw new SandpenError('box_failed', box.error ?? 'The box could not start.');
