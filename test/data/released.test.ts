@@ -67,6 +67,11 @@ test('the check tells a loss from an addition', async () => {
     ['sdk', (sdk) => delete typeWith(sdk, 'fork').properties.fork, /fork is gone/],
     ['sdk', (sdk) => delete typeWith(sdk, 'apiKey').properties.apiKey, /apiKey is gone/],
     ['sdk', (sdk) => typeWith(sdk, 'apiKey').required.push('url'), /url is now required/],
+    [
+      'sdk',
+      (sdk) => Object.assign(typeWith(sdk, 'mkdir').properties.upload.gives, { items: { type: 'void' } }),
+      /upload.*object is gone/,
+    ],
     ['mcp', (mcp) => delete mcp.properties.run_command.takes.properties.stdin, /stdin is gone/],
   ];
   for (const [part, change, said] of changes) {

@@ -46,6 +46,8 @@ export function lossesOf(old: Schema, now: Schema): string[] {
 
   function compare(was: Schema, is: Schema, way: Way, path: string): string[] {
     const [before, after] = [choicesOf(was, old), choicesOf(is, now)];
+    // A call that returned nothing may start to return a value.
+    if (way === 'out' && was.type === 'void') return [];
     const lost = before.flatMap((choice) => {
       const fits = (other: Schema) =>
         (way === 'in' ? covers(other, choice) : covers(other, choice) || covers(choice, other)) &&
