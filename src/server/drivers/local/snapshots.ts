@@ -1,26 +1,42 @@
-import { existsSync } from 'node:fs';
+import { existsSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf, SandpenError } from '../../../contract/errors.js';
-import { shipped } from '../../support/disk.js';
+import { MiB } from '../../../contract/limits.js';
+import { fsyncPath } from '../../support/disk.js';
 import type { Snapshots } from '../driver.js';
 import { hasLimitedDisk, mountLimitedDisk, removeLimitedDisk } from './disk.js';
 import type { Step } from './enter.js';
 import type { Host } from './instance.js';
-import { bind, OVERLAYS, openStage } from './mounts.js';
+import { OVERLAYS } from './mounts.js';
+import { copyTree, flattenLayers } from './trees/index.js';
 
-/** lgetxattr(2), lsetxattr(2) and llistxattr(2). */
-const XATTR_SYSCALLS: Partial<Record<NodeJS.Architecture, string[]>> = {
-  x64: ['192', '189', '195'],
-  arm64: ['9', '6', '12'],
-};
+/** A copy leaves this much free even where the operator keeps no reserve. */
+const LEAST_RESERVE = 32 * MiB;
+
+function explain(cause: unknown): SandpenError {
+  const said = messageOf(cause).replace(/\n.* failed$/, '');
+  const message = `The box's disk could not be copied: ${said.slice(-300)}`;
+  if (!/No space left|quota exceeded/.test(said)) return new SandpenError('box_failed', message, undefined, { cause });
+  return new SandpenError('host_full', message, 'Free some disk space, or delete boxes: sandpen box list', { cause });
+}
 
 /**
  * A snapshot is a folder among the layers, with an upper layer for each of its box's overlays. It is drafted in the
- * instance's folder and renamed into place, so it exists whole or not at all.
+ * instance's folder, flushed and then renamed into place, so it exists whole or not at all, also after a power cut.
  */
-export function createSnapshots({ instancesDir, layersDir, stage, ids, enter }: Host): Snapshots {
+export function createSnapshots(host: Host, reserve = 0): Snapshots {
+  const { ids, enter } = host;
+  const instancesDir = realpathSync(host.instancesDir);
+  const layersDir = realpathSync(host.layersDir);
+  const keepFree = Math.max(reserve, LEAST_RESERVE);
+
+  const publishing = (tree: string, id: string): Step[] => [
+    ['run', 'sync', '--file-system', tree],
+    ['rename', tree, join(layersDir, id)],
+  ];
+
   async function make(instance: string, id: string, fill: (folder: string, draft: string) => Step[]): Promise<void> {
-    const [folder, layer] = [join(instancesDir, instance), join(layersDir, id)];
+    const folder = join(instancesDir, instance);
     const draft = join(folder, 'draft');
     const clear: Step[] = [
       ['lock', folder],
@@ -28,67 +44,47 @@ export function createSnapshots({ instancesDir, layersDir, stage, ids, enter }: 
     ];
     // A launcher that a dead server left at work may finish the job while we wait for the lock.
     await enter(clear);
-    if (existsSync(layer)) return;
     try {
-      await enter([['lock', folder], ...fill(folder, draft), ['rename', draft, layer]]);
+      if (!existsSync(join(layersDir, id)))
+        await enter([['lock', folder], ...fill(folder, draft), ...publishing(draft, id)]);
     } catch (cause) {
       await enter(clear);
-      const code = /No space left/.test(messageOf(cause)) ? 'host_full' : 'box_failed';
-      throw new SandpenError(code, `The box's disk could not be copied: ${messageOf(cause).slice(-300)}`, undefined, {
-        cause,
-      });
+      throw explain(cause);
     }
+    // Also for a layer that was there: whoever renamed it may have died before this step.
+    await fsyncPath(layersDir);
   }
 
-  /** The box may be able to change the tree meanwhile, so cp gets a root that holds nothing else but the host's /usr. */
   function copying(folder: string, draft: string): Step[] {
-    return [
-      ['folder', draft],
-      ...openStage(stage),
-      ...(hasLimitedDisk(folder) ? [mountLimitedDisk(folder)] : []),
-      ['folder', join(folder, 'disk/upper')],
-      ...bind('bind_read_only', '/usr', `${stage}/usr`),
-      ...bind('bind_read_only', join(folder, 'disk/upper'), `${stage}/from`),
-      ...bind('bind', draft, `${stage}/to`),
-      ['run', 'ln', '-s', 'usr/lib', 'usr/lib64', stage],
-      ['run', 'chroot', stage, '/usr/bin/cp', '--archive', '--reflink=auto', '/from/.', '/to'],
-    ];
+    const upper = join(folder, 'disk/upper');
+    const mounting: Step[] = hasLimitedDisk(folder) ? [['private_mounts'], mountLimitedDisk(folder)] : [];
+    return [...mounting, ['folder', upper], copyTree(upper, draft, keepFree)];
   }
 
   return {
     copy: (instance, id) => make(instance, id, copying),
 
     async move(instance, id) {
-      const [folder, layer] = [join(instancesDir, instance), join(layersDir, id)];
-      if (hasLimitedDisk(folder))
-        return make(instance, id, copying).then(() =>
-          enter([['run', 'sync', '--file-system', layer], removeLimitedDisk(folder)]),
-        );
+      const folder = join(instancesDir, instance);
       const upper = join(folder, 'disk/upper');
-      await enter([['lock', folder]]);
-      if (!existsSync(layer))
-        await enter([
-          ['lock', folder],
-          ['folder', upper],
-          ['rename', upper, layer],
-        ]);
+      if (hasLimitedDisk(folder)) {
+        await make(instance, id, copying);
+        await enter([removeLimitedDisk(folder)]);
+      } else {
+        await enter([['lock', folder]]);
+        if (!existsSync(join(layersDir, id)))
+          await enter([['lock', folder], ['folder', upper], ...publishing(upper, id)]);
+      }
+      // The old disk must not come back after a power cut, on top of the layer that it became.
+      await Promise.all([layersDir, folder, join(folder, 'disk')].map(fsyncPath));
     },
 
     flatten: (instance, chain, id) =>
       make(instance, id, (_, draft) => [
         ['folder', draft],
-        ...OVERLAYS.map((name): Step => {
+        ...OVERLAYS.map((name) => {
           const layers = chain.map((each) => join(layersDir, each, name)).reverse();
-          const prefix = ids.operator ? 'user' : 'trusted';
-          return [
-            'run',
-            '/usr/bin/perl',
-            shipped('flatten.pl'),
-            ...(XATTR_SYSCALLS[process.arch] ?? []),
-            prefix,
-            join(draft, name),
-            ...layers,
-          ];
+          return flattenLayers(layers, join(draft, name), ids.operator ? 'user' : 'trusted', keepFree);
         }),
       ]),
   };
