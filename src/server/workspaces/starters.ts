@@ -1,6 +1,7 @@
-import { lstat, mkdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { constants, link, lstat, mkdir, open, rm, writeFile } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import { ignore, SandpenError } from '../../contract/errors.js';
+import { fsyncPath } from '../support/disk.js';
 
 export const REPOS = 'data/repos';
 export const CRONJOBS = 'cronjobs';
@@ -33,20 +34,48 @@ This folder is yours, and it outlasts each session. Your person edits it too.
 `,
 };
 
-/** Makes a folder, and returns whether it is new. Only in one that is new can there be no link. */
+/** Makes a folder, and returns whether it is new. */
 async function made(path: string): Promise<boolean> {
   return (await mkdir(path).then(() => true, ignore('EEXIST'))) ?? false;
 }
 
-/** Replaces nothing, and leaves a folder that has its AGENTS.md as it is. Returns whether cronjobs/ is new. */
+/** Leaves a file that exists as it is. A new one gets its name only once its text is on disk. It follows no link. */
+export async function createWhole(path: string, text: string): Promise<void> {
+  const draft = join(dirname(path), `.${basename(path)}.sandpen-draft`);
+  await rm(draft, { force: true });
+  await writeFile(draft, text, { flag: 'wx', flush: true });
+  // Unlike a rename, a link replaces nothing.
+  await link(draft, path).catch(ignore('EEXIST'));
+  await rm(draft);
+}
+
+/** A box may have put a link or a pipe at `data`, so only a real folder is opened, and then named by its descriptor. */
+async function makeReposFolder(root: string): Promise<void> {
+  const data = join(root, dirname(REPOS));
+  await made(data);
+  const flags = constants.O_DIRECTORY | constants.O_NOFOLLOW;
+  const folder = await open(data, flags).catch(ignore('ENOTDIR', 'ELOOP'));
+  if (!folder) return;
+  await made(`/proc/self/fd/${folder.fd}/${basename(REPOS)}`)
+    .then(() => folder.sync())
+    .finally(() => folder.close());
+}
+
+/**
+ * Replaces nothing, and leaves a folder that has its AGENTS.md as it is. So it finishes a layout that a crash cut short.
+ * Returns whether cronjobs/ is new.
+ */
 export async function layOut(root: string): Promise<boolean> {
   if (!(await made(root)) && !(await lstat(root)).isDirectory())
     throw new SandpenError('already_exists', `${root} is there, and is not a folder.`, 'Choose another name.');
   if (await lstat(join(root, 'AGENTS.md')).catch(ignore('ENOENT'))) return false;
-  if (await made(join(root, 'data'))) await made(join(root, REPOS));
+  await makeReposFolder(root);
   await made(join(root, 'memory'));
   const isNew = await made(join(root, CRONJOBS));
-  for (const [name, text] of Object.entries(STARTER_FILES))
-    await writeFile(join(root, name), text, { flag: 'wx' }).catch(ignore('EEXIST'));
+  for (const [name, text] of Object.entries(STARTER_FILES)) {
+    await createWhole(join(root, name), text);
+    await fsyncPath(root);
+  }
+  await fsyncPath(dirname(root));
   return isNew;
 }
