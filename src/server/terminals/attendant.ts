@@ -29,12 +29,13 @@ export class Attendant {
     this.#signal = signal;
   }
 
-  /** Returns once the program has exited, or the terminal is gone. */
+  /** Returns once the program has exited, the terminal is gone, or another server has taken it over. */
   async attend(id: string): Promise<void> {
-    const { db, bell } = this.#context;
+    const { db, bell, serverId } = this.#context;
     using listener = bell.listen(id, this.#signal);
     try {
       for (let row = await readTerminal(db, id); row; row = await readTerminal(db, id)) {
+        if (row.lease_owner !== serverId) return;
         if (row.killed_at !== null) return await finishKill(this.#context, row, this.#signal);
         if (progressOf(row).phase === 'exited') return;
         this.#holdWhileWorking(row);
@@ -74,7 +75,7 @@ export class Attendant {
       if (!(error instanceof SandpenError) || this.#signal.aborted) throw error;
       return this.#exit(row, { exit_code: null, error: `The terminal could not start. ${messageOf(error)}` });
     }
-    await storeChange(this.#context, row, { launch: null });
+    await storeChange(this.#context, { ...row, owner: this.#context.serverId }, { launch: null });
   }
 
   async #hear(row: Row, { seq: heard, name, text }: Report): Promise<void> {
@@ -91,7 +92,7 @@ export class Attendant {
   async #exit(row: Row, ending: Omit<Ending, 'result'>): Promise<void> {
     const undone = row.queued > 0 && `${row.queued} ${row.queued > 1 ? 'tasks were' : 'task was'} never started.`;
     const error = [ending.error, undone].filter(Boolean).join(' ') || null;
-    await keepScreen(this.#context, row);
+    await keepScreen(this.#context, row, this.#context.serverId);
     const progress = machine.afterExit(progressOf(row), { ...ending, error }, this.#context.clock.now());
     await this.#store(row, progress, { ...NO_LEASE, launch: null, queued: 0 });
   }
@@ -165,12 +166,12 @@ export class Attendant {
     columns: Partial<TerminalRow> = {},
     alongside?: (trx: Database) => Promise<unknown>,
   ): Promise<void> {
-    const { notifications } = this.#context;
+    const { notifications, serverId } = this.#context;
     const changes = { ...columns, progress: JSON.stringify(progress) };
     const address = progress.endings > progressOf(row).endings ? row.notify : null;
     // It tells of the task that has ended, whatever waits behind it.
     const monitor = address && (await monitorOf(this.#context, { ...row, ...changes, queued: 0 }));
-    await storeChange(this.#context, row, changes, async (trx) => {
+    await storeChange(this.#context, { ...row, owner: serverId }, changes, async (trx) => {
       await alongside?.(trx);
       if (address && monitor) await notifications.add(trx, row, JSON.parse(address), monitor);
     });

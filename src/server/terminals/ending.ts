@@ -16,7 +16,7 @@ export async function commandsOf(db: Database, { id, box_id }: Row): Promise<Exe
 
 /** Ends the processes of a terminal that is marked as killed, then deletes its row. It may be done again. */
 export async function finishKill(context: TerminalContext, row: Row, signal: AbortSignal): Promise<void> {
-  const { db, boxes, execs, bell } = context;
+  const { db, boxes, execs, bell, serverId } = context;
   const commands = await commandsOf(db, row);
   // A frozen process cannot be ended.
   if (commands.length > 0) await boxes.awake(theServer(row), row.box_id).catch(ignore('not_found', 'wrong_state'));
@@ -28,6 +28,9 @@ export async function finishKill(context: TerminalContext, row: Row, signal: Abo
   // A box that turns out to have ended has taken the processes with it.
   if (box.state === 'running' && box.deleted_at === null) await close().catch(ignore('not_found', 'wrong_state'));
   await db.transaction().execute(async (trx) => {
+    // A server that has taken the lease may be starting the terminal, and must find the row to end it again.
+    const ours = trx.updateTable('terminals').where('id', '=', row.id).where('lease_owner', '=', serverId);
+    if (!(await ours.set({ lease_owner: serverId }).returning('id').executeTakeFirst())) return;
     await trx.deleteFrom('terminal_tasks').where('terminal_id', '=', row.id).execute();
     await trx.deleteFrom('terminals').where('id', '=', row.id).execute();
   });

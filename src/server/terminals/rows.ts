@@ -68,16 +68,21 @@ export async function watchTerminal(
   }
 }
 
-/** Returns whether the row was still as given. Only then is `alongside` run. */
+/**
+ * Returns whether the row was still as given. Only then is `alongside` run. Taking a lease leaves the version as it is,
+ * so an attendant's change needs `owner` too: its server's id, which must still be on the lease.
+ */
 export async function storeChange(
   { db, bell }: TerminalContext,
-  { id, version }: Row,
+  { id, version, owner }: Row & { owner?: string },
   columns: Partial<TerminalRow>,
   alongside?: (trx: Database) => Promise<unknown>,
 ): Promise<boolean> {
   const changed = await db.transaction().execute(async (trx) => {
     const update = trx.updateTable('terminals').set({ ...columns, version: version + 1 });
-    const found = await update.where('id', '=', id).where('version', '=', version).returning('id').executeTakeFirst();
+    const unchanged = update.where('id', '=', id).where('version', '=', version);
+    const fenced = owner === undefined ? unchanged : unchanged.where('lease_owner', '=', owner);
+    const found = await fenced.returning('id').executeTakeFirst();
     if (found) await alongside?.(trx);
     return found !== undefined;
   });

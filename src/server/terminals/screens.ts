@@ -45,11 +45,12 @@ export async function screenOf(context: TerminalContext, row: Row, history?: num
   return { ...screen, content: lastLines(screen.content, screen.rows + (history ?? 0)) };
 }
 
-/** For when tmux can no longer be asked. */
-export async function keepScreen(context: TerminalContext, row: Row): Promise<void> {
+/** For when tmux can no longer be asked. With `owner`, only while that server has the terminal's lease. */
+export async function keepScreen(context: TerminalContext, row: Row, owner?: string): Promise<void> {
   const view = await look(context, row, LIMITS.scrollbackLines);
   const terminal = context.db.updateTable('terminals').where('id', '=', row.id);
-  if (view) await terminal.set({ screen: JSON.stringify(tidy(view)) }).execute();
+  const fenced = owner === undefined ? terminal : terminal.where('lease_owner', '=', owner);
+  if (view) await fenced.set({ screen: JSON.stringify(tidy(view)) }).execute();
 }
 
 /** What the monitor route gives, and a notification carries. */
