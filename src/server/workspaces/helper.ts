@@ -1,7 +1,10 @@
 import { posix } from 'node:path';
-import type { CreateBox } from '../../contract/boxes.js';
 import { SandpenError } from '../../contract/errors.js';
+import type { StartExec } from '../../contract/execs.js';
+import { DEFAULT_USER } from '../../contract/guest-paths.js';
 import { MiB } from '../../contract/limits.js';
+import { formatSize } from '../../contract/units.js';
+import type { BoxRequest } from '../boxes/settings.js';
 import type { SharedFolder } from '../drivers/driver.js';
 import { openHelperBox, quoted, type Workbench } from '../execs/workbench.js';
 import { Pile } from '../support/pile.js';
@@ -20,14 +23,40 @@ git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.
 refuse() { printf '%s\\n%s' "$1" "$2" >&2; exit ${REFUSED}; }`;
 
 /** A throwaway box that sees only these folders. Unless the settings say otherwise, it has no network and no secret. */
-export function openHelper(context: WorkspaceContext, asker: Asker, folders: SharedFolder[], settings?: CreateBox) {
+export function openHelper(context: WorkspaceContext, asker: Asker, folders: SharedFolder[], settings?: BoxRequest) {
   return openHelperBox(context, asker, { image: 'host', ...settings, folders });
 }
 
-/** Runs bash, and returns the start of what it prints. `what` completes "Sandpen could not". */
+/** Runs bash, and returns all that it prints, or throws. `what` completes "Sandpen could not". */
 export async function runScript(bench: Workbench, what: string, script: string, ...args: string[]): Promise<string> {
-  const command = ['bash', '-ec', `${GIT}\nexec >${SAID}\n${script}`, 'bash', ...args];
-  const { exit_code, stderr, message } = await bench.exec({ command, timeout: TIMEOUT_SECONDS });
+  return requireWhole(what, await runScriptHead(bench, what, script, ...args));
+}
+
+/** As `runScript`, but returns only the first `SAID_BYTES` or so. */
+export function runScriptHead(bench: Workbench, what: string, script: string, ...args: string[]): Promise<string> {
+  return run(bench, what, { command: bash(script, args) });
+}
+
+/** As `runScript`, but no file's mode hinders it, so an agent hides nothing by chmod. What it makes is still the user's. */
+export async function runScriptUnhindered(bench: Workbench, what: string, script: string, ...args: string[]) {
+  const ids = [`--reuid=${DEFAULT_USER.uid}`, `--regid=${DEFAULT_USER.gid}`, '--clear-groups'];
+  const capability = ['--inh-caps=+dac_override', '--ambient-caps=+dac_override'];
+  const command = ['setpriv', ...ids, ...capability, ...bash(script, args)];
+  return requireWhole(what, await run(bench, what, { command, user: 'root', env: { HOME: DEFAULT_USER.home } }));
+}
+
+function requireWhole(what: string, said: string): string {
+  if (Buffer.byteLength(said) < SAID_BYTES) return said;
+  const message = `Sandpen could not ${what}: the answer is over ${formatSize(SAID_BYTES)}.`;
+  throw new SandpenError('too_large', message, 'Remove files that are not needed.');
+}
+
+function bash(script: string, args: string[]): string[] {
+  return ['bash', '-ec', `${GIT}\nexec >${SAID}\n${script}`, 'bash', ...args];
+}
+
+async function run(bench: Workbench, what: string, asked: StartExec): Promise<string> {
+  const { exit_code, stderr, message } = await bench.exec({ ...asked, timeout: TIMEOUT_SECONDS });
   if (exit_code === REFUSED) {
     const [hint, ...lines] = stderr.slice(-5000).split('\n').reverse();
     throw new SandpenError('wrong_state', lines.reverse().join('\n'), hint);
@@ -35,7 +64,7 @@ export async function runScript(bench: Workbench, what: string, script: string, 
   if (exit_code !== 0) throw new SandpenError('file_error', `Sandpen could not ${what}.${quoted(message ?? stderr)}`);
 
   const said = new Pile();
-  for await (const chunk of bench.read(SAID)) {
+  for await (const chunk of await bench.open(SAID)) {
     said.add(chunk);
     if (said.bytes.length >= SAID_BYTES) break;
   }

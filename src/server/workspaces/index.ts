@@ -6,18 +6,21 @@ import type { BoxRow } from '../store/schema.js';
 import type { Caller } from '../support/calls.js';
 import { withBox } from './box.js';
 import { type Asker, type WorkspaceContext, withOwnSecrets } from './context.js';
+import { pinFolders, restorePins } from './pins.js';
 import { createPlaces, type Place, type Places } from './places.js';
 import { askedOf, ownSecretsOf, readRow } from './rows.js';
 
 export interface Workspaces {
   context: WorkspaceContext;
   places: Places;
+  /** Call it on a timer. */
+  restorePins(): Promise<void>;
   secretsOf(place: Place): Promise<string[]>;
   withBox<Result>(
     caller: Caller,
     place: Place,
     secrets: string[],
-    work: (box: BoxRow) => Promise<Result>,
+    work: (box: BoxRow, held: AbortSignal) => Promise<Result>,
   ): Promise<Result>;
   /** Refuses a key that may not open all the hosts that a workspace's box can. */
   requireReach(caller: Caller, reach: Reach): Promise<void>;
@@ -27,9 +30,11 @@ export interface Workspaces {
 
 export function createWorkspaces(parts: Omit<WorkspaceContext, 'places'>, home: Home, defaultOrg: string): Workspaces {
   const context = { ...parts, places: createPlaces(parts, parts.boxes.driver, home, defaultOrg) };
+  parts.boxes.hooks.pinFolders = (box) => pinFolders(context, box);
   return {
     context,
     places: context.places,
+    restorePins: () => restorePins(context),
     secretsOf: async (place) => ownSecretsOf(await readRow(context.db, place)),
     withBox: (...args) => withBox(context, ...args),
     requireReach: (caller, reach) => requireGrants(context, withOwnSecrets(caller), reach),

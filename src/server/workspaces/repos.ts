@@ -7,8 +7,9 @@ import type { Repo, RepoTree } from '../../contract/workspaces.js';
 import { parseRepo } from '../boxes/repo.js';
 import { cloneRequest, requireCloned, secretFor } from '../repos/clone.js';
 import { type Asker, type WorkspaceContext, withOwnSecrets } from './context.js';
-import { openHelper, pathWithin, runScript, SAID_BYTES } from './helper.js';
+import { openHelper, pathWithin, runScript, runScriptHead, SAID_BYTES } from './helper.js';
 import { openWithHistory } from './history.js';
+import { addPinned } from './pins.js';
 import { folderOf, type Place, type WorkspacePlace } from './places.js';
 import { ownSecretsOf, readRow, requireWriter } from './rows.js';
 import { REPOS } from './starters.js';
@@ -46,6 +47,19 @@ export GIT_INDEX_FILE=/tmp/index GIT_OBJECT_DIRECTORY=$(mktemp -d)
 git add --intent-to-add --ignore-removal --ignore-errors . 2>/dev/null || true
 git diff --no-color --no-ext-diff --no-textconv --relative "$base" | head -c ${DIFF_BYTES + 1}`;
 
+/** A clone is made on its helper box's own disk, where the agent cannot add a hook to it meanwhile. */
+const CLONED = '/tmp/sandpen-clone';
+
+const BRING_IN = `[ -z "$(ls -A -- "$1" 2>/dev/null)" ] || refuse "$1 is there already." 'Choose another --name.'
+mkdir -p -- "\${1%/*}"
+draft="\${1%/*}/.\${1##*/}.cloning"
+trap 'rm -rf -- "$draft"' EXIT
+rm -rf -- "$draft"
+cp -a ${CLONED} "$draft"
+sync -f -- "$draft"
+mv -T -- "$draft" "$1"
+sync -- "\${1%/*}"`;
+
 /** One helper box serves for any number of an org's workspaces. */
 export async function listRepos(context: WorkspaceContext, asker: Asker, places: WorkspacePlace[]): Promise<Repo[]> {
   const [first] = places;
@@ -62,7 +76,7 @@ export async function listRepos(context: WorkspaceContext, asker: Asker, places:
 
 export async function treeOf(context: WorkspaceContext, asker: Asker, place: Place): Promise<RepoTree> {
   await using helper = await openWithHistory(context, asker, place);
-  const said = await runScript(helper.bench, `read the repo at ${place.dir}`, TREE, place.dir, place.root);
+  const said = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, TREE, place.dir, place.root);
   const [path = '', prefix = '', branch, ...records] = said.split('\0').slice(0, -1);
   const gap = records.includes('') ? records.indexOf('') : records.length;
   const { entries, truncated } = entriesOf(records.slice(0, gap), records.slice(gap + 1));
@@ -76,7 +90,7 @@ export async function treeOf(context: WorkspaceContext, asker: Asker, place: Pla
 
 export async function diffOf(context: WorkspaceContext, asker: Asker, place: Place) {
   await using helper = await openWithHistory(context, asker, place);
-  const diff = await runScript(helper.bench, `read the repo at ${place.dir}`, DIFF, place.dir, place.root);
+  const diff = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, DIFF, place.dir, place.root);
   return { diff, truncated: Buffer.byteLength(diff) > DIFF_BYTES };
 }
 
@@ -99,11 +113,12 @@ export async function cloneInto(
   const reach = { allow: repo.rules, secrets: secret ? [secret] : [] };
   await using helper = await openHelper(context, asker, [folderOf(place)], reach);
   const path = await pathWithin(helper.bench, place, `${REPOS}/${name}`);
-  if (await runScript(helper.bench, `look at ${path}`, 'ls -A -- "$1" 2>/dev/null || true', path))
+  if (await runScriptHead(helper.bench, `look at ${path}`, 'ls -A -- "$1" 2>/dev/null || true', path))
     throw new SandpenError('already_exists', `${path} is there already.`, 'Choose another --name.');
 
   await audit(db, caller, 'workspace.clone', place.root, { url: repo.url.href, path });
-  requireCloned(await helper.bench.exec(cloneRequest(repo, secret, path)), repo, secret);
-  const branch = await runScript(helper.bench, `read ${path}`, 'git -C "$1" branch --show-current', path);
+  requireCloned(await helper.bench.exec(cloneRequest(repo, secret, CLONED)), repo, secret);
+  const branch = await runScript(helper.bench, `read ${path}`, 'git -C "$1" branch --show-current', CLONED);
+  await addPinned(context, place, async () => void (await runScript(helper.bench, `write ${path}`, BRING_IN, path)));
   return { name, path, branch: branch.trim() || null };
 }

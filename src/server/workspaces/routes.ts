@@ -23,8 +23,9 @@ export function workspaceHandlers(
     async 'POST /v1/workspaces'({ caller, signal, body: { name, ...settings } }) {
       const place = await places.plan(caller.org_id, name);
       await forget(context, caller, place);
-      await changeSettings(context, caller, place, settings, async () => {
+      await changeSettings(context, caller, place, settings, async (held) => {
         await ensureRepo(context, { caller, signal }, place.under);
+        held.throwIfAborted();
         if (await layOut(place.root)) await noteEmpty(place);
       });
       return present(place);

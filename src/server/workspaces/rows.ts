@@ -6,10 +6,14 @@ import type { WorkspaceRow } from '../store/terminal-tables.js';
 import type { Caller } from '../support/calls.js';
 import type { Core } from '../support/core.js';
 import { newId } from '../support/ids.js';
+import type { Variables } from '../vault/variables.js';
 import { withOwnSecrets } from './context.js';
 import type { Place, WorkspacePlace } from './places.js';
 
-export async function readRow(db: Database, { org_id, root: path }: Place): Promise<WorkspaceRow> {
+export async function readRow(
+  db: Database,
+  { org_id, root: path }: Pick<Place, 'org_id' | 'root'>,
+): Promise<WorkspaceRow> {
   const stored = db.selectFrom('workspaces').selectAll().where('org_id', '=', org_id).where('path', '=', path);
   const blank = { org_id, path, settings: '{}', secrets: '[]', box_id: null, inode: null, cron_mark: null };
   return (await stored.executeTakeFirst()) ?? { ...blank, id: newId('workspace') };
@@ -23,7 +27,10 @@ export async function writeRow(db: Database, row: WorkspaceRow, changes: Partial
     .execute();
 }
 
-export function askedOf({ settings }: WorkspaceRow): WorkspaceSettings {
+/** As they are stored, with the variables' values sealed. */
+export type Asked = Omit<WorkspaceSettings, 'env'> & { env?: Variables };
+
+export function askedOf({ settings }: WorkspaceRow): Asked {
   return JSON.parse(settings);
 }
 

@@ -56,6 +56,18 @@ test("a pod gets only its own folder of the workspaces' claim, and no claim with
     subPath: 'sandpen/workspaces/ada',
     readOnly: true,
   });
+  const pins = [
+    { kind: 'fixed', path: '.git' },
+    { kind: 'read_only', path: '.git/hooks' },
+  ];
+  expect(specOf({ path: '/srv/sandpen/workspaces/ada', pins }).containers[0].volumeMounts.slice(-2)).toMatchObject([
+    { mountPath: '/srv/sandpen/workspaces/ada/.git', subPath: 'sandpen/workspaces/ada/.git', readOnly: false },
+    {
+      mountPath: '/srv/sandpen/workspaces/ada/.git/hooks',
+      subPath: 'sandpen/workspaces/ada/.git/hooks',
+      readOnly: true,
+    },
+  ]);
   for (const path of ['/srv/sandpen', '/srv/sandpen2/a', '/srv/sandpen/../a', '/home/ada'])
     expect(() => specOf({ path })).toThrow("is not on the workspaces' claim");
 });

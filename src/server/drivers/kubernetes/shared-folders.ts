@@ -15,12 +15,21 @@ export function sharedRootOf(settings: Settings): string | null {
   return settings['kubernetes-workspaces-claim'] ? ROOT : null;
 }
 
-/** The kubelet follows links within a claim. No box can make one of these paths, since none can write above its folder. */
+/** A pin is one more mount, of the path on itself. */
+function withPins({ path, readOnly, pins = [] }: SharedFolder): Pick<SharedFolder, 'path' | 'readOnly'>[] {
+  const pinned = pins.map((pin) => ({ path: posix.join(path, pin.path), readOnly: readOnly || pin.kind !== 'fixed' }));
+  return [{ path, readOnly }, ...pinned];
+}
+
+/**
+ * The kubelet follows links within a claim. No box can make a link of one of these paths: none can write above its
+ * folder, and its pins are found while it is stopped.
+ */
 export function planFolders(
   claimName: string | undefined,
   folders: SharedFolder[] = [],
 ): { volumes: V1Volume[]; mounts: V1VolumeMount[] } {
-  const mounts = folders.map(({ path, readOnly }) => {
+  const mounts = folders.flatMap(withPins).map(({ path, readOnly }) => {
     const within = posix.relative(ROOT, path);
     if (claimName && within && !/^\.\.(\/|$)/.test(within))
       return { name: 'shared', mountPath: path, subPath: posix.join(ON_CLAIM, within), readOnly };

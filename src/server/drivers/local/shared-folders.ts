@@ -4,6 +4,7 @@ import { DEFAULT_USER } from '../../../contract/guest-paths.js';
 import type { SharedFolder } from '../driver.js';
 import type { Step } from './enter.js';
 import { ID_COUNT, type IdMap } from './id-map.js';
+import { pinStep, viewOf } from './pins.js';
 import { bindMount, type Mount } from './spec.js';
 
 const OPEN_TO_OTHERS = 0o011;
@@ -17,16 +18,23 @@ function mapOwner(owner: number, first: number): string {
 
 /** Under an ordinary user no map is needed, since that user is the box's. */
 export function planFolders(folders: SharedFolder[], stage: string, ids: IdMap): { steps: Step[]; mounts: Mount[] } {
-  const staged = (index: number) => `${stage}/shared-${index}`;
-  function stepsFor({ path, readOnly }: SharedFolder, index: number): Step[] {
-    const owner = ids.operator ? undefined : statSync(path, { throwIfNoEntry: false });
+  const steps: Step[] = [];
+  const mounts: Mount[] = [];
+  for (const [index, folder] of folders.entries()) {
+    const owner = ids.operator ? undefined : statSync(folder.path, { throwIfNoEntry: false });
     const maps = owner ? [mapOwner(owner.uid, ids.firstUid), mapOwner(owner.gid, ids.firstGid)] : [];
-    return [
-      ['folder', staged(index)],
-      ['share', path, staged(index), readOnly ? 1 : 0, ...maps],
-    ];
+    function share(staged: string, inBox: string, readOnly?: boolean): void {
+      steps.push(['folder', staged], ['share', folder.path, staged, readOnly ? 1 : 0, ...maps]);
+      mounts.push(bindMount(staged, inBox));
+    }
+
+    const staged = `${stage}/shared-${index}`;
+    share(staged, folder.path, folder.readOnly);
+    // The view is there even with no pin yet, since a clone adds pins to a box that runs.
+    if (folder.pins) share(`${staged}-view`, viewOf(folder), true);
+    if (folder.pins?.length) steps.push(pinStep(folder, [staged, `${staged}-view`]));
   }
-  return { steps: folders.flatMap(stepsFor), mounts: folders.map(({ path }, index) => bindMount(staged(index), path)) };
+  return { steps, mounts };
 }
 
 function isClosed(folder: string): boolean {
