@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { MiB } from '../../src/contract/limits.js';
+import { textOf } from '../support/server.js';
 import { CANNOT_MOUNT, WHY_NO_MOUNT, withSmallDisk } from '../support/small-disk.js';
 
 const WHY = "filling the server's disk";
@@ -14,7 +15,7 @@ describe.each(['root', 'an ordinary user'])('under %s, with no flags', (who) => 
     const { boxes, storage } = (await server.start(NO_POOL)).client;
     const [hog, neighbour] = [await boxes.create({ name: 'hog' }), await boxes.create()];
     // It writes all the time, and its files never grow.
-    const busy = await neighbour.start('while :; do head -c 1M /dev/zero > same; sleep 0.05; done', { detach: true });
+    const busy = await neighbour.spawn('while :; do head -c 1M /dev/zero > same; sleep 0.05; done', { detach: true });
 
     for (const writer of [
       'cat /dev/zero > big',
@@ -35,7 +36,8 @@ describe.each(['root', 'an ordinary user'])('under %s, with no flags', (who) => 
     const allocated = await hog.exec('fallocate -l 1G big');
     expect(allocated).toMatchObject({ exit_code: 1, stderr: expect.stringContaining('not supported') });
     expect((await hog.exec('head -c 32M /dev/zero > big && fallocate --punch-hole -l 32M big')).exit_code).toBe(0);
-    expect((await busy.refresh()).info.state).toBe('running');
+    expect(await textOf(busy, { follow: false })).toBe('');
+    expect((await neighbour.refresh()).info).toMatchObject({ state: 'running', error: null });
   });
 });
 
