@@ -66,7 +66,7 @@ export const CreateBox = BoxSettings.extend({
   public_ports: z
     .boolean()
     .optional()
-    .describe('The gate asks for no ticket. The server must be private, or have `--public-ports on`.'),
+    .describe("The gate asks for no ticket: of a private server's own user, or of anybody with `--public-ports on`."),
   throwaway: z.boolean().optional().describe('Delete the box once no client holds its tether.'),
 });
 export type CreateBox = z.output<typeof CreateBox>;

@@ -98,7 +98,7 @@ export const SETTINGS = {
   'gate-domain': { value: 'DOMAIN', help: "boxes' ports are served under it", fallback: 'localhost', parse: domain },
   'public-ports': {
     value: 'on|off',
-    help: 'let boxes that ask for it be reached with no ticket, though the server is not private',
+    help: 'let everybody, and not only the user of a private server, reach boxes that ask for no ticket',
     fallback: 'off',
     parse: oneOf('on', 'off'),
   },
@@ -155,7 +155,12 @@ export const SETTINGS = {
   },
   'memory-reserve': { value: 'SIZE', help: 'start no box below this', fallback: '128M', parse: parseSize },
   'max-upload': { value: 'SIZE', help: 'the largest single upload', fallback: '64G', parse: parseSize },
-  'max-runs': { value: 'N', help: 'skill runs at once', fallback: '4', parse: (text) => parseCount(text, 1000) },
+  'max-runs': {
+    value: 'N',
+    help: 'skill runs at once; up to twice that while other orgs wait on long runs',
+    fallback: '4',
+    parse: (text) => parseCount(text, 1000),
+  },
   'default-run-timeout': { value: 'DURATION', help: "a run's time limit", fallback: '10m', parse: parseDuration },
   'max-run-output': { value: 'SIZE', help: "the limit on a run's output", fallback: '4G', parse: parseSize },
   'max-kept-output': {

@@ -179,6 +179,7 @@ export async function createFeatures(
       for (const feature of [skills, terminals, notifications, cronjobs]) feature.run();
       runRetention(base, driver);
       repeat(base, 'adopting commands', 2000, execs.adopt);
+      repeat(base, 'checking the pins of git repos', 500, workspaces.restorePins);
       repeat(base, 'adopting clones', 2000, repos.adopt);
       repeat(base, 'removing unused layers', 600_000, images.collect);
       repeat(base, 'freeing stored bytes', 60_000, storage.shelf.sweep);

@@ -79,7 +79,7 @@ export async function recordTerminal(context: TerminalContext, request: Request)
   const place = await workspaces.places.locate(org_id, asked.dir);
   const credential = await findCredential(context, org_id, type, await workspaces.secretsOf(place));
 
-  return workspaces.withBox(caller, place, credential ? [credential] : [], async (box) => {
+  return workspaces.withBox(caller, place, credential ? [credential] : [], async (box, held) => {
     using _ = boxes.hold(box.id);
     const guest = boxes.guestOf(box);
     const { type: kind } = await guest.ask('file.stat', { path: place.dir }, guestReplies.entry, signal);
@@ -105,6 +105,7 @@ export async function recordTerminal(context: TerminalContext, request: Request)
       created_at: now,
       killed_at: null,
     };
+    held.throwIfAborted();
     return await insert(context, row, request);
   });
 }

@@ -7,7 +7,7 @@ import { type KeyFolder, lacksKey, readKey, writeKey } from './key-folder.js';
 
 export const MASTER_KEY = 'master.key';
 /** Earlier master keys, one to a line. The file stays until all that they sealed has been sealed again. */
-export const RETIRED_KEYS = 'retired.keys';
+const RETIRED_KEYS = 'retired.keys';
 
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;

@@ -20,6 +20,7 @@ import { createLayerSizes } from './layer-sizes.js';
 import { openLayers } from './layers.js';
 import { avoidOomKiller, sharedMemory } from './memory.js';
 import { chooseStage, idmapProbe } from './mounts.js';
+import { createLivePins } from './pins.js';
 import { findProgram } from './requirements.js';
 import { createSnapshots } from './snapshots.js';
 import { createTools, findOnPath, pruneTools } from './tools.js';
@@ -43,6 +44,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
   const disks = protectDisks(host, options);
   const memory = () => sharedMemory(host.cgroups.parent);
   avoidOomKiller();
+  const pins = createLivePins(host, (id) => instance(id).livePid());
   const cores = availableParallelism();
   const has = (controller: string) => host.cgroups.controllers.includes(controller);
 
@@ -56,12 +58,16 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     lastingPaths: ['/'],
     hostVariables: HOST_IMAGE_VARIABLES,
     hostVersions: hostVersions(),
-    snapshots: createSnapshots(host),
+    snapshots: createSnapshots(host, options.reserve),
     archive: createArchive(host),
     async start(id, boot) {
       await disks.prepare(id, boot).catch(explainFullDisk);
       await instance(id).start(boot.secret, boot.limits, boot.shape).catch(explainFullDisk);
+      pins.record(id, boot.shape.folders);
     },
+    canPinLinks: true,
+    // gVisor keeps a table of mounts of its own.
+    ...(!isGvisor(host.runtime) && { livePins: pins }),
     sizeOfLayer: createLayerSizes(host),
     layers: await openLayers(host.layersDir, host.ids, host.enter),
     setLimits: (id, limits) => instance(id).setLimits(limits),
