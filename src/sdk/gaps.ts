@@ -4,14 +4,11 @@ import { formatSize } from '../contract/units.js';
 
 export type Gap = Extract<OutputEvent, { type: 'gap' }>;
 
-export function describeGap({ bytes, paused }: Pick<Gap, 'bytes' | 'paused'>): string {
-  return `${formatSize(bytes)} of the output ${paused ? 'is in the box, which is paused' : 'is no longer kept'}.`;
-}
-
 /** `hint` says how to read the rest. The output of a paused box is not lost, so it has another code. */
-export function gapError(gap: Gap, hint: string): SandpenError {
-  if (gap.paused) return new SandpenError('wrong_state', describeGap(gap), `Wake or resume it first. ${hint}`);
-  return new SandpenError('output_lost', describeGap(gap), hint);
+export function gapError({ bytes, paused }: Gap, hint: string): SandpenError {
+  const missing = `${formatSize(bytes)} of the output`;
+  if (!paused) return new SandpenError('output_lost', `${missing} is no longer kept.`, hint);
+  return new SandpenError('wrong_state', `${missing} is in the box, which is paused.`, `Wake or resume it. ${hint}`);
 }
 
 /** Throws if the event shows that some output is missing, or may be. */

@@ -99,7 +99,10 @@ export function addHolderVerbs(group: Command, context: Context, naming: Naming)
       }
       if (exec.exit_code || exec.message)
         note(`sandpen: ${exec.message ?? `The command exited with ${exec.exit_code}.`}`);
-      if (!allowGaps) gaps.requireNone((next) => `For only what is at hand, add --allow-gaps, or --offset ${next}.`);
+      if (!allowGaps)
+        gaps.requireNone(
+          (next) => `To accept that, add --allow-gaps. What follows the gap starts at --offset ${next}.`,
+        );
     },
   );
 

@@ -1,7 +1,8 @@
 import { constants } from 'node:os';
 import type { Exec, OutputEvent } from '../../contract/execs.js';
 import { LIMITS } from '../../contract/limits.js';
-import { describeGap, type Gap, gapError } from '../../sdk/gaps.js';
+import { formatSize } from '../../contract/units.js';
+import { type Gap, gapError } from '../../sdk/gaps.js';
 import { note } from '../print.js';
 
 export const SANDPEN_FAILED = 125;
@@ -40,7 +41,7 @@ export class GapCheck {
 export async function relay(events: AsyncIterable<OutputEvent>): Promise<Exec> {
   for await (const event of events) {
     if (event.type === 'end') return event.exec;
-    if (event.type === 'gap') note(`sandpen: truncated: ${describeGap(event)}`);
+    if (event.type === 'gap') note(`sandpen: truncated: ${formatSize(event.bytes)} of output is missing here.`);
     else await writeTo(process[event.type], event.data);
   }
   throw new Error('The output had no end.');

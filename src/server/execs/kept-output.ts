@@ -40,7 +40,7 @@ export function createCountOutput(core: Core): CountOutput {
 }
 
 /** Drops the oldest output until the rest fits. The newest stays, whatever its size. */
-export async function trimOutput(db: Database, org_id: string, maxBytes: number): Promise<void> {
+async function trimOutput(db: Database, org_id: string, maxBytes: number): Promise<void> {
   const { rows } = await sql<{ cutoff: number | null }>`
     select max(kept_at) as cutoff from (
       select kept_at, max(kept_at) over newer as newest,

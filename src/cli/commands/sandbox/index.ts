@@ -139,7 +139,7 @@ export const sandbox: Register = (parent, context) => {
         offset = logs.next_offset;
       }
       if (dropped > 0 && !allowGaps) {
-        throw new SandpenError('output_lost', 'The logs are not whole.', 'For only what is at hand, add --allow-gaps.');
+        throw new SandpenError('output_lost', 'The logs are not whole.', 'To accept that, add --allow-gaps.');
       }
     });
 };
