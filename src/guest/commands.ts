@@ -56,7 +56,6 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
     }
     short.set(id, command);
     setTimeout(() => short.has(id) && forget(id), RECONNECT_MS);
-    // A reader in progress is not disturbed: this output is in memory, which it keeps alive.
     for (const oldest of short.keys()) {
       if (!isOverfull(short)) break;
       forget(oldest);

@@ -24,6 +24,7 @@ export class Output {
   #waiting: (() => void)[] = [];
   #maxLag = 1;
   #finished = false;
+  #closed = false;
   /** Called when `append` may be called again, after it returned false. */
   onRoom: () => void = () => {};
 
@@ -97,8 +98,9 @@ export class Output {
         else await new Promise<void>((resolve) => this.#waiting.push(resolve));
       }
     } finally {
-      if (follow && !once && channel.closed) this.holdAt(reader.offset);
+      if (follow && !once && channel.closed && !this.#closed) this.holdAt(reader.offset);
       this.#release(reader);
+      if (this.#closed && !this.inUse) this.#spool.close();
     }
   }
 
@@ -112,9 +114,11 @@ export class Output {
     return frames;
   }
 
+  /** Readers in progress get to finish first. */
   close(): void {
     for (const reader of this.#readers) if (reader.expiry) this.#release(reader);
-    this.#spool.close();
+    this.#closed = true;
+    if (!this.inUse) this.#spool.close();
   }
 
   /** A reader that comes back asks for no later byte than was sent to it. */

@@ -20,11 +20,20 @@ export function memoryRing(capacity: number): Ring {
     },
     write(position, bytes) {
       const needed = position + bytes.length;
-      if (needed > buffer.length) buffer = Buffer.concat([buffer], Math.min(capacity, needed * 2));
+      if (needed > buffer.length) {
+        const larger = Buffer.alloc(Math.min(capacity, needed * 2));
+        buffer.copy(larger);
+        buffer = larger;
+      }
       buffer.set(bytes, position);
     },
     read: (position, length) => Buffer.from(buffer.subarray(position, position + length)),
-    close() {},
+    close() {
+      // V8 lets some 64 MB of old buffers pile up before it collects them, which would kill the guest of a small box.
+      // The transfer hands the memory to a young object, which the next minor collection frees.
+      structuredClone(buffer.buffer, { transfer: [buffer.buffer] });
+      buffer = Buffer.alloc(0);
+    },
   };
 }
 

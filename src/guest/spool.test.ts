@@ -88,3 +88,12 @@ test('spool files share one quota, and take back the space of one that can be sp
   expect(`${second.read(20, 1)}`).toBe('x');
   second.close();
 });
+
+test('closing a memory ring, even an empty one, leaves what was read from it intact', () => {
+  memoryRing(8).close();
+  const ring = memoryRing(8);
+  ring.write(0, Buffer.from('abc'));
+  const read = ring.read(0, 3);
+  ring.close();
+  expect([`${read}`, ring.memoryBytes]).toEqual(['abc', 0]);
+});

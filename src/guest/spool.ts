@@ -105,6 +105,7 @@ export class Spool {
       ring.close();
       throw error;
     }
+    this.#current.ring.close();
     this.#current = { ring, origin: 0 };
   }
 

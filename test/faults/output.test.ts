@@ -77,6 +77,11 @@ test("a box's spool files have one bound, and a running command's come before th
   expect(starts).toEqual(['gap', ...Array(8).fill('stdout')]);
 });
 
+test('the output of ended commands does not pile up in the memory of a small box', async () => {
+  const box = await server.box({ memory: '64M' });
+  for (let count = 0; count < 250; count++) expect((await box.exec(['seq', '45000'])).exit_code).toBe(0);
+});
+
 test('exec exits 125 when bytes are gone, though the command succeeded', async () => {
   const box = await server.box();
   const client = server.spawn([
