@@ -1,0 +1,254 @@
+import { readFileSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { expect } from 'vitest';
+import { hasCode, ignore } from '../../src/contract/errors.js';
+import type { Sandpen } from '../../src/sdk/index.js';
+import { buildImage, digestOf, ociArchive } from '../support/images.js';
+import { succeed } from '../support/processes.js';
+import { skillsOn } from '../support/skills.js';
+import type { Dice } from './dice.js';
+
+/** More of a kind would only make each check slower. */
+const MOST_OF_A_KIND = 3;
+
+/** Something that the server was asked to store. */
+interface Thing {
+  kind: string;
+  name: string;
+  /** `unsure` while a request to make or remove it is unanswered. After a cut, it must then be whole or gone. */
+  state: 'kept' | 'removed' | 'unsure';
+  /** Throws `not_found` if it is gone, and anything else if it is not whole. */
+  check(): Promise<unknown>;
+  remove(): Promise<unknown>;
+}
+
+/** The files that a box's disk must hold after a cut, and those that were written since. */
+interface Disk {
+  durable: string[];
+  written: string[];
+}
+
+const contentOf = (file: string) => `${file} `.repeat(500);
+const notFound = () => Object.assign(new Error('It is gone.'), { code: 'not_found' });
+
+/** A mixed load, in lanes that may run side by side, and the model of what the server has acknowledged. */
+export function createLoad(server, client: Sandpen, inside: (path: string) => string) {
+  const things = new Set<Thing>();
+  const disks = new Map<string, Disk>();
+  const skills = skillsOn(server);
+  let count = 0;
+  const newName = (kind: string) => `${kind}${++count}`;
+  const kept = (kind: string) => [...things].filter((thing) => thing.kind === kind && thing.state === 'kept');
+
+  async function add(thing: Omit<Thing, 'state'>, make: () => Promise<unknown> = async () => {}) {
+    const entry: Thing = { ...thing, state: 'unsure' };
+    things.add(entry);
+    await make();
+    entry.state = 'kept';
+  }
+
+  async function remove(thing: Thing) {
+    thing.state = 'unsure';
+    await thing.remove();
+    thing.state = 'removed';
+  }
+
+  /** Makes one more, or removes one. */
+  const churn = (kind: string, make: (name: string, dice: Dice) => Promise<unknown>) => (dice: Dice) =>
+    kept(kind).length > dice.below(MOST_OF_A_KIND) ? remove(dice.pick(kept(kind))) : make(newName(kind), dice);
+
+  async function expectFiles(box, files: string[]) {
+    for (const file of files) expect(await box.files.readText(file).catch(String), file).toBe(contentOf(file));
+  }
+
+  /** Only the reply tells an object's key, so `clearStrays` looks at those whose reply was lost. */
+  const addObject = (kind: string, key: string, bytes: Buffer) =>
+    add({
+      kind,
+      name: key,
+      async check() {
+        await client.storage.get(key);
+        expect(await client.storage.read(key).then(digestOf, String)).toBe(digestOf(bytes));
+      },
+      remove: () => client.storage.remove(key),
+    });
+
+  const object = churn('object', async (name, dice) => {
+    const bytes = dice.bytes(dice.pick([10, 5000, 600_000]));
+    await addObject('object', (await client.storage.put(name, bytes)).key, bytes);
+  });
+
+  const skill = churn('skill', (name) => {
+    async function check() {
+      await client.skills.get(name);
+      expect(await client.skills.streamFile(name, 'data').then(text).catch(String)).toBe(contentOf(name));
+    }
+    const source = skills.folder(name, { data: contentOf(name) });
+    return add({ kind: 'skill', name, check, remove: () => client.skills.remove(name) }, () =>
+      client.skills.import(source, { entry: 'cat' }),
+    );
+  });
+
+  const secret = churn('SECRET', (name) => {
+    async function check() {
+      if (!(await client.vault.list()).items.some((each) => each.name === name)) throw notFound();
+      await using box = await client.boxes.create({ secrets: [name] });
+      expect((await box.exec(['printenv', name])).stdout).toBe(`value of ${name}\n`);
+    }
+    return add({ kind: 'SECRET', name, check, remove: () => client.vault.remove(name) }, () =>
+      client.vault.set(name, { value: `value of ${name}`, plain: true }),
+    );
+  });
+
+  const key = churn('key', async (name) => {
+    const made = await client.keys.create({ scopes: ['boxes:read'] });
+    async function check() {
+      if (!(await server.clientWith(made.key).auth.introspect().catch(ignore('unauthorized')))) throw notFound();
+    }
+    await add({ kind: 'key', name, check, remove: () => client.keys.revoke(made.id) });
+  });
+
+  const image = churn('image', async (name) => {
+    const archive = await ociArchive(await buildImage([[{ name, content: contentOf(name) }]]));
+    async function check() {
+      // A create would try to pull an image that is gone.
+      if (!(await client.images.list()).items.some((each) => each.name === name)) throw notFound();
+      await using box = await client.boxes.create({ image: name });
+      expect(await box.files.readText(`/${name}`).catch(String)).toBe(contentOf(name));
+    }
+    await add({ kind: 'image', name, check, remove: () => client.images.remove(name) }, () =>
+      client.images.import(archive, { name }),
+    );
+  });
+
+  const run = churn('output', async (name) => {
+    const input = await client.storage.put(name, contentOf(name));
+    const { output_key, error } = await client.sandbox.run({ skill: 'copy', input_key: input.key });
+    expect(error).toBeNull();
+    await addObject('output', output_key, Buffer.from(contentOf(name)));
+  });
+
+  async function backup() {
+    const name = newName('backup');
+    const env = { ...server.env, SANDPEN_API_URL: server.url, SANDPEN_API_KEY: server.key };
+    await succeed([...server.serverCli, 'server', 'backup', join(server.home, name)], { env });
+    const digest = () => digestOf(readFileSync(inside(name)));
+    const acknowledged = digest();
+    async function check() {
+      expect(digest()).toBe(acknowledged);
+      // The user's file is not the server's to remove, so one check is enough.
+      rmSync(inside(name));
+      things.delete(thing);
+    }
+    const thing: Thing = { kind: 'backup', name, state: 'kept', check, remove: async () => {} };
+    things.add(thing);
+  }
+
+  function addBox(name: string, disk: Disk, make?: () => Promise<unknown>) {
+    disks.set(name, disk);
+    async function check() {
+      const box = await client.boxes.get(name);
+      await box.wake();
+      await expectFiles(box, disk.durable);
+      // A running box is like any machine: what it had not synced may be lost.
+      disk.written = [];
+    }
+    return add({ kind: 'box', name, check, remove: async () => (await client.boxes.get(name)).delete() }, make);
+  }
+
+  const box = churn('box', (name, dice) =>
+    addBox(name, { durable: [], written: [] }, () =>
+      client.boxes.create({ name, disk: dice.pick([undefined, undefined, '32M']) }),
+    ),
+  );
+
+  /** Writes a file in a box, without a sync, and then does something that must keep it. */
+  const withBox = (work: (box, disk: Disk, files: string[]) => Promise<unknown>) => async (dice: Dice) => {
+    if (kept('box').length === 0) return box(dice);
+    const { name } = dice.pick(kept('box'));
+    const [chosen, disk, file] = [await client.boxes.get(name), disks.get(name), newName('file')];
+    await chosen.exec(['sh', '-c', 'printf %s "$1" >"$0"', file, contentOf(file)]);
+    disk.written.push(file);
+    return work(chosen, disk, [...disk.durable, ...disk.written].slice(-5));
+  };
+
+  const promote = (live: boolean) =>
+    withBox(async (source, disk, files) => {
+      const name = newName('environment');
+      async function check() {
+        await client.environments.get(name);
+        await using made = await client.boxes.create({ environment: name });
+        await expectFiles(made, files);
+      }
+      await add({ kind: 'environment', name, check, remove: () => client.environments.remove(name) }, () =>
+        source.promote({ name, live }),
+      );
+      if (!live) disk.durable = files;
+    });
+
+  const fork = withBox(async (source, _disk, files) => {
+    const [made] = await source.fork();
+    await addBox(made.id, { durable: files, written: [] });
+  });
+
+  const stop = withBox(async (chosen, disk, files) => {
+    await chosen.stop();
+    disk.durable = files;
+  });
+
+  /** Runs `work`, unless there is one of the kind too many to remove. */
+  const within = (kind: string, work: (dice: Dice) => Promise<unknown>) => (dice: Dice) =>
+    kept(kind).length >= MOST_OF_A_KIND ? remove(dice.pick(kept(kind))) : work(dice);
+
+  async function verifyThing(thing: Thing) {
+    const isThere = await thing.check().then(() => true, ignore('not_found'));
+    if (thing.state !== 'unsure') expect(isThere ? 'kept' : 'removed').toBe(thing.state);
+    thing.state = 'kept';
+    if (!isThere) things.delete(thing);
+  }
+
+  /** What the model does not know was never acknowledged, but must not be half there either. */
+  async function clearStrays() {
+    await expect.poll(async () => (await client.sandbox.list()).items.filter((each) => !each.ended_at)).toEqual([]);
+    const known = new Set([...things].map(({ name }) => name));
+    for (const { id, name } of (await client.boxes.list()).items) {
+      if (known.has(id) || known.has(name)) continue;
+      // A run's box goes by itself.
+      const stray = await client.boxes.get(id).catch(ignore('not_found'));
+      await stray?.wake().catch(async (error) => {
+        if (!hasCode(await stray.refresh().catch((gone) => gone), 'not_found')) throw error;
+      });
+      await stray?.[Symbol.asyncDispose]();
+    }
+    for (const { key, sha256 } of (await client.storage.list()).items) {
+      expect(digestOf(await client.storage.read(key))).toBe(`sha256:${sha256}`);
+      if (!known.has(key)) await client.storage.remove(key);
+    }
+  }
+
+  return {
+    lanes: [
+      { object, skill, secret, key, image },
+      {
+        box,
+        stop,
+        fork: within('box', fork),
+        promote: within('environment', promote(false)),
+        'promote --live': within('environment', promote(true)),
+      },
+      { run, backup },
+    ],
+    /** Checks every thing against the model, and brings the model up to date. */
+    async verify() {
+      for (const thing of things)
+        await verifyThing(thing).catch((cause) => {
+          throw new Error(`${thing.name}, which is ${thing.state}: ${cause.message}`, { cause });
+        });
+      await clearStrays();
+    },
+    async removeAll() {
+      for (const thing of things) await thing.remove();
+    },
+  };
+}
