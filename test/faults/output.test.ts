@@ -1,4 +1,6 @@
-import { existsSync, mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
+import { once } from 'node:events';
+import { existsSync, linkSync, mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Libsql from 'libsql';
@@ -110,10 +112,15 @@ test('exec exits 125 when bytes are gone, though the command succeeded', async (
 });
 
 describe('a transient error costs a command nothing', () => {
-  /** The first dial fails, and later ones succeed. */
+  /** For a moment, a socket on which nobody listens takes the place of the guest's. */
   async function withFailedDial<Result>(box: string, work: () => Promise<Result>): Promise<Result> {
     const socket = join(instanceOf(server, box), 'boot', SOCKET_NAME);
-    renameSync(socket, `${socket}.away`);
+    linkSync(socket, `${socket}.away`);
+    const dead = join(server.folder, 'dead.sock');
+    const listener = createServer().listen(dead);
+    await once(listener, 'listening');
+    renameSync(dead, socket);
+    listener.close();
     const back = sleep(900).then(() => renameSync(`${socket}.away`, socket));
     return (await Promise.all([work(), back]))[0];
   }
