@@ -12,6 +12,8 @@ import type { Asker, WorkspaceContext } from './context.js';
 import { isInside, type Place } from './places.js';
 
 const TIMEOUT_SECONDS = 120;
+/** For a search of a whole folder, which may hold hundreds of repos. */
+const SEARCH_TIMEOUT_SECONDS = 600;
 const SAID = '/tmp/sandpen-said';
 export const SAID_BYTES = 16 * MiB;
 /** A script that exits with this has said, on stderr, what is wrong and then what to do. */
@@ -42,7 +44,8 @@ export async function runScriptUnhindered(bench: Workbench, what: string, script
   const ids = [`--reuid=${DEFAULT_USER.uid}`, `--regid=${DEFAULT_USER.gid}`, '--clear-groups'];
   const capability = ['--inh-caps=+dac_override', '--ambient-caps=+dac_override'];
   const command = ['setpriv', ...ids, ...capability, ...bash(script, args)];
-  return requireWhole(what, await run(bench, what, { command, user: 'root', env: { HOME: DEFAULT_USER.home } }));
+  const asked = { command, user: 'root', env: { HOME: DEFAULT_USER.home } };
+  return requireWhole(what, await run(bench, what, asked, SEARCH_TIMEOUT_SECONDS));
 }
 
 function requireWhole(what: string, said: string): string {
@@ -55,8 +58,8 @@ function bash(script: string, args: string[]): string[] {
   return ['bash', '-ec', `${GIT}\nexec >${SAID}\n${script}`, 'bash', ...args];
 }
 
-async function run(bench: Workbench, what: string, asked: StartExec): Promise<string> {
-  const { exit_code, stderr, message } = await bench.exec({ ...asked, timeout: TIMEOUT_SECONDS });
+async function run(bench: Workbench, what: string, asked: StartExec, timeout = TIMEOUT_SECONDS): Promise<string> {
+  const { exit_code, stderr, message } = await bench.exec({ ...asked, timeout });
   if (exit_code === REFUSED) {
     const [hint, ...lines] = stderr.slice(-5000).split('\n').reverse();
     throw new SandpenError('wrong_state', lines.reverse().join('\n'), hint);

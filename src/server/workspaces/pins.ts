@@ -22,6 +22,8 @@ import { boxOf } from './rows.js';
 const MAX_PINS = 5000;
 /** A search fails if a file vanishes under it, as when the person is removing a repo. */
 const RETRY = { times: 3, afterMs: 1000 };
+/** Lets the person's `rm -r` or checkout end first, since the search would put stand-ins in its way. */
+const SETTLE_MS = 2000;
 
 /** Sorts folders before their contents, and drops what lies in a folder that the box cannot write anyway. */
 function parsePins(said: string): Pin[] {
@@ -113,7 +115,7 @@ export async function restorePins(context: WorkspaceContext): Promise<void> {
     await inTurn(context, { org_id: seen.org_id, root: folder.path }, async (_, held) => {
       const box = await boxes.settled(seen.id);
       if (await isIntact(box)) return;
-      await repin(context, box, held).catch(ignore('ENOENT'));
+      await repin(context, box, held, () => pause(SETTLE_MS, held)).catch(ignore('ENOENT'));
       await audit(db, theServer(box), 'workspace.repin', folder.path);
     });
   }
