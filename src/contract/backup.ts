@@ -4,13 +4,23 @@ export interface Manifest {
   created_at: string;
   /** Root and an ordinary user give boxes other ids and overlays other marks, so their disks do not mix. */
   run_by: 'root' | 'user';
+  /** How its layers, disks and workspaces are packed. Absent in 0.1.0, which used tar. */
+  trees?: 'packed';
 }
 
 /** The last part of a backup. Without it, the backup is not whole. */
 export interface Summary extends Pick<Manifest, 'version' | 'created_at'> {
   boxes: number;
-  /** Boxes whose disks could not be copied. */
+  /** What could not be copied whole: boxes by id, workspaces by path, and stored objects and skills by key. */
   left_out: { id: string; error: string }[];
+}
+
+/** What a restore did. */
+export interface Restored extends Summary {
+  /** Workspaces that exist, and so were left as they are. */
+  kept: string[];
+  /** Workspaces that could not go back where they were. */
+  moved: { from: string; to: string }[];
 }
 
 export const [MANIFEST, SUMMARY] = ['manifest', 'summary'];

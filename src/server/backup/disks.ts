@@ -33,7 +33,7 @@ export async function addDisks({ boxes, images, archive, copy, add, signal }: Pa
     using _ = await images.hold(ids);
     for (const id of ids) {
       if (added.has(id) || !(await layers.has(id))) continue;
-      await archive.packLayer(id, (tar) => add(`layers/${id}`, tar));
+      await archive.packLayer(id, (tree) => add(`layers/${id}`, tree));
       added.add(id);
     }
     return ids.every((id) => added.has(id));
@@ -51,7 +51,7 @@ export async function addDisks({ boxes, images, archive, copy, add, signal }: Pa
     if (!copied) return undefined;
     const settings = settingsOf(copied);
     if (!(await addLayers(layersOf(settings)))) return noteFailure(box, new Error('A layer of its disk is missing.'));
-    await archive.packLayer(snapshot, (tar) => add(`disks/${copied.instance_id}/${settings.disk ?? 0}`, tar));
+    await archive.packLayer(snapshot, (tree) => add(`disks/${copied.instance_id}/${settings.disk ?? 0}`, tree));
     return copied;
   }
 
@@ -65,7 +65,8 @@ export async function addDisks({ boxes, images, archive, copy, add, signal }: Pa
   await addLayers(await layers.list());
   for (const box of await liveBoxes(copy).execute()) {
     signal.throwIfAborted();
-    const [snapshot, isThrowaway] = [newId('snapshot'), box.expires_at !== null];
+    const snapshot = newId('snapshot');
+    const isThrowaway = box.expires_at !== null;
     const copied = isThrowaway ? undefined : await addDisk(box, snapshot).finally(() => images.collect([snapshot]));
     if (copied) summary.boxes++;
     const columns = { ...columnsFor(box, copied), task: null };

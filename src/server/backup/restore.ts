@@ -1,7 +1,8 @@
-import { mkdir, realpath, rm, writeFile } from 'node:fs/promises';
+import { existsSync } from 'node:fs';
+import { chmod, mkdir, realpath, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { json, text } from 'node:stream/consumers';
-import { MANIFEST, type Manifest, SUMMARY, type Summary } from '../../contract/backup.js';
+import { MANIFEST, type Manifest, type Restored, SUMMARY, type Summary } from '../../contract/backup.js';
 import { SandpenError } from '../../contract/errors.js';
 import { type Home, readIfPresent } from '../../contract/home.js';
 import type { SettingName, Settings } from '../../contract/settings.js';
@@ -9,20 +10,23 @@ import { isNewer, VERSION } from '../../contract/version.js';
 import { unpackParts } from '../../wire/parts.js';
 import { unpackFolder } from '../../wire/unpack.js';
 import { type DataFolder, holdDataFolder } from '../data-folder.js';
-import type { Unpacker } from '../drivers/archive.js';
+import type { PackedTree, Unpacker } from '../drivers/archive.js';
 import { openLocalUnpacker } from '../drivers/index.js';
 import type { Blobs, Bytes } from '../store/blobs.js';
 import { copyRows } from '../store/copy.js';
 import { newInstallationId, openDatabase } from '../store/database.js';
+import { makeDurable } from '../store/durability.js';
 import { openBlobs } from '../store/open-blobs.js';
 import type { Database } from '../store/schema.js';
 import { writePrivately } from '../support/disk.js';
+import { keyFileOf } from './keys.js';
+import { type Placement, planPlacement } from './placement.js';
 import { requireFitSettings, requireNewFolder, requireNewStores, restoredPaths } from './target.js';
-import { type Origins, relocate, repoFor, unpackWorkspaces } from './workspaces.js';
+import { type Origins, relocate } from './workspaces.js';
 
 /** They say where the original keeps its data, which the copy must leave alone. */
 const PLACES: SettingName[] = ['database-url', 'storage-url', 'keys-dir', 'workspaces-dir'];
-const PART_NAME = /^[\w-][\w.-]*(\/[\w-][\w.-]*)*$/;
+const PART_NAME = /^[\w%-][\w%.-]*(\/[\w%-][\w%.-]*)*$/;
 
 interface Target {
   home: Home;
@@ -58,22 +62,37 @@ async function putFile(path: string, content: Bytes): Promise<void> {
   await writeFile(path, content, { mode: 0o600 });
 }
 
-/** Returns the parts that are acted on last. */
-async function layOut(backup: Bytes, { home, folder, unpacker, blobs }: Target) {
-  const found: { manifest?: Manifest; summary?: Summary; origins?: Origins; kept?: object } = {};
+/** The parts that are acted on last. */
+interface Found {
+  manifest?: Manifest;
+  summary?: Summary;
+  placement?: Placement;
+  kept?: object;
+}
+
+async function layOut(backup: Bytes, { home, settings, folder, unpacker, blobs }: Target, found: Found) {
+  const packed = (bytes: Bytes): PackedTree => ({ format: found.manifest?.trees ?? 'tar', bytes });
   const places: Record<string, (content: Bytes, ...path: string[]) => Promise<unknown>> = {
     async [MANIFEST](content) {
       found.manifest = (await json(content)) as Manifest;
       requireFit(found.manifest, unpacker);
     },
-    layers: (tar, id = '') => unpacker.unpackLayer(id, tar),
-    disks: (tar, instance = '', limit) => unpacker.unpackDisk(instance, Number(limit) || null, tar),
-    origins: async (content) => Object.assign(found, { origins: await json(content) }),
-    folders: (tar, name = '') => unpackWorkspaces(unpacker, join(home.data, name), tar),
+    layers: (tree, id = '') => unpacker.unpackLayer(id, packed(tree)),
+    disks: (tree, instance = '', limit) => unpacker.unpackDisk(instance, Number(limit) || null, packed(tree)),
+    async origins(content) {
+      found.placement = await planPlacement(home, settings, unpacker, (await json(content)) as Origins);
+    },
+    async folders(tree, name = '') {
+      const path = join(await realpath(home.data), name);
+      await unpacker.unpackPath(path, packed(tree));
+      // They may hold setuid files, which the original's data folder kept from other users.
+      await chmod(path, 0o700);
+    },
+    outside: async (tree, index) => found.placement?.draft(Number(index), packed(tree)),
     bundles: (tar, hash = '') => unpackFolder(tar, join(home.data, 'bundles', hash)),
     assets: (content) => putFile(join(home.data, 'assets.json'), content),
     blobs: (content, ...key) => blobs.put(key.join('/'), content),
-    keys: (content, name = '') => putFile(join(home.data, 'keys', name), content),
+    keys: (content, name = '') => putFile(join(home.data, 'keys', keyFileOf(name)), content),
     'owner-key': (content) => putFile(home.ownerKeyFile, content),
     database: (content) => putFile(folder.databaseFile, content),
     settings: async (content) => Object.assign(found, { kept: JSON.parse((await text(content)).trim() || '{}') }),
@@ -86,22 +105,21 @@ async function layOut(backup: Bytes, { home, folder, unpacker, blobs }: Target) 
     if (!place || (!found.manifest && name !== MANIFEST)) throw damaged(`it holds ${JSON.stringify(name)}.`);
     await place(content, ...path);
   }
-  const { summary, origins, kept = {} } = found;
-  if (!summary || !origins) throw damaged('its end is missing.');
-  return { summary, origins, kept };
+  const { summary, placement, kept = {} } = found;
+  if (!summary || !placement) throw damaged('its end is missing.');
+  return { summary, placement, kept };
 }
 
 /** Opening it migrates it. */
 async function adoptDatabase(
-  { home, folder, installation, postgres }: Target,
-  origins: Origins,
-  repo: string,
+  { folder, installation, postgres }: Target,
+  relocations: Restored['moved'],
 ): Promise<void> {
   const db = await openDatabase({ file: folder.databaseFile }, () => {});
   try {
     await db.updateTable('installation').set({ id: installation }).execute();
-    await relocate(db, origins.repo, repo);
-    await relocate(db, origins.orgs, join(await realpath(home.data), 'orgs'));
+    for (const { from, to } of relocations) await relocate(db, from, to);
+    await makeDurable(db);
     if (postgres) await copyRows(db, postgres);
   } finally {
     await db.destroy();
@@ -118,24 +136,26 @@ async function adoptSettings({ settingsFile, workspaces }: Home, kept: object, r
   writePrivately(settingsFile, JSON.stringify({ ...Object.fromEntries(carried), ...own }, null, 2));
 }
 
-async function fill(backup: Bytes, target: Target): Promise<Summary> {
-  const { home, settings, unpacker, blobs, postgres } = target;
+async function fill(backup: Bytes, target: Target): Promise<Restored> {
+  const { home, unpacker, blobs, postgres } = target;
   await requireNewStores(blobs, postgres);
+  const found: Found = {};
   try {
-    const { summary, origins, kept } = await layOut(backup, target);
-    const repo = await repoFor(home, settings, origins);
-    await adoptDatabase(target, origins, repo);
-    await adoptSettings(home, kept, repo);
-    await unpacker.sync();
-    return summary;
+    const { summary, placement, kept } = await layOut(backup, target, found);
+    const outcome = await placement.commit();
+    await adoptDatabase(target, placement.relocations);
+    await adoptSettings(home, kept, placement.repo);
+    await unpacker.sync([home.data, home.config, ...restoredPaths(home).filter(existsSync)]);
+    return { ...summary, ...outcome };
   } catch (error) {
+    await found.placement?.discard();
     for await (const key of blobs.list()) await blobs.remove(key);
     throw error;
   }
 }
 
 /** Whole or not at all. The records and the objects go wherever `settings` say, whatever the original used. */
-export async function restore(home: Home, settings: Settings, backup: Bytes): Promise<Summary> {
+export async function restore(home: Home, settings: Settings, backup: Bytes): Promise<Restored> {
   process.umask(0o022);
   requireFitSettings(settings);
   using folder = holdDataFolder(home, 'restore');

@@ -1,4 +1,4 @@
-import { createReadStream } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { MANIFEST, type Manifest, SUMMARY, type Summary } from '../../contract/backup.js';
@@ -11,19 +11,20 @@ import { type AddPart, packParts } from '../../wire/parts.js';
 import type { Boxes } from '../boxes/index.js';
 import type { Bundles } from '../bundles/index.js';
 import type { Archive } from '../drivers/archive.js';
-import { CA_KEY } from '../egress/authority.js';
 import type { Base } from '../events/index.js';
 import type { Keeper } from '../images/keeper.js';
 import { BACKUP_LOCK } from '../storage/shelf.js';
-import type { Blobs } from '../store/blobs.js';
-import { checkpoint, copyToFile } from '../store/copy.js';
+import { abortable, type Blobs } from '../store/blobs.js';
+import { verifiedBlobs } from '../store/blobs-verified.js';
+import { copyDatabase, type DatabaseCopy } from '../store/copy.js';
 import type { Database } from '../store/schema.js';
 import type { Caller, HandlersOf } from '../support/calls.js';
 import { timeOf } from '../support/core.js';
 import type { KeyFolder } from '../vault/key-folder.js';
-import { MASTER_KEY } from '../vault/keyring.js';
 import type { Places } from '../workspaces/places.js';
+import { addBlobs } from './blobs.js';
 import { addDisks } from './disks.js';
+import { addKeys } from './keys.js';
 import { addWorkspaces } from './workspaces.js';
 
 interface Parts {
@@ -44,18 +45,15 @@ export function backupHandlers(base: Base, parts: Parts): HandlersOf<typeof back
   const { db, clock, audit, exclusively, serverId } = base;
   const { home, owner, keys, blobs, bundles, images, boxes, places } = parts;
   const scratch = join(home.data, 'store/backup');
+  // The data folder's lock shows that no backup is under way, so this is what a killed server left.
+  rmSync(scratch, { recursive: true, force: true });
 
   async function addFiles(add: AddPart): Promise<void> {
-    const files = {
-      settings: home.settingsFile,
-      'owner-key': home.ownerKeyFile,
-      [`keys/${MASTER_KEY}`]: join(keys.path, MASTER_KEY),
-      [`keys/${CA_KEY}`]: join(keys.path, CA_KEY),
-    };
-    for (const [name, path] of Object.entries(files)) {
+    for (const [name, path] of Object.entries({ settings: home.settingsFile, 'owner-key': home.ownerKeyFile })) {
       const content = readIfPresent(path);
       if (content !== undefined) await add(name, content);
     }
+    await addKeys(keys.path, add);
   }
 
   /** A server releases its own bundle, so only those that an environment pins must be carried. */
@@ -69,42 +67,41 @@ export function backupHandlers(base: Base, parts: Parts): HandlersOf<typeof back
     await add('assets', JSON.stringify({ releases: releases.map(({ current: _, ...release }) => release) }));
   }
 
-  async function addBlobs(copy: Database, add: AddPart): Promise<void> {
-    for await (const key of blobs.list()) {
-      // What is under `server` belongs to this very storage. A loose blob is nobody's, and may be going.
-      const loose = copy.selectFrom('loose_blobs').select('key').where('key', '=', key);
-      if (key.startsWith('server/') || (await loose.executeTakeFirst())) continue;
-      await add(`blobs/${key}`, blobs.read(key));
-    }
+  async function copyRecords(): Promise<DatabaseCopy> {
+    await mkdir(scratch, { recursive: true, mode: 0o700 });
+    return copyDatabase(db, join(scratch, 'sandpen.db')).finally(() => rm(scratch, { recursive: true, force: true }));
   }
 
   /** The database is copied first and added last. Meanwhile no blob or layer that it names is removed. */
-  async function write(archive: Archive, add: AddPart, signal: AbortSignal): Promise<void> {
+  async function write(archive: Archive, addPart: AddPart, signal: AbortSignal): Promise<void> {
+    const add: AddPart = async (name, content) => {
+      signal.throwIfAborted();
+      await addPart(name, typeof content === 'string' ? content : abortable(content, signal));
+    };
     const made = { version: VERSION, created_at: timeOf(clock.now()) };
-    await add(MANIFEST, JSON.stringify({ ...made, run_by: archive.runBy } satisfies Manifest));
+    await add(MANIFEST, JSON.stringify({ ...made, run_by: archive.runBy, trees: 'packed' } satisfies Manifest));
     using _ = await images.hold(await boxes.driver.layers.list());
-    const file = join(scratch, 'sandpen.db');
-    const copy = await copyToFile(db, file);
-    try {
-      for (const table of PASSING) await copy.deleteFrom(table).execute();
-      const disks = await addDisks({ boxes, images, archive, copy, add, signal });
-      await addWorkspaces(home, await places.repoOf(owner.org_id), archive, add);
-      await addBundles(copy, add);
-      await addBlobs(copy, add);
-      await addFiles(add);
-      await checkpoint(copy);
-      await add('database', createReadStream(file));
-      await add(SUMMARY, JSON.stringify({ ...made, ...disks } satisfies Summary));
-    } finally {
-      await copy.destroy();
-    }
+    await using records = await copyRecords();
+    const copy = records.db;
+    for (const table of PASSING) await copy.deleteFrom(table).execute();
+    const disks = await addDisks({ boxes, images, archive, copy, add, signal });
+    const unreadable = await addWorkspaces({ home, places, defaultOrg: owner.org_id, archive, copy, add });
+    await addBundles(copy, add);
+    const damaged = await addBlobs(verifiedBlobs(db, blobs), copy, add);
+    await addFiles(add);
+    await add('database', records.read());
+    const left_out = [...disks.left_out, ...unreadable, ...damaged];
+    await add(SUMMARY, JSON.stringify({ ...made, boxes: disks.boxes, left_out } satisfies Summary));
   }
 
-  async function inScratch(work: () => Promise<void>): Promise<void> {
-    const clear = () => rm(scratch, { recursive: true, force: true });
-    await clear();
-    await mkdir(scratch, { mode: 0o700 });
-    await work().finally(clear);
+  /** Once the lock is lost, another server may sweep away what the copied records name. */
+  function writeUnderLock(archive: Archive, add: AddPart, signal: AbortSignal): Promise<void> {
+    return exclusively(BACKUP_LOCK, (held) =>
+      write(archive, add, AbortSignal.any([signal, held])).catch((cause) => {
+        if (!held.aborted) throw cause;
+        throw new SandpenError('unreachable', 'The server lost its lock on the backup.', 'Run it again.', { cause });
+      }),
+    );
   }
 
   return {
@@ -120,9 +117,7 @@ export function backupHandlers(base: Base, parts: Parts): HandlersOf<typeof back
       }
       await boxes.requireRoom('disk');
       await audit(db, caller, 'server.backup', serverId);
-      return {
-        chunks: packParts((add) => exclusively(BACKUP_LOCK, () => inScratch(() => write(archive, add, signal)))),
-      };
+      return { chunks: packParts((add) => writeUnderLock(archive, add, signal)) };
     },
   };
 }

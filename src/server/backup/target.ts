@@ -6,6 +6,9 @@ import type { Settings } from '../../contract/settings.js';
 import type { Blobs } from '../store/blobs.js';
 import type { Database } from '../store/schema.js';
 
+/** In the data folder: the workspaces that could not go back where they were. */
+export const RECOVERED = 'recovered';
+
 /** All that a restore writes in a data folder. */
 export function restoredPaths({ data, ownerKeyFile }: Home): string[] {
   const database = ['', '-wal', '-shm'].map((end) => `store/sandpen.db${end}`);
@@ -14,6 +17,7 @@ export function restoredPaths({ data, ownerKeyFile }: Home): string[] {
     'instances',
     'workspaces',
     'orgs',
+    RECOVERED,
     'bundles',
     'assets.json',
     'keys',

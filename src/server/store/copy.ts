@@ -1,5 +1,7 @@
+import { open, rm } from 'node:fs/promises';
 import { type Kysely, PostgresAdapter, sql } from 'kysely';
 import Libsql from 'libsql/promise';
+import type { Bytes } from './blobs.js';
 import { openDatabase } from './database.js';
 import type { Database } from './schema.js';
 
@@ -42,28 +44,47 @@ export async function copyRows(from: Database, to: Database): Promise<void> {
   });
 }
 
-/** Writes the database, as it is at one moment, to a new SQLite file, and opens that. Others use it meanwhile. */
-export async function copyToFile(db: Database, file: string): Promise<Database> {
-  const open = () => openDatabase({ file }, () => {});
-  if (!isPostgres(db)) {
-    const { rows } = await sql<{ file: string }>`pragma database_list`.execute(db);
-    // A connection of its own, which works off the main thread.
-    const other = new Libsql(rows[0]?.file ?? '', {});
-    await other.exec(`vacuum into '${file.replaceAll("'", "''")}'`).finally(() => other.close());
-    return open();
-  }
-  const copy = await open();
+/** A SQLite database whose file has no name, so that nothing of it outlasts this process. */
+export interface DatabaseCopy extends AsyncDisposable {
+  db: Database;
+  /** The file, as it is now. */
+  read(): Bytes;
+}
+
+async function openAndUnlink(path: string): Promise<DatabaseCopy> {
+  const db = await openDatabase({ file: path }, () => {});
   try {
-    const snapshot = db.transaction().setIsolationLevel('repeatable read');
-    await snapshot.execute((trx) => copyRows(trx, copy));
-    return copy;
+    // A log on disk would need a name.
+    await sql`pragma journal_mode = memory`.execute(db);
+    const file = await open(path);
+    await rm(path);
+    return {
+      db,
+      read: () => file.createReadStream({ start: 0, autoClose: false }),
+      [Symbol.asyncDispose]: () => db.destroy().finally(() => file.close()),
+    };
   } catch (error) {
-    await copy.destroy();
+    await db.destroy();
     throw error;
   }
 }
 
-/** Afterwards its file holds all of it, with no log beside it. */
-export async function checkpoint(sqlite: Database): Promise<void> {
-  await sql`pragma wal_checkpoint(truncate)`.execute(sqlite);
+/** Copies the database as it is at one moment, while others use it. `path` is used briefly, and must be new. */
+export async function copyDatabase(db: Database, path: string): Promise<DatabaseCopy> {
+  if (!isPostgres(db)) {
+    const { rows } = await sql<{ file: string }>`pragma database_list`.execute(db);
+    // A connection of its own, which works off the main thread.
+    const other = new Libsql(rows[0]?.file ?? '', {});
+    await other.exec(`vacuum into '${path.replaceAll("'", "''")}'`).finally(() => other.close());
+    return openAndUnlink(path);
+  }
+  const copy = await openAndUnlink(path);
+  try {
+    const snapshot = db.transaction().setIsolationLevel('repeatable read');
+    await snapshot.execute((trx) => copyRows(trx, copy.db));
+    return copy;
+  } catch (error) {
+    await copy[Symbol.asyncDispose]();
+    throw error;
+  }
 }

@@ -1,4 +1,6 @@
+import { fstatSync, fsyncSync } from 'node:fs';
 import { open, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { addAbortSignal, PassThrough, Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
@@ -21,26 +23,43 @@ async function summaryOf(tar: Bytes): Promise<Summary> {
 
 /** Reads the tar as it passes, so that what is cut short never counts as a backup. */
 async function compress(tar: Bytes, write: (gzipped: Bytes) => Promise<void>): Promise<Summary> {
-  const [source, passing] = [Readable.from(tar, { objectMode: false }), new PassThrough()];
+  const source = Readable.from(tar, { objectMode: false });
+  const passing = new PassThrough();
   source.on('error', (error) => passing.destroy(error)).pipe(passing);
   const gzip = createGzip({ level: 1, chunkSize: CHUNK_BYTES });
   const [summary] = await Promise.all([summaryOf(passing), pipeline(source, gzip, write)]);
   return summary;
 }
 
-/** A file that is there stays until the new one is whole. One that lacks a box goes beside it. */
+/** Makes what was written survive a power cut. A pipe or a terminal has nothing to flush. */
+function flush(fd: number): void {
+  const stats = fstatSync(fd);
+  if (stats.isFile() || stats.isBlockDevice()) fsyncSync(fd);
+}
+
+/** Windows cannot flush a folder, and nor can a user who may write to it but not read it. */
+async function flushFolder(path: string): Promise<void> {
+  if (process.platform === 'win32') return;
+  await using folder = await open(path).catch(ignore('EACCES'));
+  await folder?.sync();
+}
+
+/** A file that is there stays until the new one is whole. One that lacks something goes beside it. */
 export async function saveBackup(ask: () => Promise<Bytes>, file: string, options: CopyOptions): Promise<Summary> {
   const save = async (write: (gzipped: Bytes) => Promise<void>) =>
     compress(counted(await ask(), undefined, options), write);
   if (file === '-') {
     if (process.stdout.isTTY) throw new SandpenError('invalid_request', 'Stdout is a terminal.', 'Name a file.');
-    return save((gzipped) => pipeline(gzipped, process.stdout, { end: false }));
+    return save((gzipped) => pipeline(gzipped, process.stdout, { end: false }).then(() => flush(process.stdout.fd)));
   }
   const existing = await explained(stat(file).catch(ignore('ENOENT')));
   if (existing?.isDirectory())
     throw new SandpenError('invalid_request', `${file} is a folder.`, 'Name a file, such as sandpen.tar.gz.');
   // A device or a pipe is written to, and not replaced.
-  if (existing && !existing.isFile()) return explained(save((gzipped) => writeFile(file, gzipped)));
+  if (existing && !existing.isFile()) {
+    await using device = await explained(open(file, 'w'));
+    return await explained(save((gzipped) => writeFile(device, gzipped).then(() => flush(device.fd))));
+  }
 
   const target = existing ? await realpath(file) : file;
   const draft = `${target}.${process.pid}.new`;
@@ -48,6 +67,7 @@ export async function saveBackup(ask: () => Promise<Bytes>, file: string, option
   try {
     const summary = await explained(save((gzipped) => writeFile(handle, gzipped).then(() => handle.sync())));
     await rename(draft, summary.left_out.length > 0 ? `${target}.partial` : target);
+    await flushFolder(dirname(target));
     return summary;
   } finally {
     await handle.close();

@@ -33,7 +33,7 @@ export const backup: Register = (group, context) => {
         saveBackup(() => transport.open('POST /v1/server/backup', { body: {}, signal: options.signal }), file, options),
       );
       if (summary.left_out.length > 0) {
-        const message = `The backup lacks these boxes:\n${leftOutOf(summary)}`;
+        const message = `The backup lacks these, or parts of them:\n${leftOutOf(summary)}`;
         throw new SandpenError(
           'box_failed',
           message,
@@ -52,9 +52,12 @@ export const backup: Register = (group, context) => {
       const { home } = context;
       const settings = readSettings(home);
       await requireSetUp(home);
-      const [{ restore }, { openBackup }] = [await import('../../../server/main.js'), await import('./backup-file.js')];
+      const { restore } = await import('../../../server/main.js');
+      const { openBackup } = await import('./backup-file.js');
       const summary = await withProgress(async (options) => restore(home, settings, await openBackup(file, options)));
-      if (summary.left_out.length > 0) note(`The backup lacks these boxes:\n${leftOutOf(summary)}`);
+      if (summary.left_out.length > 0) note(`The backup lacks these, or parts of them:\n${leftOutOf(summary)}`);
+      if (summary.kept.length > 0) note(`These exist, and were left as they are:\n${summary.kept.join('\n')}`);
+      for (const { from, to } of summary.moved) note(`${from} could not be made here. Its files are in ${to}.`);
       context.print(summary, () => undefined);
       if (!context.json) note(`${home.data} now holds the backup of ${summary.created_at}, with ${boxesIn(summary)}.`);
     });

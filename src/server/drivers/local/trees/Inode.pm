@@ -4,7 +4,7 @@ package Inode;
 
 use strict;
 use Config;
-use Errno qw(ENOTSUP ENODATA);
+use Errno qw(EINVAL ENODATA ENOTSUP EOVERFLOW);
 
 my @NAMES = qw(statx utimensat mknodat fchownat fstatfs llistxattr lgetxattr lsetxattr);
 my %NUMBERS = (x86_64 => [332, 280, 259, 260, 138, 195, 192, 189], aarch64 => [291, 88, 33, 54, 44, 12, 9, 6]);
@@ -55,7 +55,8 @@ sub metadata {
     for my $name (grep { /$CARRIED/ } split /\0/, substr $buffer, 0, $length < 0 ? 0 : $length) {
         next if $except && $name =~ $except;
         my $value = attribute $path, $name;
-        next if !defined $value && $! == ENODATA;
+        # It was removed meanwhile, or is a capability that the kernel itself will not read.
+        next if !defined $value && grep { $! == $_ } ENODATA, EINVAL, EOVERFLOW;
         return if !defined $value;
         push @attributes, $name, $name =~ /^system\./ ? without_unmapped_ids($value) : $value;
     }

@@ -9,7 +9,7 @@ use Fcntl qw(:mode O_NOCTTY O_NOFOLLOW O_NONBLOCK O_RDONLY SEEK_SET);
 use Inode;
 
 my ($SEEK_DATA, $SEEK_HOLE, $CHUNK) = (3, 4, 1 << 20);
-my %MEANS_REPLACED = map { $_ => 1 } EINVAL, ELOOP, ENOENT, ENOTDIR, ENXIO;
+my %MEANS_REPLACED = map { $_ => 1 } ELOOP, ENOENT, ENOTDIR, ENXIO;
 
 sub new {
     my ($class, $cursor, $writer) = @_;
@@ -52,7 +52,7 @@ sub read_entry {
         $writer->close_file($name, $size, $metadata);
     }
     elsif (S_ISLNK $mode) {
-        my $target = readlink($path) // return $self->pass_over($name);
+        my $target = readlink($path) // return $! == EINVAL ? undef : $self->pass_over($name);
         $writer->symbolic_link($name, $target, $metadata);
     }
     else { $writer->special($name, $metadata) }
