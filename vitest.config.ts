@@ -27,7 +27,7 @@ export default defineConfig({
         include: [
           'src/server/store/*.test.ts',
           ...main,
-          ...files('access', 'routes', 'data/retention', 'terminals/shell', 'terminals/cronjobs'),
+          ...files('access', 'routes', 'data/retention', 'data/kept-output', 'terminals/shell', 'terminals/cronjobs'),
         ],
         globalSetup: 'test/support/postgres.ts',
       }),

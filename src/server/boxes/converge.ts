@@ -87,6 +87,8 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
       attempt.failures.push(error);
     }
     await transition(context, box, { columns: { task: null }, fenced: true });
+    // Whoever asked for the copy holds the layer. If their server died, nothing else would remove it.
+    await context.images.collect([layer]);
   }
 
   async function promote(box: BoxRow, instance: string, task: Promotion, attempt: Attempt): Promise<void> {

@@ -10,9 +10,12 @@ import { newSecret } from '../support/ids.js';
 import type { Keyring } from '../vault/keyring.js';
 
 const STORAGE_MARK = 'server/mark';
+/** Raise it when a server of the version before would misread the rows that this one writes. */
+const ROW_FORMAT = '2';
 
 /** What servers must share besides their database, and what to say to one that does not. */
 const SHARED = {
+  format: ['runs a version that cannot read what this one writes', 'Stop every older server first. Their boxes keep running.'],
   boxes: [
     'runs its boxes where this one cannot reach them',
     'Stop it first. Several servers need --driver kubernetes.',
@@ -39,7 +42,7 @@ export async function describeSetup(
   blobs: Blobs,
 ): Promise<Setup> {
   const boxes = settings.driver === 'local' ? `${hostname()}:${realpathSync(join(dataDir, 'instances'))}` : 'cluster';
-  return { boxes, keys: keyring.fingerprint, storage: await markOf(blobs) };
+  return { format: ROW_FORMAT, boxes, keys: keyring.fingerprint, storage: await markOf(blobs) };
 }
 
 /** A server that cannot see another's boxes would take them all for dead. */
