@@ -15,7 +15,10 @@ const ROW_FORMAT = '2';
 
 /** What servers must share besides their database, and what to say to one that does not. */
 const SHARED = {
-  format: ['runs a version that cannot read what this one writes', 'Stop every older server first. Their boxes keep running.'],
+  format: [
+    'runs a version that cannot read what this one writes',
+    'Stop every older server first. Their boxes keep running.',
+  ],
   boxes: [
     'runs its boxes where this one cannot reach them',
     'Stop it first. Several servers need --driver kubernetes.',
