@@ -25,7 +25,7 @@ export default defineConfig({
       }),
       project('postgres', {
         include: [
-          'src/server/store/*.test.ts',
+          'src/server/platform/database/*.test.ts',
           ...main,
           ...files('access', 'routes', 'data/retention', 'data/kept-output', 'terminals/shell', 'terminals/cronjobs'),
         ],
@@ -34,7 +34,7 @@ export default defineConfig({
       project('servers', {
         include: [
           'test/servers/*.test.ts',
-          'src/server/store/blobs.test.ts',
+          'src/server/platform/blobs/blobs.test.ts',
           ...files('storage', 'damage', 'skill-runs'),
         ],
         globalSetup: ['test/support/postgres.ts', 'test/support/s3.ts'],

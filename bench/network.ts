@@ -4,7 +4,7 @@ import { createServer, type RequestListener } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
-import { GiB } from '../src/contract/limits.js';
+import { GiB } from '../src/api/limits.js';
 import { compare, expectOutput, inMs, type Row, run, timed } from './measure.js';
 import { startServer } from './server.js';
 

@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
-import { LIMITS } from '../src/contract/limits.js';
+import { LIMITS } from '../src/api/limits.js';
 import { run } from './measure.js';
 
 export interface Podman {

@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import type { Database } from '../src/server/store/schema.js';
+import type { Database } from '../src/server/platform/database/schema.js';
 
 const FAR_OFF = Date.UTC(2100, 0);
 

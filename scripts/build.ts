@@ -10,16 +10,16 @@ import manifest from '../package.json' with { type: 'json' };
 import { buildConsole } from './console.js';
 
 const DRAFT = `.setup/dist-${process.pid}`;
-const LOCAL_DRIVER = 'src/server/drivers/local';
+const LOCAL_DRIVER = 'src/server/runtime/local';
 const PERL = (await readdir(LOCAL_DRIVER, { recursive: true })).filter((path) => /\.p[lm]$/.test(path));
-const WORKSPACES = 'src/server/workspaces';
+const WORKSPACES = 'src/server/features/agents/workspaces';
 const BASH = (await readdir(WORKSPACES)).filter((name) => name.endsWith('.bash'));
 const COPIED = [
   ...BASH.map((name) => join(WORKSPACES, name)),
   ...PERL.map((path) => join(LOCAL_DRIVER, path)),
-  'src/server/sessions/sandpen-skill.md',
-  'src/server/agents/terminal.bashrc',
-  'src/server/dispatch/sandpen-dispatch-skill.md',
+  'src/server/features/sessions/sandpen-skill.md',
+  'src/server/features/agents/adapters/terminal.bashrc',
+  'src/server/frontends/dispatch/sandpen-dispatch-skill.md',
 ];
 
 /** The CLI loads these only to start a server, and the client's tarball leaves them out. */
@@ -91,8 +91,8 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   ],
   'sdk.js': ['src/sdk/index.ts', esm],
   'mcp.js': ['src/mcp/index.ts', { ...esm, minify: true }],
-  'check.js': ['src/server/skills/check/worker.ts', esm],
-  'porter.js': ['src/porter/main.ts', esm],
+  'check.js': ['src/server/features/skills/check/worker.ts', esm],
+  'sidecar.js': ['src/sidecar/main.ts', esm],
   'host.js': ['src/server/host.ts', esm],
   'server.js': ['src/server/main.ts', { ...esm, plugins: [mcpApart], external: Object.keys(manifest.dependencies) }],
 };

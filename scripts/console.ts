@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { cp, readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
 import type { Plugin } from 'vite';
-import { CONSOLE_PATH } from '../src/contract/console-paths.js';
+import { CONSOLE_PATH } from '../src/api/console-paths.js';
 
 const KEPT = '.setup/console';
 const RECORD = `${KEPT}.json`;

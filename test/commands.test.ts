@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { LIMITS, MiB } from '../src/contract/limits.js';
+import { LIMITS, MiB } from '../src/api/limits.js';
 import { type Box, Sandpen } from '../src/sdk/index.js';
 import { peakMemory, processesWith, uniqueSeconds } from './support/processes.js';
 import { startRelay } from './support/relay.js';

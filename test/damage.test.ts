@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import Libsql from 'libsql';
 import { expect, test } from 'vitest';
-import { parseBucket } from '../src/server/store/s3-bucket.js';
+import { parseBucket } from '../src/server/platform/blobs/s3-bucket.js';
 import { launch } from './support/processes.js';
 import { BUCKET, keysAt, s3At } from './support/s3.js';
 import { useServer } from './support/server.js';

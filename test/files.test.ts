@@ -2,7 +2,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { KiB, MiB } from '../src/contract/limits.js';
+import { KiB, MiB } from '../src/api/limits.js';
 import type { Box } from '../src/sdk/index.js';
 import { succeed } from './support/processes.js';
 import { useServer } from './support/server.js';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { MiB } from '../src/contract/limits.js';
+import { MiB } from '../src/api/limits.js';
 import type { Box } from '../src/sdk/index.js';
 import { launch, succeed } from './support/processes.js';
 import { CHECKOUT, freshInstallation, useServer } from './support/server.js';

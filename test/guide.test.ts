@@ -2,7 +2,7 @@ import { mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { SESSION_STATES } from '../src/contract/states.js';
+import { SESSION_STATES } from '../src/api/states.js';
 import { succeed } from './support/processes.js';
 import { useServer } from './support/server.js';
 

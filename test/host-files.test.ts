@@ -1,7 +1,7 @@
 import { chmodSync, chownSync, cpSync, existsSync, mkdirSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { librariesOf } from '../src/server/support/libraries.js';
+import { librariesOf } from '../src/server/platform/util/libraries.js';
 import { CLI, freshInstallation } from './support/server.js';
 
 // The canaries are in a /usr that only the server's mount namespace has.

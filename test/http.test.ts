@@ -1,7 +1,7 @@
 import { Validator } from '@seriousme/openapi-schema-validator';
 import { expect, test } from 'vitest';
-import { LIMITS } from '../src/contract/limits.js';
-import { endpoints } from '../src/contract/routes.js';
+import { LIMITS } from '../src/api/limits.js';
+import { endpoints } from '../src/api/routes.js';
 import { useServer } from './support/server.js';
 
 const server = useServer();

@@ -3,7 +3,7 @@ import { lstatSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync
 import { basename, join } from 'node:path';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { startOf } from '../src/contract/home.js';
+import { startOf } from '../src/api/home.js';
 import type { Box } from '../src/sdk/index.js';
 import { launch, processesWith, succeed, uniqueSeconds } from './support/processes.js';
 import { useServer } from './support/server.js';

@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from 'vitest';
-import { type Endpoint, endpoints } from '../src/contract/routes.js';
-import { covers, SCOPES, type Scope } from '../src/contract/scopes.js';
+import { type Endpoint, endpoints } from '../src/api/routes.js';
+import { covers, SCOPES, type Scope } from '../src/api/scopes.js';
 import { buildImage, ociArchive } from './support/images.js';
 import { useServer } from './support/server.js';
 import { skillsOn } from './support/skills.js';

@@ -6,7 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { WebSocketServer } from 'ws';
-import { MiB } from '../src/contract/limits.js';
+import { MiB } from '../src/api/limits.js';
 import { launch, peakMemory, succeed } from './support/processes.js';
 import { CHECKOUT, textOf, useServer } from './support/server.js';
 import { gitOverHttp, useInternet } from './support/upstream.js';

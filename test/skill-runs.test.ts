@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { ignore } from '../src/contract/errors.js';
+import { ignore } from '../src/api/errors.js';
 import { useServer } from './support/server.js';
 import { skillsOn } from './support/skills.js';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { MiB } from '../src/contract/limits.js';
+import { MiB } from '../src/api/limits.js';
 import { useServer } from './support/server.js';
 
 const server = useServer();

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { findHome, type Home } from '../contract/home.js';
+import { findHome, type Home } from '../api/home.js';
 import { Sandpen } from '../sdk/client.js';
 import { type Connection, chooseConnection, type Starter } from '../sdk/connection.js';
 import { startEmbedded } from '../sdk/embedded.js';

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { SandpenError } from '../contract/errors.js';
+import { SandpenError } from '../api/errors.js';
 import { parseEnvFile } from './env-file.js';
 
 const parse = (content: string | Buffer) => parseEnvFile(Buffer.from(content), '.env');

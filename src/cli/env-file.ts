@@ -1,4 +1,4 @@
-import { SandpenError } from '../contract/errors.js';
+import { SandpenError } from '../api/errors.js';
 import { decodeText } from './text.js';
 
 /** DOS tools end a file with Ctrl-Z. After the last line, it is no part of a value. */

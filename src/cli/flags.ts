@@ -1,9 +1,9 @@
 import { readFileSync, statSync } from 'node:fs';
 import { type Command, InvalidArgumentError } from 'commander';
-import { SandpenError } from '../contract/errors.js';
-import { LIMITS } from '../contract/limits.js';
-import type { Input } from '../contract/routes.js';
-import { formatSize, parseCount, parseDuration, parseSize } from '../contract/units.js';
+import { SandpenError } from '../api/errors.js';
+import { LIMITS } from '../api/limits.js';
+import type { Input } from '../api/routes.js';
+import { formatSize, parseCount, parseDuration, parseSize } from '../api/units.js';
 import type { Holder } from '../sdk/holder.js';
 import type { UploadFilter } from '../sdk/upload-types.js';
 import { parseEnvFile } from './env-file.js';

@@ -1,5 +1,5 @@
 import { type Command, CommanderError } from 'commander';
-import { ERRORS, hasCode } from '../contract/errors.js';
+import { ERRORS, hasCode } from '../api/errors.js';
 import { runsCommands } from './exec/execute.js';
 import { exitCodeOf, SANDPEN_FAILED, writeTo } from './exec/sinks.js';
 import { asSandpenError, report } from './print.js';

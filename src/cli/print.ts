@@ -1,8 +1,8 @@
-import { hasCode, messageOf, SandpenError } from '../contract/errors.js';
-import type { Page } from '../contract/fields.js';
-import { LIMITS } from '../contract/limits.js';
-import { formatDuration } from '../contract/units.js';
-import { explainFileError } from '../wire/file-errors.js';
+import { hasCode, messageOf, SandpenError } from '../api/errors.js';
+import type { Page } from '../api/fields.js';
+import { LIMITS } from '../api/limits.js';
+import { formatDuration } from '../api/units.js';
+import { explainFileError } from '../protocol/file-errors.js';
 
 type Cell = string | number | boolean | null | undefined;
 

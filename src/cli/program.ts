@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { VERSION } from '../contract/version.js';
+import { VERSION } from '../api/version.js';
 import { Context, type Register } from './context.js';
 
 /** In the order of the help. */

@@ -1,5 +1,5 @@
-import { SandpenError } from '../contract/errors.js';
-import { formatSize } from '../contract/units.js';
+import { SandpenError } from '../api/errors.js';
+import { formatSize } from '../api/units.js';
 import type { CopyOptions } from '../sdk/copy.js';
 
 const QUIET_MS = 500;

@@ -1,5 +1,5 @@
-import { messageOf, SandpenError } from '../contract/errors.js';
-import { type Home, readIfPresent } from '../contract/home.js';
+import { messageOf, SandpenError } from '../api/errors.js';
+import { type Home, readIfPresent } from '../api/home.js';
 import {
   fallbackOf,
   parseSetting,
@@ -8,7 +8,7 @@ import {
   type Settings,
   type SettingTexts,
   variableOf,
-} from '../contract/settings.js';
+} from '../api/settings.js';
 
 export function readKept(home: Home): SettingTexts {
   try {

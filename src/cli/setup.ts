@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
-import { SandpenError } from '../contract/errors.js';
-import type { Home } from '../contract/home.js';
+import { SandpenError } from '../api/errors.js';
+import type { Home } from '../api/home.js';
 import { requireServerHost } from '../sdk/embedded.js';
 import type { Fault } from '../server/host.js';
 import { note, shellQuote } from './print.js';

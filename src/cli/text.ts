@@ -1,5 +1,5 @@
-import { SandpenError } from '../contract/errors.js';
-import { decodeUnicode } from '../wire/text.js';
+import { SandpenError } from '../api/errors.js';
+import { decodeUnicode } from '../protocol/text.js';
 
 export function decodeText(bytes: Uint8Array, source: string): string {
   const text = decodeUnicode(bytes);

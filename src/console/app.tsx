@@ -1,6 +1,6 @@
 import { Compass } from 'lucide-react';
 import { Link, Route, Switch } from 'wouter';
-import { hasCode } from '../contract/errors.js';
+import { hasCode } from '../api/errors.js';
 import { token } from './client.js';
 import { useIdentity } from './data.js';
 import { Frame } from './frame.js';

@@ -1,5 +1,5 @@
-import { MiB } from '../contract/limits.js';
-import { concat } from '../wire/frames.js';
+import { MiB } from '../api/limits.js';
+import { concat } from '../protocol/frames.js';
 
 type Chunks = AsyncIterable<Uint8Array>;
 

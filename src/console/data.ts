@@ -1,6 +1,6 @@
 import { QueryCache, QueryClient, type QueryKey, type UseQueryResult, useQuery } from '@tanstack/react-query';
-import { hasCode, SandpenError } from '../contract/errors.js';
-import { covers, type Scope } from '../contract/scopes.js';
+import { hasCode, SandpenError } from '../api/errors.js';
+import { covers, type Scope } from '../api/scopes.js';
 import { sleep } from '../sdk/sleep.js';
 import { impatientClient, token } from './client.js';
 

@@ -19,7 +19,7 @@ import {
 } from 'lucide-react';
 import { type ReactNode, useEffect, useRef, useState } from 'react';
 import { Link, useLocation } from 'wouter';
-import type { Scope } from '../contract/scopes.js';
+import type { Scope } from '../api/scopes.js';
 import { useCan } from './data.js';
 import logo from './logo.svg';
 import { signOut } from './sign-in.js';

@@ -1,7 +1,7 @@
 import { QueryClientProvider } from '@tanstack/react-query';
 import { createRoot } from 'react-dom/client';
 import { Router } from 'wouter';
-import { CONSOLE_PATH } from '../contract/console-paths.js';
+import { CONSOLE_PATH } from '../api/console-paths.js';
 import { App } from './app.js';
 import { queries } from './data.js';
 import { useRawLocation, useRawSearch } from './location.js';

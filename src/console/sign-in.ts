@@ -1,5 +1,5 @@
-import { CONSOLE_PATH, CONSOLE_SIGN_IN_PATH } from '../contract/console-paths.js';
-import { ignore } from '../contract/errors.js';
+import { CONSOLE_PATH, CONSOLE_SIGN_IN_PATH } from '../api/console-paths.js';
+import { ignore } from '../api/errors.js';
 import { send } from '../sdk/browser/http.js';
 import { Sandpen } from '../sdk/client.js';
 import { token } from './client.js';

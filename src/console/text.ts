@@ -1,4 +1,4 @@
-import { formatSize } from '../contract/units.js';
+import { formatSize } from '../api/units.js';
 
 /** A name from a box could hide or reorder its own characters, and so pose as another. */
 export function visible(name: string): string {

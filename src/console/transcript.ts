@@ -1,4 +1,4 @@
-import { LIMITS } from '../contract/limits.js';
+import { LIMITS } from '../api/limits.js';
 
 /** About how much a view shows. A whole tail follows a gap, and this leaves room for what came before it. */
 const KEPT = 2 * LIMITS.tailBytes;

@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
-import type { Claim } from '../contract/guest.js';
-import { IDENTITY_FILE, VARIABLES_FILE } from '../contract/guest-paths.js';
+import type { Claim } from '../protocol/guest.js';
+import { IDENTITY_FILE, VARIABLES_FILE } from '../protocol/paths.js';
 
 /** Who this box is. It is held in memory and under /run, so none of it can land on a disk layer. */
 export class Identity {

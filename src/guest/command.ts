@@ -1,10 +1,10 @@
 import type { ChildProcess } from 'node:child_process';
 import { constants } from 'node:os';
-import { hasCode, messageOf, SandpenError } from '../contract/errors.js';
-import type { TerminalSize } from '../contract/execs.js';
-import type { ExecSpec, GuestExit } from '../contract/guest.js';
-import { SPOOL_DIR } from '../contract/guest-paths.js';
-import type { Signal } from '../contract/states.js';
+import { hasCode, messageOf, SandpenError } from '../api/errors.js';
+import type { TerminalSize } from '../api/execs.js';
+import type { Signal } from '../api/states.js';
+import type { ExecSpec, GuestExit } from '../protocol/guest.js';
+import { SPOOL_DIR } from '../protocol/paths.js';
 import { now } from './clock.js';
 import { Input } from './input.js';
 import { checkProgram, type Launch, launch, pidOf, planLaunch, type Refusal } from './launch.js';

@@ -1,6 +1,6 @@
-import { SandpenError } from '../contract/errors.js';
-import type { GuestOp } from '../contract/guest.js';
-import { LIMITS, MiB, RECONNECT_MS } from '../contract/limits.js';
+import { SandpenError } from '../api/errors.js';
+import { LIMITS, MiB, RECONNECT_MS } from '../api/limits.js';
+import type { GuestOp } from '../protocol/guest.js';
 import { Command } from './command.js';
 import type { Handlers } from './handler.js';
 import { createOnce } from './once.js';

@@ -1,7 +1,7 @@
 import { connect, type NetConnectOpts, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { KiB } from '../contract/limits.js';
-import { splice } from '../wire/splice.js';
+import { KiB } from '../api/limits.js';
+import { splice } from '../protocol/splice.js';
 
 const [SMALL, LARGE] = [16 * KiB, 512 * KiB];
 

@@ -1,6 +1,6 @@
 import { readdirSync, readlinkSync, symlinkSync, unlinkSync } from 'node:fs';
 import { basename } from 'node:path';
-import { noteTemporaries, purposeOfTemporary } from '../wire/place.js';
+import { noteTemporaries, purposeOfTemporary } from '../protocol/place.js';
 
 // A box can stop, die or be forked while a file is half written. So a link in `/`, which is on the same disk, points
 // at each temporary file for as long as that exists. Its name is a temporary one too, which watchers pass over.

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:net';
-import type { Claim, Greeting } from '../contract/guest.js';
-import { PROXY } from '../contract/guest-paths.js';
-import { type Destination, hostOf, portsOf } from '../contract/hosts.js';
+import { type Destination, hostOf, portsOf } from '../api/hosts.js';
+import type { Claim, Greeting } from '../protocol/guest.js';
+import { PROXY } from '../protocol/paths.js';
 import type { Link } from './link.js';
 
 /** A bound on the listeners that wildcard rules can lead to. */

@@ -1,7 +1,7 @@
 import type { Stats } from 'node:fs';
 import { readlink } from 'node:fs/promises';
 import { basename } from 'node:path';
-import type { FileEntry } from '../contract/files.js';
+import type { FileEntry } from '../api/files.js';
 import { readAttributes } from './attributes.js';
 import { namesById } from './users.js';
 

@@ -1,12 +1,12 @@
 import { constants, type Stats } from 'node:fs';
 import { lstat, open, readdir, realpath, rename, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { ignore, messageOf, SandpenError } from '../contract/errors.js';
-import type { FileEntry } from '../contract/files.js';
-import type { GuestOp } from '../contract/guest.js';
-import { DEFAULT_USER } from '../contract/guest-paths.js';
-import type { Channel } from '../wire/channel.js';
-import { CHUNK_BYTES, makeFolder, type Owner, pathTaken, placeFile } from '../wire/place.js';
+import { ignore, messageOf, SandpenError } from '../api/errors.js';
+import type { FileEntry } from '../api/files.js';
+import type { Channel } from '../protocol/channel.js';
+import type { GuestOp } from '../protocol/guest.js';
+import { DEFAULT_USER } from '../protocol/paths.js';
+import { CHUNK_BYTES, makeFolder, type Owner, pathTaken, placeFile } from '../protocol/place.js';
 import { writeAttributes } from './attributes.js';
 import { describer } from './entries.js';
 import type { Handlers } from './handler.js';
@@ -117,13 +117,13 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
   async 'archive.read'({ path }, channel) {
     if (!(await stat(path)).isDirectory())
       throw new SandpenError('file_error', `${path} is not a folder.`, 'Name a folder.');
-    const { packFolder } = await import('../wire/pack.js');
+    const { packFolder } = await import('../protocol/pack.js');
     channel.send({});
     await send(channel, packFolder(path));
   },
 
   async 'archive.write'({ path }, channel) {
-    const { unpackFolder } = await import('../wire/unpack.js');
+    const { unpackFolder } = await import('../protocol/unpack.js');
     await unpackFolder(received(channel), path, DEFAULT_USER);
   },
 };

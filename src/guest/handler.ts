@@ -1,5 +1,5 @@
-import type { GuestOp, GuestRequests } from '../contract/guest.js';
-import type { Channel } from '../wire/channel.js';
+import type { Channel } from '../protocol/channel.js';
+import type { GuestOp, GuestRequests } from '../protocol/guest.js';
 
 /** What a handler returns is the last message on its channel. Returning nothing means `done`. */
 export type Handlers<Op extends GuestOp> = {

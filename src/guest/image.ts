@@ -10,8 +10,8 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname } from 'node:path';
-import { ignore } from '../contract/errors.js';
-import { BOX_ETC, DEFAULT_USER, WORKSPACE } from '../contract/guest-paths.js';
+import { ignore } from '../api/errors.js';
+import { BOX_ETC, DEFAULT_USER, WORKSPACE } from '../protocol/paths.js';
 
 const { name, uid, gid, home } = DEFAULT_USER;
 

@@ -1,5 +1,5 @@
 import { closeSync, constants, readSync } from 'node:fs';
-import { hasCode } from '../contract/errors.js';
+import { hasCode } from '../api/errors.js';
 import { bindChecked, O_CLOEXEC } from './libc.js';
 
 // Node's own watcher cannot tell a rename from a removal, or a write from a change of mode.

@@ -1,5 +1,5 @@
-import { SandpenError } from '../contract/errors.js';
-import type { DataFrame } from '../wire/frames.js';
+import { SandpenError } from '../api/errors.js';
+import type { DataFrame } from '../protocol/frames.js';
 import type { Stdio } from './stdio.js';
 
 const REMEMBERED_WRITERS = 1000;

@@ -1,9 +1,9 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { existsSync, openSync, readFileSync, type Stats, statSync, writeSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { SandpenError } from '../contract/errors.js';
-import type { ExecSpec } from '../contract/guest.js';
-import { bundled, TINI } from '../contract/guest-paths.js';
+import { SandpenError } from '../api/errors.js';
+import type { ExecSpec } from '../protocol/guest.js';
+import { bundled, TINI } from '../protocol/paths.js';
 import { hasSubreapers } from './libc.js';
 import { TREE_VARIABLE } from './processes.js';
 import type { Stdio } from './stdio.js';

@@ -1,8 +1,8 @@
 import { fchownSync } from 'node:fs';
 import { getSystemErrorName } from 'node:util';
-import { ignore } from '../contract/errors.js';
-import type { TerminalSize } from '../contract/execs.js';
-import { BUNDLE_DIR } from '../contract/guest-paths.js';
+import { ignore } from '../api/errors.js';
+import type { TerminalSize } from '../api/execs.js';
+import { BUNDLE_DIR } from '../protocol/paths.js';
 
 // Node has no call for a pipe or a terminal. Its own "pipes" are sockets, on which `> /dev/stderr` fails.
 

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { chmodSync, renameSync } from 'node:fs';
 import { createServer, type Socket } from 'node:net';
-import { EGRESS_SOCKET, SCRATCH_DIR, SOCKET_NAME } from '../contract/guest-paths.js';
-import { LINK_NAME, POD_PORT, type PodLink } from '../contract/pod.js';
-import { splice } from '../wire/splice.js';
+import { EGRESS_SOCKET, SCRATCH_DIR, SOCKET_NAME } from '../protocol/paths.js';
+import { LINK_NAME, POD_PORT, type PodLink } from '../protocol/pod.js';
+import { splice } from '../protocol/splice.js';
 import { dial } from './dial.js';
 
 /** A server whose machine has died says nothing. */

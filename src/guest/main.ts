@@ -1,8 +1,8 @@
 import { stat } from 'node:fs';
 import { setFlagsFromString } from 'node:v8';
-import { BOOT_SECRET_VARIABLE } from '../contract/guest-paths.js';
-import { LINK_VARIABLE } from '../contract/pod.js';
-import { Channel } from '../wire/channel.js';
+import { Channel } from '../protocol/channel.js';
+import { BOOT_SECRET_VARIABLE } from '../protocol/paths.js';
+import { LINK_VARIABLE } from '../protocol/pod.js';
 import { Identity } from './claim.js';
 import { Egress } from './egress.js';
 import { localLink, podLink } from './link.js';

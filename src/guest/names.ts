@@ -1,6 +1,6 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
-import { normalizeHost } from '../contract/hosts.js';
+import { normalizeHost } from '../api/hosts.js';
 import type { Egress } from './egress.js';
 
 const NO_SUCH_NAME = 3;

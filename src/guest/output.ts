@@ -1,7 +1,7 @@
-import type { GuestRequests } from '../contract/guest.js';
-import { KiB, LIMITS, MiB, RECONNECT_MS } from '../contract/limits.js';
-import type { Channel } from '../wire/channel.js';
-import type { DataFrame, StreamName } from '../wire/frames.js';
+import { KiB, LIMITS, MiB, RECONNECT_MS } from '../api/limits.js';
+import type { Channel } from '../protocol/channel.js';
+import type { DataFrame, StreamName } from '../protocol/frames.js';
+import type { GuestRequests } from '../protocol/guest.js';
 import { type DiskQuota, fileRing } from './ring.js';
 import { Spool } from './spool.js';
 

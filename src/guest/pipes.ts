@@ -1,7 +1,7 @@
 import { closeSync } from 'node:fs';
 import { Socket } from 'node:net';
-import type { StreamName } from '../wire/frames.js';
-import type { Owner } from '../wire/place.js';
+import type { StreamName } from '../protocol/frames.js';
+import type { Owner } from '../protocol/place.js';
 import { giveTo, growPipe, pipe } from './libc.js';
 import type { Output } from './output.js';
 import { readBuffer, readInto, type Stdio } from './stdio.js';

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
-import { SandpenError } from '../contract/errors.js';
-import { readLine } from '../wire/splice.js';
+import { SandpenError } from '../api/errors.js';
+import { readLine } from '../protocol/splice.js';
 import { dial } from './dial.js';
 import type { Handlers } from './handler.js';
 import { listeningPorts } from './listening.js';

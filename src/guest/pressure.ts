@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
-import type { GuestExit } from '../contract/guest.js';
-import { LIMITS } from '../contract/limits.js';
+import { LIMITS } from '../api/limits.js';
+import type { GuestExit } from '../protocol/guest.js';
 import { listPids } from './processes.js';
 
 const CGROUP = '/sys/fs/cgroup';

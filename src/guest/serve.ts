@@ -1,7 +1,7 @@
-import { messageOf, SandpenError } from '../contract/errors.js';
-import type { ExecSpec, GuestOp, GuestRequests } from '../contract/guest.js';
-import type { Channel } from '../wire/channel.js';
-import { explainFileError } from '../wire/file-errors.js';
+import { messageOf, SandpenError } from '../api/errors.js';
+import type { Channel } from '../protocol/channel.js';
+import { explainFileError } from '../protocol/file-errors.js';
+import type { ExecSpec, GuestOp, GuestRequests } from '../protocol/guest.js';
 import type { Identity } from './claim.js';
 import { Command } from './command.js';
 import { commandHandlers } from './commands.js';
@@ -37,7 +37,10 @@ export function createService(identity: Identity, egress: Egress): (channel: Cha
     ...watchHandlers(),
     'user.find': async ({ user }) => ({ home: findUser(user).home }),
     warm: async () =>
-      void (await Promise.all([new Command('warm', WARM_UP, {}, new DiskQuota(0)).exit, import('../wire/unpack.js')])),
+      void (await Promise.all([
+        new Command('warm', WARM_UP, {}, new DiskQuota(0)).exit,
+        import('../protocol/unpack.js'),
+      ])),
     async claim(claim) {
       if (claim.foreign_image && !identity.claimed) prepareImage();
       if (!identity.claimed) for (const folder of claim.folders ?? []) openWayTo(folder);

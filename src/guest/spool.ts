@@ -1,4 +1,4 @@
-import type { DataFrame, StreamName } from '../wire/frames.js';
+import type { DataFrame, StreamName } from '../protocol/frames.js';
 import { memoryRing, type Ring } from './ring.js';
 
 export interface SpoolOptions {

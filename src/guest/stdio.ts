@@ -1,6 +1,6 @@
 import type { OnReadOpts } from 'node:net';
-import type { TerminalSize } from '../contract/execs.js';
-import type { StreamName } from '../wire/frames.js';
+import type { TerminalSize } from '../api/execs.js';
+import type { StreamName } from '../protocol/frames.js';
 import type { Output } from './output.js';
 
 /** What connects a command to the guest: pipes, or a terminal. */

@@ -1,9 +1,9 @@
 import { closeSync, constants, openSync, readSync, writeSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ReadStream } from 'node:tty';
-import { hasCode } from '../contract/errors.js';
-import type { TerminalSize } from '../contract/execs.js';
-import type { Owner } from '../wire/place.js';
+import { hasCode } from '../api/errors.js';
+import type { TerminalSize } from '../api/execs.js';
+import type { Owner } from '../protocol/place.js';
 import { giveTo, setTerminalSize, unlockTerminal } from './libc.js';
 import type { Output } from './output.js';
 import { readBuffer, readInto, type Stdio } from './stdio.js';

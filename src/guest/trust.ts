@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
-import { CA_BUNDLE_FILE, CA_FILE } from '../contract/guest-paths.js';
+import { CA_BUNDLE_FILE, CA_FILE } from '../protocol/paths.js';
 
 const IMAGE_BUNDLES = ['/etc/ssl/certs/ca-certificates.crt', '/etc/pki/tls/certs/ca-bundle.crt', '/etc/ssl/cert.pem'];
 

@@ -1,8 +1,8 @@
 import { existsSync, statfsSync } from 'node:fs';
 import { availableParallelism, totalmem } from 'node:os';
-import { WORKSPACE } from '../contract/guest-paths.js';
-import { LIMITS } from '../contract/limits.js';
-import type { Sample } from '../contract/usage.js';
+import { LIMITS } from '../api/limits.js';
+import type { Sample } from '../api/usage.js';
+import { WORKSPACE } from '../protocol/paths.js';
 import { now } from './clock.js';
 import { cacheBytes, cpuSeconds, memoryBytes } from './meters.js';
 

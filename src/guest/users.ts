@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { SandpenError } from '../contract/errors.js';
-import { DEFAULT_USER } from '../contract/guest-paths.js';
+import { SandpenError } from '../api/errors.js';
+import { DEFAULT_USER } from '../protocol/paths.js';
 
 export interface User {
   name: string;

@@ -1,9 +1,9 @@
 import { lstat, readdir, realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasCode, ignore, SandpenError } from '../contract/errors.js';
-import type { FileEvent } from '../contract/files.js';
-import type { WatchSpec } from '../contract/guest.js';
-import { purposeOfTemporary } from '../wire/place.js';
+import { hasCode, ignore, SandpenError } from '../api/errors.js';
+import type { FileEvent } from '../api/files.js';
+import type { WatchSpec } from '../protocol/guest.js';
+import { purposeOfTemporary } from '../protocol/place.js';
 import { describer } from './entries.js';
 import { IN, Inotify, type Notice } from './inotify.js';
 

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SandpenError } from '../contract/errors.js';
-import type { FileEvent } from '../contract/files.js';
-import type { GuestOp, WatchSpec } from '../contract/guest.js';
-import { LIMITS } from '../contract/limits.js';
+import { SandpenError } from '../api/errors.js';
+import type { FileEvent } from '../api/files.js';
+import { LIMITS } from '../api/limits.js';
+import type { GuestOp, WatchSpec } from '../protocol/guest.js';
 import type { Handlers } from './handler.js';
 import type { Watcher } from './watcher.js';
 

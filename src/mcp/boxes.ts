@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { ignore } from '../contract/errors.js';
+import { ignore } from '../api/errors.js';
 import type { Box } from '../sdk/box.js';
 import type { Caller } from './caller.js';
 import { flagsLacking, join, notAllowed, type Reach } from './reach.js';

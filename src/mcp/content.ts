@@ -1,8 +1,8 @@
 import type { CallToolResult } from '@modelcontextprotocol/server';
 import { z } from 'zod';
-import { SandpenError } from '../contract/errors.js';
-import { KiB } from '../contract/limits.js';
-import { formatSize } from '../contract/units.js';
+import { SandpenError } from '../api/errors.js';
+import { KiB } from '../api/limits.js';
+import { formatSize } from '../api/units.js';
 import { PAGE_BYTES, readable, toLastCharacter } from './text.js';
 import { structured } from './tool.js';
 

@@ -1,5 +1,5 @@
-import { SandpenError } from '../contract/errors.js';
-import { MiB } from '../contract/limits.js';
+import { SandpenError } from '../api/errors.js';
+import { MiB } from '../api/limits.js';
 import { isUtf16 } from './content.js';
 
 /** An edit holds the file in memory. */

@@ -1,6 +1,6 @@
 import { lstat, realpath, stat } from 'node:fs/promises';
 import { isAbsolute, join, relative, resolve, sep } from 'node:path';
-import { ignore, SandpenError } from '../contract/errors.js';
+import { ignore, SandpenError } from '../api/errors.js';
 
 export async function openFolder(path: string): Promise<string> {
   if ((await stat(path).catch(ignore('ENOENT', 'ENOTDIR')))?.isDirectory()) return realpath(path);

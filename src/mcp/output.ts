@@ -1,5 +1,5 @@
-import { SandpenError } from '../contract/errors.js';
-import type { OutputEvent } from '../contract/execs.js';
+import { SandpenError } from '../api/errors.js';
+import type { OutputEvent } from '../api/execs.js';
 import { fromFirstCharacter, lastLine, PAGE_BYTES, readable, toLastCharacter } from './text.js';
 
 const HEAD_BYTES = PAGE_BYTES / 6;

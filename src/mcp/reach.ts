@@ -1,5 +1,5 @@
-import { SandpenError } from '../contract/errors.js';
-import { allows, hostOf, parseDestination, portsOf, ruleFor } from '../contract/hosts.js';
+import { SandpenError } from '../api/errors.js';
+import { allows, hostOf, parseDestination, portsOf, ruleFor } from '../api/hosts.js';
 
 /** What a box can reach, and with whose credentials. */
 export interface Reach {

@@ -5,8 +5,8 @@ import {
   McpServer,
   type ServerContext,
 } from '@modelcontextprotocol/server';
-import { messageOf, type SandpenError } from '../contract/errors.js';
-import { VERSION } from '../contract/version.js';
+import { messageOf, type SandpenError } from '../api/errors.js';
+import { VERSION } from '../api/version.js';
 import type { Caller } from './caller.js';
 import { withTools } from './hints.js';
 import type { Setup } from './setup.js';

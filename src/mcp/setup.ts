@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { BoxSettings } from '../contract/boxes.js';
-import { SandpenError } from '../contract/errors.js';
-import { Name } from '../contract/fields.js';
+import { BoxSettings } from '../api/boxes.js';
+import { SandpenError } from '../api/errors.js';
+import { Name } from '../api/fields.js';
 
 const Setup = BoxSettings.extend({
   box: Name.optional(),

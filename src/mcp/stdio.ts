@@ -5,7 +5,7 @@ import type { Caller } from './caller.js';
 import { openFolder } from './folder.js';
 import { createServer } from './server.js';
 import { type GivenSetup, parseSetup } from './setup.js';
-import { createTurns } from './turns.js';
+import { createKeyedMutex } from './turns.js';
 
 /** How long calls get to undo their work once the client has gone. */
 const PARTING_MS = 5000;
@@ -25,7 +25,7 @@ export async function serveStdio({ client, prepare, onError, ...given }: Options
     setup: parseSetup(given.setup),
     folder: given.folder === undefined ? undefined : await openFolder(given.folder),
     project: process.cwd(),
-    inTurn: createTurns(),
+    inTurn: createKeyedMutex(),
     async keyId() {
       keyId ??= (await client.auth.introspect()).key_id;
       return keyId;

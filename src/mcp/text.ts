@@ -1,4 +1,4 @@
-import { KiB } from '../contract/limits.js';
+import { KiB } from '../api/limits.js';
 
 /** The most text in one result: some 7,000 tokens, which no common client cuts further. */
 export const PAGE_BYTES = 24 * KiB;

@@ -1,6 +1,6 @@
 import type { CallToolResult, ToolAnnotations } from '@modelcontextprotocol/server';
 import type { z } from 'zod';
-import { Duration, PageQuery, text } from '../contract/fields.js';
+import { Duration, PageQuery, text } from '../api/fields.js';
 import type { Caller } from './caller.js';
 
 export interface Call extends Caller {

@@ -1,7 +1,7 @@
 /** Runs the work of one subject a piece at a time, since a model may make several calls at once. */
 export type InTurn = <Result>(subject: string, work: () => Promise<Result>) => Promise<Result>;
 
-export function createTurns(): InTurn {
+export function createKeyedMutex(): InTurn {
   const last = new Map<string, Promise<unknown>>();
   return async (subject, work) => {
     const mine = Promise.resolve(last.get(subject)).then(work, work);

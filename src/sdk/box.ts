@@ -1,8 +1,8 @@
-import type { Box as BoxInfo } from '../contract/boxes.js';
-import type { Environment } from '../contract/environments.js';
-import { ignore } from '../contract/errors.js';
-import type { Input } from '../contract/routes.js';
-import type { BoxState } from '../contract/states.js';
+import type { Box as BoxInfo } from '../api/boxes.js';
+import type { Environment } from '../api/environments.js';
+import { ignore } from '../api/errors.js';
+import type { Input } from '../api/routes.js';
+import type { BoxState } from '../api/states.js';
 import { Holder } from './holder.js';
 import type { Reply } from './http.js';
 import type { Abortable, Transport } from './transport.js';

@@ -1,6 +1,6 @@
-import type { Box as BoxInfo } from '../contract/boxes.js';
-import type { Page } from '../contract/fields.js';
-import type { Input } from '../contract/routes.js';
+import type { Box as BoxInfo } from '../api/boxes.js';
+import type { Page } from '../api/fields.js';
+import type { Input } from '../api/routes.js';
 import { Box } from './box.js';
 import { Holder } from './holder.js';
 import type { Abortable, Transport } from './transport.js';

@@ -1,4 +1,4 @@
-import type { Input, Output, RouteKey } from '../contract/routes.js';
+import type { Input, Output, RouteKey } from '../api/routes.js';
 import { type Boxes, createBoxes } from './boxes.js';
 import { type Choice, type Connection, chooseConnection } from './connection.js';
 import { createImages, type Images } from './images.js';

@@ -1,8 +1,8 @@
-import { SandpenError } from '../contract/errors.js';
-import type { Exec, OutputEvent, TerminalSize } from '../contract/execs.js';
-import type { Params } from '../contract/routes.js';
-import type { Signal } from '../contract/states.js';
-import { FRAMES_MEDIA_TYPE, FrameDecoder } from '../wire/frames.js';
+import { SandpenError } from '../api/errors.js';
+import type { Exec, OutputEvent, TerminalSize } from '../api/execs.js';
+import type { Params } from '../api/routes.js';
+import type { Signal } from '../api/states.js';
+import { FRAMES_MEDIA_TYPE, FrameDecoder } from '../protocol/frames.js';
 import { requireWhole } from './gaps.js';
 import { type Abortable, type Transport, uniqueText } from './transport.js';
 

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { SandpenError } from '../contract/errors.js';
-import { findHome, type Home, readServerFile } from '../contract/home.js';
+import { SandpenError } from '../api/errors.js';
+import { findHome, type Home, readServerFile } from '../api/home.js';
 import { startEmbedded } from './embedded.js';
 import { LOCAL_PROFILE, type Profile, Profiles } from './profiles.js';
 

@@ -1,11 +1,11 @@
 import { createReadStream } from 'node:fs';
 import { realpath, stat } from 'node:fs/promises';
 import { basename, dirname, join, posix } from 'node:path';
-import { ignore, SandpenError } from '../contract/errors.js';
-import type { Params } from '../contract/routes.js';
-import { explainFileError } from '../wire/file-errors.js';
-import { CHUNK_BYTES, makeFolder, placeFile } from '../wire/place.js';
-import { unpackFolder } from '../wire/unpack.js';
+import { ignore, SandpenError } from '../api/errors.js';
+import type { Params } from '../api/routes.js';
+import { explainFileError } from '../protocol/file-errors.js';
+import { CHUNK_BYTES, makeFolder, placeFile } from '../protocol/place.js';
+import { unpackFolder } from '../protocol/unpack.js';
 import type { Abortable, Transport } from './transport.js';
 import { prepareUpload } from './upload.js';
 import type { Uploaded, UploadFilter } from './upload-types.js';

@@ -1,5 +1,5 @@
 import { readFileSync, type Stats } from 'node:fs';
-import { hasCode } from '../contract/errors.js';
+import { hasCode } from '../api/errors.js';
 
 const NAMES = [
   /\.env.*|.*\.env|\.dev\.vars.*|\.flaskenv|local\.settings\.json/,

@@ -1,8 +1,8 @@
 import { closeSync, existsSync, mkdirSync, openSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { SandpenError } from '../contract/errors.js';
-import { type Home, readServerFile } from '../contract/home.js';
+import { SandpenError } from '../api/errors.js';
+import { type Home, readServerFile } from '../api/home.js';
 
 const START_TIMEOUT_MS = 120_000;
 const shipped = (name: string): string => fileURLToPath(new URL(name, import.meta.url));

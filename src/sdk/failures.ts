@@ -1,4 +1,4 @@
-import { ERRORS, messageOf, SandpenError } from '../contract/errors.js';
+import { ERRORS, messageOf, SandpenError } from '../api/errors.js';
 
 /** The connection failed or broke. `delivered` says whether the server may have had the request. */
 export class Broken extends SandpenError {

@@ -1,6 +1,6 @@
-import type { Page } from '../contract/fields.js';
-import type { FileEntry, FileEvent } from '../contract/files.js';
-import type { Input, Params, RouteKey } from '../contract/routes.js';
+import type { Page } from '../api/fields.js';
+import type { FileEntry, FileEvent } from '../api/files.js';
+import type { Input, Params, RouteKey } from '../api/routes.js';
 import type { CopyOptions, Remote, UploadOptions } from './copy.js';
 import type { Abortable, Transport } from './transport.js';
 import type { Uploaded } from './upload-types.js';

@@ -1,6 +1,6 @@
-import { SandpenError } from '../contract/errors.js';
-import type { OutputEvent } from '../contract/execs.js';
-import { formatSize } from '../contract/units.js';
+import { SandpenError } from '../api/errors.js';
+import type { OutputEvent } from '../api/execs.js';
+import { formatSize } from '../api/units.js';
 
 export type Gap = Extract<OutputEvent, { type: 'gap' }>;
 

@@ -1,8 +1,8 @@
-import type { Exec, ExecResult } from '../contract/execs.js';
-import type { Page } from '../contract/fields.js';
-import type { EgressEntry } from '../contract/network.js';
-import type { Input, Params } from '../contract/routes.js';
-import type { Sample } from '../contract/usage.js';
+import type { Exec, ExecResult } from '../api/execs.js';
+import type { Page } from '../api/fields.js';
+import type { EgressEntry } from '../api/network.js';
+import type { Input, Params } from '../api/routes.js';
+import type { Sample } from '../api/usage.js';
 import { Command } from './command.js';
 import { Files } from './files.js';
 import { Ports } from './ports.js';

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { Agent, type ClientRequest, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
-import { hasCode } from '../contract/errors.js';
+import { hasCode } from '../api/errors.js';
 import { Broken, notSandpen, parseError, refusalOf } from './failures.js';
 
 const CONNECT_TIMEOUT_MS = 10_000;

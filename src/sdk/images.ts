@@ -1,7 +1,7 @@
-import { SandpenError } from '../contract/errors.js';
-import type { Page } from '../contract/fields.js';
-import type { Image, PullEvent } from '../contract/images.js';
-import type { Input } from '../contract/routes.js';
+import { SandpenError } from '../api/errors.js';
+import type { Page } from '../api/fields.js';
+import type { Image, PullEvent } from '../api/images.js';
+import type { Input } from '../api/routes.js';
 import type { CopyOptions } from './copy.js';
 import type { Abortable, Transport } from './transport.js';
 
@@ -50,7 +50,7 @@ export function createImages(transport: Transport): Images {
 
       const [{ createReadStream, promises }, { CHUNK_BYTES }] = [
         await import('node:fs'),
-        await import('../wire/place.js'),
+        await import('../protocol/place.js'),
       ];
       const found = await promises.stat(archive);
       if (found.isDirectory())

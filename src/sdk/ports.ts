@@ -1,8 +1,8 @@
 import type { Duplex } from 'node:stream';
-import type { Page } from '../contract/fields.js';
-import type { Ticket } from '../contract/network.js';
-import type { Params } from '../contract/routes.js';
-import type { ListeningPort } from '../contract/usage.js';
+import type { Page } from '../api/fields.js';
+import type { Ticket } from '../api/network.js';
+import type { Params } from '../api/routes.js';
+import type { ListeningPort } from '../api/usage.js';
 import type { Abortable, Transport } from './transport.js';
 
 type Place = Params<'GET /v1/{holder}/{id}/egress'>;

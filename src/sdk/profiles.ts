@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { ignore, SandpenError } from '../contract/errors.js';
-import { type Home, readIfPresent } from '../contract/home.js';
+import { ignore, SandpenError } from '../api/errors.js';
+import { type Home, readIfPresent } from '../api/home.js';
 
 /** The embedded server, or any other that runs on this user's data folder. It has no file. */
 export const LOCAL_PROFILE = 'local';

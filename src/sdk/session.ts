@@ -1,6 +1,6 @@
-import { SandpenError } from '../contract/errors.js';
-import type { SessionEvent, Session as SessionInfo } from '../contract/sessions.js';
-import { canReach, hasEnded, type SessionState } from '../contract/states.js';
+import { SandpenError } from '../api/errors.js';
+import type { SessionEvent, Session as SessionInfo } from '../api/sessions.js';
+import { canReach, hasEnded, type SessionState } from '../api/states.js';
 import { Holder } from './holder.js';
 import { sleep } from './sleep.js';
 import type { Abortable, Transport } from './transport.js';

@@ -1,6 +1,6 @@
-import type { Page } from '../contract/fields.js';
-import type { Input } from '../contract/routes.js';
-import type { Session as SessionInfo } from '../contract/sessions.js';
+import type { Page } from '../api/fields.js';
+import type { Input } from '../api/routes.js';
+import type { Session as SessionInfo } from '../api/sessions.js';
 import { Holder } from './holder.js';
 import { Session } from './session.js';
 import type { Abortable, Transport } from './transport.js';

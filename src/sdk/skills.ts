@@ -1,6 +1,6 @@
-import type { Page } from '../contract/fields.js';
-import type { Input } from '../contract/routes.js';
-import type { FoundSkill, ImportedSkill, Skill, SkillFile } from '../contract/skills.js';
+import type { Page } from '../api/fields.js';
+import type { Input } from '../api/routes.js';
+import type { FoundSkill, ImportedSkill, Skill, SkillFile } from '../api/skills.js';
 import type { UploadOptions } from './copy.js';
 import type { Abortable, Transport } from './transport.js';
 import type { Uploaded } from './upload-types.js';

@@ -1,6 +1,6 @@
-import type { Page } from '../contract/fields.js';
-import type { Input } from '../contract/routes.js';
-import type { StoredObject } from '../contract/storage.js';
+import type { Page } from '../api/fields.js';
+import type { Input } from '../api/routes.js';
+import type { StoredObject } from '../api/storage.js';
 import type { CopyOptions } from './copy.js';
 import type { Body } from './http.js';
 import { streamObject } from './storage-stream.js';

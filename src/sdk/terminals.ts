@@ -1,7 +1,7 @@
-import type { TerminalSize } from '../contract/execs.js';
-import type { Page } from '../contract/fields.js';
-import type { Input } from '../contract/routes.js';
-import type { Readiness, Screen, Terminal } from '../contract/terminals.js';
+import type { TerminalSize } from '../api/execs.js';
+import type { Page } from '../api/fields.js';
+import type { Input } from '../api/routes.js';
+import type { Readiness, Screen, Terminal } from '../api/terminals.js';
 import { Command } from './command.js';
 import type { Abortable, Transport } from './transport.js';
 

@@ -1,7 +1,7 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import { hasCode, ignore } from '../contract/errors.js';
-import { RECONNECT_MS } from '../contract/limits.js';
-import type { Input, Output, Params, RouteKey } from '../contract/routes.js';
+import { hasCode, ignore } from '../api/errors.js';
+import { RECONNECT_MS } from '../api/limits.js';
+import type { Input, Output, Params, RouteKey } from '../api/routes.js';
 import type { Connection } from './connection.js';
 import { Broken } from './failures.js';
 import { type Body, type Reply, send } from './http.js';

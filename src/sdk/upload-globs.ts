@@ -1,5 +1,5 @@
 import { Minimatch } from 'minimatch';
-import { SandpenError } from '../contract/errors.js';
+import { SandpenError } from '../api/errors.js';
 
 const MAX_GLOBS = 256;
 const MAX_GLOB_LENGTH = 1024;

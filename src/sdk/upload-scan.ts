@@ -2,7 +2,7 @@ import { lstatSync, type Stats } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { ignore } from '../contract/errors.js';
+import { ignore } from '../api/errors.js';
 import { isPackageFolder } from './credential-files.js';
 import type { Matcher } from './upload-globs.js';
 

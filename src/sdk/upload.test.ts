@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { unpackFolder } from '../wire/unpack.js';
+import { unpackFolder } from '../protocol/unpack.js';
 import { withoutConfigCredentials } from './git-files.js';
 import { prepareUpload } from './upload.js';
 import type { UploadFilter } from './upload-types.js';

@@ -1,8 +1,8 @@
 import { readFile, realpath } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, posix, resolve } from 'node:path';
-import { MiB } from '../contract/limits.js';
-import { packFolder } from '../wire/pack.js';
+import { MiB } from '../api/limits.js';
+import { packFolder } from '../protocol/pack.js';
 import { hasCredentialName, holdsPrivateKey } from './credential-files.js';
 import { includedPaths, withoutConfigCredentials, withoutUrlCredentials } from './git-files.js';
 import { ignoredByGit } from './git-ignore.js';

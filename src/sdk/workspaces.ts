@@ -1,7 +1,7 @@
-import type { Page } from '../contract/fields.js';
-import type { FileEntry } from '../contract/files.js';
-import type { Input, Output } from '../contract/routes.js';
-import type { Commit, Cronjob, Repo, RepoTree, Workspace } from '../contract/workspaces.js';
+import type { Page } from '../api/fields.js';
+import type { FileEntry } from '../api/files.js';
+import type { Input, Output } from '../api/routes.js';
+import type { Commit, Cronjob, Repo, RepoTree, Workspace } from '../api/workspaces.js';
 import type { Body } from './http.js';
 import type { Abortable, Transport } from './transport.js';
 

@@ -4,24 +4,24 @@ import { readFileSync } from 'node:fs';
 import { isIPv6 } from 'node:net';
 import { setDefaultHighWaterMark } from 'node:stream';
 import { destination, type Logger, pino, stdTimeFunctions } from 'pino';
-import { SandpenError } from '../contract/errors.js';
-import type { Home } from '../contract/home.js';
-import { KiB } from '../contract/limits.js';
-import type { Settings } from '../contract/settings.js';
-import { VERSION } from '../contract/version.js';
-import { openBundles } from './bundles/index.js';
-import { holdDataFolder } from './data-folder.js';
-import { createLocalDriver, findFaults, findProgram } from './drivers/index.js';
-import { createKubernetesDriver } from './drivers/kubernetes/driver.js';
-import { createFeatures, type OpenDriver } from './features.js';
-import { createApp, listen } from './http/app.js';
-import { boundLogFile } from './retention/log-file.js';
-import { installationId, openDatabase } from './store/database.js';
-import { keepHeadroom } from './store/headroom.js';
-import { repeat } from './support/tasks.js';
+import { SandpenError } from '../api/errors.js';
+import type { Home } from '../api/home.js';
+import { KiB } from '../api/limits.js';
+import type { Settings } from '../api/settings.js';
+import { VERSION } from '../api/version.js';
+import { boundLogFile } from './admin/retention/log-file.js';
+import { createApp, listen } from './frontends/app.js';
+import { holdDataFolder } from './platform/data-folder.js';
+import { installationId, openDatabase } from './platform/database/database.js';
+import { keepHeadroom } from './platform/database/headroom.js';
+import { repeat } from './platform/util/async.js';
+import { openBundles } from './resources/bundles/index.js';
+import { createLocalDriver, findFaults, findProgram } from './runtime/index.js';
+import { createKubernetesDriver } from './runtime/kubernetes/driver.js';
+import { createServices, type OpenDriver } from './services.js';
 
-export { restore } from './backup/restore.js';
-export { generateKeys, rotateKey } from './operations/keys.js';
+export { restore } from './admin/backup/restore.js';
+export { generateKeys, rotateKey } from './admin/keys.js';
 
 const USUAL_PORT = 8081;
 const HEADROOM_EVERY_MS = 5000;
@@ -63,7 +63,7 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
       runtime
         ? createLocalDriver({ ...common, runtime, reserve: settings['disk-reserve'], log, signal })
         : createKubernetesDriver({ ...common, ...lent, core });
-    const features = await createFeatures(core, home, { openDriver, bundles }, () => stopping.abort());
+    const features = await createServices(core, home, { openDriver, bundles }, () => stopping.abort());
 
     const app = createApp(core, features);
     const anyPort = embedded ? [folder.lastPort ?? USUAL_PORT, 0] : [USUAL_PORT];

@@ -1,6 +1,6 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
-import { MiB } from '../../src/contract/limits.js';
+import { MiB } from '../../src/api/limits.js';
 import { launch } from '../support/processes.js';
 import { lines, textOf } from '../support/server.js';
 import { useTarget } from './target.js';

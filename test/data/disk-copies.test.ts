@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, statfsSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
-import { MiB } from '../../src/contract/limits.js';
+import { MiB } from '../../src/api/limits.js';
 import { layersFolder } from '../support/images.js';
 import { launch, succeed } from '../support/processes.js';
 import { CLI, freshInstallation } from '../support/server.js';

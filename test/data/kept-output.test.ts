@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import { expect, onTestFinished, test } from 'vitest';
-import { MiB } from '../../src/contract/limits.js';
-import { openDatabase } from '../../src/server/store/database.js';
+import { MiB } from '../../src/api/limits.js';
+import { openDatabase } from '../../src/server/platform/database/database.js';
 import { lines, textOf, useServer } from '../support/server.js';
 import { skillsOn } from '../support/skills.js';
 

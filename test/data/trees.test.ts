@@ -8,7 +8,7 @@ import { CHECKOUT } from '../support/server.js';
 import { TREES_PY, trees } from '../support/trees.js';
 
 const isRoot = process.getuid() === 0;
-const SCRIPTS = join(CHECKOUT, 'src/server/drivers/local/trees');
+const SCRIPTS = join(CHECKOUT, 'src/server/runtime/local/trees');
 
 /** A scratch folder with an empty `from`, and bash in it. */
 function scratch() {

@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { MiB } from '../../src/contract/limits.js';
+import { MiB } from '../../src/api/limits.js';
 import type { Holder } from '../../src/sdk/holder.js';
 import { lines, textOf } from '../support/server.js';
 import { Folder, hashOf, Ledger } from './model.js';

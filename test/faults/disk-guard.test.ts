@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { MiB } from '../../src/contract/limits.js';
+import { MiB } from '../../src/api/limits.js';
 import { textOf } from '../support/server.js';
 import { CANNOT_MOUNT, WHY_NO_MOUNT, withSmallDisk } from '../support/small-disk.js';
 

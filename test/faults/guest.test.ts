@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { MiB } from '../../src/contract/limits.js';
-import { concat, encodeMessage, frameHeader, MAX_MESSAGE_BYTES } from '../../src/wire/frames.js';
+import { MiB } from '../../src/api/limits.js';
+import { concat, encodeMessage, frameHeader, MAX_MESSAGE_BYTES } from '../../src/protocol/frames.js';
 import { peakMemory } from '../support/processes.js';
 import { collect, useServer } from '../support/server.js';
 import { mockGuest } from './mock-guest.js';

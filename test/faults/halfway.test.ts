@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { PassThrough } from 'node:stream';
 import { expect, test } from 'vitest';
-import { LIMITS } from '../../src/contract/limits.js';
+import { LIMITS } from '../../src/api/limits.js';
 import { collect, lines, textOf, useServer } from '../support/server.js';
 import { skillsOn } from '../support/skills.js';
 import { instanceOf, killGuest } from './instances.js';

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { IDENTITY_FILE } from '../../src/contract/guest-paths.js';
+import { IDENTITY_FILE } from '../../src/protocol/paths.js';
 
 /** Gives nothing if the instance does not run, or ends meanwhile. */
 function withInit<Result>(instance: string, use: (pid: number) => Result): Result | undefined {

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { KiB, LIMITS, MiB } from '../../src/contract/limits.js';
+import { KiB, LIMITS, MiB } from '../../src/api/limits.js';
 import type { Box } from '../../src/sdk/index.js';
 import { peakMemory } from '../support/processes.js';
 import { textOf, useServer } from '../support/server.js';

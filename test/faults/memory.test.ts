@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { GiB } from '../../src/contract/limits.js';
+import { GiB } from '../../src/api/limits.js';
 import { CLI, freshInstallation } from '../support/server.js';
 
 const own = /^\d+:memory:(.*)$/m.exec(readFileSync('/proc/self/cgroup', 'utf8'))?.[1];

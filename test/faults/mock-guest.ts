@@ -3,8 +3,8 @@ import { closeSync, openSync, renameSync } from 'node:fs';
 import { createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { SOCKET_NAME } from '../../src/contract/guest-paths.js';
-import { FrameDecoder } from '../../src/wire/frames.js';
+import { FrameDecoder } from '../../src/protocol/frames.js';
+import { SOCKET_NAME } from '../../src/protocol/paths.js';
 import { instanceOf } from './instances.js';
 
 /** The bytes to send before hanging up. */

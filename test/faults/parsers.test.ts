@@ -1,16 +1,16 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { SandpenError } from '../../src/api/errors.js';
+import { endpoints } from '../../src/api/routes.js';
+import { parseSetting, SETTING_NAMES } from '../../src/api/settings.js';
 import { splitRemote } from '../../src/cli/commands/copy.js';
 import { decodeText } from '../../src/cli/text.js';
-import { SandpenError } from '../../src/contract/errors.js';
-import { endpoints } from '../../src/contract/routes.js';
-import { parseSetting, SETTING_NAMES } from '../../src/contract/settings.js';
 import { parseSetup } from '../../src/mcp/setup.js';
 import { parseUrl } from '../../src/sdk/connection.js';
-import { parseRepo } from '../../src/server/boxes/repo.js';
-import { parseJson } from '../../src/server/http/body.js';
-import { validate } from '../../src/server/http/validate.js';
-import { parseBucket } from '../../src/server/store/s3-bucket.js';
+import { parseJson } from '../../src/server/frontends/http/body.js';
+import { validate } from '../../src/server/frontends/http/validate.js';
+import { parseBucket } from '../../src/server/platform/blobs/s3-bucket.js';
+import { parseRepo } from '../../src/server/sandbox/boxes/repo.js';
 
 // Parsers whose results are worth a model have property tests beside their source. This asks less, of all the rest.
 

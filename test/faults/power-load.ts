@@ -2,7 +2,7 @@ import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect } from 'vitest';
-import { hasCode, ignore } from '../../src/contract/errors.js';
+import { hasCode, ignore } from '../../src/api/errors.js';
 import type { Sandpen } from '../../src/sdk/index.js';
 import { buildImage, digestOf, ociArchive } from '../support/images.js';
 import { succeed } from '../support/processes.js';

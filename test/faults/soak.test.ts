@@ -1,7 +1,7 @@
 import { readdirSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { MiB } from '../../src/contract/limits.js';
+import { MiB } from '../../src/api/limits.js';
 import { textOf, useServer } from '../support/server.js';
 import { leftovers } from './leftovers.js';
 import { SOAK } from './sizes.js';

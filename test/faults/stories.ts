@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import { ignore } from '../../src/contract/errors.js';
+import { ignore } from '../../src/api/errors.js';
 import type { Box } from '../../src/sdk/index.js';
 import { collect } from '../support/server.js';
 import { deskAt } from './desk.js';

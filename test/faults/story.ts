@@ -1,4 +1,4 @@
-import { hasCode } from '../../src/contract/errors.js';
+import { hasCode } from '../../src/api/errors.js';
 import type { Sandpen } from '../../src/sdk/index.js';
 import type { Dice } from './dice.js';
 

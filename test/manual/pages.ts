@@ -6,8 +6,8 @@ const FENCED = /^```(\w*)\n(.*?)^```$/gms;
 export const PAGES = [
   'README.md',
   ...readdirSync('docs').map((name) => `docs/${name}`),
-  'src/server/sessions/sandpen-skill.md',
-  'src/server/dispatch/sandpen-dispatch-skill.md',
+  'src/server/features/sessions/sandpen-skill.md',
+  'src/server/frontends/dispatch/sandpen-dispatch-skill.md',
 ].filter((path) => path.endsWith('.md') && !GENERATED.includes(path));
 
 export function blocksOf(page: string, language: string) {

@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { VERSION } from '../../src/contract/version.js';
+import { VERSION } from '../../src/api/version.js';
 import { addBelongings } from '../support/belongings.js';
 import { describeInterface } from '../support/interface/index.js';
 import { succeed } from '../support/processes.js';

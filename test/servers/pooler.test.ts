@@ -3,7 +3,7 @@ import { chmodSync, existsSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { sql } from 'kysely';
 import { expect, inject, onTestFinished, test } from 'vitest';
-import { openDatabase } from '../../src/server/store/database.js';
+import { openDatabase } from '../../src/server/platform/database/database.js';
 import { createDatabase } from '../support/postgres.js';
 import { launch } from '../support/processes.js';
 import { freshInstallation } from '../support/server.js';

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { LEASE_MS } from '../../src/server/support/leases.js';
+import { LEASE_MS } from '../../src/server/platform/leases.js';
 import { FakeInstallation } from '../support/fake-server.js';
 
 /**

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { migrate } from '../../src/server/store/migrate.js';
-import { createLeaseBook, LEASE_MS } from '../../src/server/support/leases.js';
-import { createLocks } from '../../src/server/support/locks.js';
+import { migrate } from '../../src/server/platform/database/migrate.js';
+import { createLeaseBook, LEASE_MS } from '../../src/server/platform/leases.js';
+import { createLocks } from '../../src/server/platform/locks.js';
 import { FakeInstallation } from '../support/fake-server.js';
 
 vi.mock('node:timers/promises', async (real) => {

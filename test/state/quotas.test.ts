@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { GiB, MiB } from '../../src/contract/limits.js';
+import { GiB, MiB } from '../../src/api/limits.js';
 import { FakeInstallation } from '../support/fake-server.js';
 
 const over = { code: 'quota_exceeded' };

@@ -4,14 +4,14 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Kysely } from 'kysely';
 import { pino } from 'pino';
+import { findHome } from '../../src/api/home.js';
 import { readSettings } from '../../src/cli/settings.js';
-import { findHome } from '../../src/contract/home.js';
 import { Sandpen } from '../../src/sdk/index.js';
-import { createFakeDriver, FakeHost } from '../../src/server/drivers/fake/driver.js';
-import { createFeatures } from '../../src/server/features.js';
-import { createApp, listen } from '../../src/server/http/app.js';
-import { migrate } from '../../src/server/store/migrate.js';
-import { sqliteDialect } from '../../src/server/store/sqlite.js';
+import { createApp, listen } from '../../src/server/frontends/app.js';
+import { migrate } from '../../src/server/platform/database/migrate.js';
+import { sqliteDialect } from '../../src/server/platform/database/sqlite.js';
+import { createFakeDriver, FakeHost } from '../../src/server/runtime/fake/driver.js';
+import { createServices } from '../../src/server/services.js';
 import { Failpoints } from './failpoints.js';
 
 const BUNDLES = {
@@ -40,7 +40,7 @@ export class FakeInstallation {
     const { db, clock } = this;
     const core = { db, clock, log: pino({ level: 'silent' }), settings, serverId, ports: [], signal: stopping.signal };
     const openDriver = async () => createFakeDriver(this.host, this.failpoints.step);
-    const features = await createFeatures(core, home, { openDriver, bundles: { ...BUNDLES } }, () => {});
+    const features = await createServices(core, home, { openDriver, bundles: { ...BUNDLES } }, () => {});
     const app = createApp(core, features);
     const url = `http://127.0.0.1:${await listen(app, '127.0.0.1', [0])}`;
     this.#stops.push(() => stopping.abort() ?? app.close());

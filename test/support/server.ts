@@ -2,10 +2,10 @@ import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, inject, onTestFinished } from 'vitest';
-import { startOf } from '../../src/contract/home.js';
+import { startOf } from '../../src/api/home.js';
 import { chooseConnection } from '../../src/sdk/connection.js';
 import { Sandpen } from '../../src/sdk/index.js';
-import { readOrEmpty } from '../../src/server/drivers/local/processes.js';
+import { readOrEmpty } from '../../src/server/runtime/local/processes.js';
 import { asOrdinaryUser } from './ordinary-user.js';
 import { createDatabase } from './postgres.js';
 import { type LaunchOptions, launch, processesWith, succeed } from './processes.js';

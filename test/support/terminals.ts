@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { Webhook } from 'standardwebhooks';
 import { expect } from 'vitest';
-import { endpoints } from '../../src/contract/routes.js';
+import { endpoints } from '../../src/api/routes.js';
 import { succeed } from './processes.js';
 
 let made = 0;

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { openDatabase } from '../../src/server/store/database.js';
-import { readTerminal } from '../../src/server/terminals/rows.js';
+import { readTerminal } from '../../src/server/features/agents/terminals/rows.js';
+import { openDatabase } from '../../src/server/platform/database/database.js';
 import { useServer } from '../support/server.js';
 import { dispatchOn } from '../support/terminals.js';
 

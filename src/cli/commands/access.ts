@@ -1,8 +1,8 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import type { AuditEntry, Key, Org } from '../../contract/access.js';
-import { SandpenError } from '../../contract/errors.js';
-import { SCOPES, type Scope } from '../../contract/scopes.js';
-import { formatSize, parseSize } from '../../contract/units.js';
+import type { AuditEntry, Key, Org } from '../../api/access.js';
+import { SandpenError } from '../../api/errors.js';
+import { SCOPES, type Scope } from '../../api/scopes.js';
+import { formatSize, parseSize } from '../../api/units.js';
 import type { Register } from '../context.js';
 import { count, duration, flag, repeated } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';

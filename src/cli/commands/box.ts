@@ -1,7 +1,7 @@
 import { InvalidArgumentError, Option } from 'commander';
-import type { Box } from '../../contract/boxes.js';
-import { BOX_STATES, type BoxState, DEADLINE_ACTIONS, type DeadlineAction } from '../../contract/states.js';
-import { formatDuration, formatSize } from '../../contract/units.js';
+import type { Box } from '../../api/boxes.js';
+import { BOX_STATES, type BoxState, DEADLINE_ACTIONS, type DeadlineAction } from '../../api/states.js';
+import { formatDuration, formatSize } from '../../api/units.js';
 import type { Register } from '../context.js';
 import { ALLOW, addBoxFlags, type BoxFlags, boxSettingsOf, count, duration, repeated, uploadInto } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';

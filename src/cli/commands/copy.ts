@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { SandpenError } from '../../contract/errors.js';
+import { SandpenError } from '../../api/errors.js';
 import type { Holder } from '../../sdk/holder.js';
 import type { UploadFilter } from '../../sdk/upload-types.js';
 import { writeTo } from '../exec/sinks.js';

@@ -1,5 +1,5 @@
-import type { ServerStatus } from '../../contract/server.js';
-import { VERSION } from '../../contract/version.js';
+import type { ServerStatus } from '../../api/server.js';
+import { VERSION } from '../../api/version.js';
 import { LOCAL_PROFILE } from '../../sdk/profiles.js';
 import type { Context, Register } from '../context.js';
 import { asSandpenError, gather, note, plain } from '../print.js';

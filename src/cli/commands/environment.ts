@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { Bundle, Carried, Environment } from '../../contract/environments.js';
+import type { Bundle, Carried, Environment } from '../../api/environments.js';
 import type { Context, Register } from '../context.js';
 import { ALLOW, addEnvFlag, repeated, variablesOf } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';

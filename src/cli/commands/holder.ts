@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander';
-import { SandpenError } from '../../contract/errors.js';
-import type { Exec } from '../../contract/execs.js';
-import type { FileEntry } from '../../contract/files.js';
-import { SIGNALS, type Signal } from '../../contract/states.js';
-import { formatSize } from '../../contract/units.js';
+import { SandpenError } from '../../api/errors.js';
+import type { Exec } from '../../api/execs.js';
+import type { FileEntry } from '../../api/files.js';
+import { SIGNALS, type Signal } from '../../api/states.js';
+import { formatSize } from '../../api/units.js';
 import type { Holder } from '../../sdk/holder.js';
 import type { Context } from '../context.js';
 import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';

@@ -1,5 +1,5 @@
-import type { Image } from '../../contract/images.js';
-import { formatSize } from '../../contract/units.js';
+import type { Image } from '../../api/images.js';
+import { formatSize } from '../../api/units.js';
 import type { CopyOptions } from '../../sdk/copy.js';
 import type { Register } from '../context.js';
 import { ago, gather, note, shellQuote, table } from '../print.js';

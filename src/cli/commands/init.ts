@@ -1,4 +1,4 @@
-import { SandpenError } from '../../contract/errors.js';
+import { SandpenError } from '../../api/errors.js';
 import { Sandpen } from '../../sdk/client.js';
 import { parseUrl } from '../../sdk/connection.js';
 import type { Register } from '../context.js';

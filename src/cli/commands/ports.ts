@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server } from 'node:net';
 import type { Command } from 'commander';
-import { hasCode, messageOf, SandpenError } from '../../contract/errors.js';
-import type { EgressEntry } from '../../contract/network.js';
-import { parsePort } from '../../contract/units.js';
+import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
+import type { EgressEntry } from '../../api/network.js';
+import { parsePort } from '../../api/units.js';
 import { openInBrowser } from '../browser.js';
 import type { Context } from '../context.js';
 import { count, duration, flag } from '../flags.js';

@@ -1,4 +1,4 @@
-import { readServerFile } from '../../contract/home.js';
+import { readServerFile } from '../../api/home.js';
 import { LOCAL_PROFILE } from '../../sdk/profiles.js';
 import type { Register } from '../context.js';
 import { table } from '../print.js';

@@ -1,4 +1,4 @@
-import { hasCode, ignore } from '../../contract/errors.js';
+import { hasCode, ignore } from '../../api/errors.js';
 import type { Register } from '../context.js';
 import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';
 import { addBoxFlags, type BoxFlags, boxSettingsOf, uploadInto } from '../flags.js';

@@ -1,6 +1,6 @@
-import { SandpenError } from '../../contract/errors.js';
-import type { StoredObject } from '../../contract/storage.js';
-import { formatSize } from '../../contract/units.js';
+import { SandpenError } from '../../api/errors.js';
+import type { StoredObject } from '../../api/storage.js';
+import { formatSize } from '../../api/units.js';
 import type { Register } from '../context.js';
 import { writeTo } from '../exec/sinks.js';
 import { count } from '../flags.js';

@@ -1,9 +1,9 @@
 import { buffer } from 'node:stream/consumers';
 import { Argument, type Command } from 'commander';
-import { SandpenError } from '../../contract/errors.js';
-import { TERMINAL_TYPES, type TerminalType } from '../../contract/terminal-terms.js';
-import type { Readiness, Terminal } from '../../contract/terminals.js';
-import { formatDuration } from '../../contract/units.js';
+import { SandpenError } from '../../api/errors.js';
+import { TERMINAL_TYPES, type TerminalType } from '../../api/terminal-terms.js';
+import type { Readiness, Terminal } from '../../api/terminals.js';
+import { formatDuration } from '../../api/units.js';
 import type { Context, Register } from '../context.js';
 import { attachInput, terminalSize } from '../exec/attach.js';
 import { GapCheck, relay } from '../exec/sinks.js';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import { formatSize } from '../../contract/units.js';
-import type { ListeningPort, Sample } from '../../contract/usage.js';
+import { formatSize } from '../../api/units.js';
+import type { ListeningPort, Sample } from '../../api/usage.js';
 import type { Context } from '../context.js';
 import { count } from '../flags.js';
 import { ago, table } from '../print.js';

@@ -1,7 +1,7 @@
-import { SandpenError } from '../../contract/errors.js';
-import { LIMITS } from '../../contract/limits.js';
-import { formatSize } from '../../contract/units.js';
-import type { Secret } from '../../contract/vault.js';
+import { SandpenError } from '../../api/errors.js';
+import { LIMITS } from '../../api/limits.js';
+import { formatSize } from '../../api/units.js';
+import type { Secret } from '../../api/vault.js';
 import type { Register } from '../context.js';
 import { repeated } from '../flags.js';
 import { ago, gather, note, table } from '../print.js';

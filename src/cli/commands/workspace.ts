@@ -1,8 +1,8 @@
 import { existsSync, statSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
 import { Command } from 'commander';
-import { SandpenError } from '../../contract/errors.js';
-import type { Cronjob, Workspace } from '../../contract/workspaces.js';
+import { SandpenError } from '../../api/errors.js';
+import type { Cronjob, Workspace } from '../../api/workspaces.js';
 import type { Context, Register } from '../context.js';
 import { addBoxFlags, type BoxFlags, boxSettingsOf } from '../flags.js';
 import { noteLeftOut } from '../left-out.js';

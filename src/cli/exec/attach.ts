@@ -1,9 +1,9 @@
 import { Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode, messageOf, SandpenError } from '../../contract/errors.js';
-import type { TerminalSize } from '../../contract/execs.js';
-import { MiB } from '../../contract/limits.js';
-import type { Signal } from '../../contract/states.js';
+import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
+import type { TerminalSize } from '../../api/execs.js';
+import { MiB } from '../../api/limits.js';
+import type { Signal } from '../../api/states.js';
 import type { Command } from '../../sdk/command.js';
 import { note } from '../print.js';
 

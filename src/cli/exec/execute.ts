@@ -1,6 +1,6 @@
 import type { Command as Cli } from 'commander';
-import { hasCode } from '../../contract/errors.js';
-import type { Signal } from '../../contract/states.js';
+import { hasCode } from '../../api/errors.js';
+import type { Signal } from '../../api/states.js';
 import type { Holder, SpawnOptions } from '../../sdk/holder.js';
 import type { Context } from '../context.js';
 import { duration, variablesOf } from '../flags.js';

@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
-import type { Exec, OutputEvent } from '../../contract/execs.js';
-import { LIMITS } from '../../contract/limits.js';
-import { formatSize } from '../../contract/units.js';
+import type { Exec, OutputEvent } from '../../api/execs.js';
+import { LIMITS } from '../../api/limits.js';
+import { formatSize } from '../../api/units.js';
 import { type Gap, gapError } from '../../sdk/gaps.js';
 import { note } from '../print.js';
 

@@ -1,9 +1,9 @@
 import type { Terminal } from '@xterm/xterm';
-import { hasCode, ignore } from '../../contract/errors.js';
-import type { Exec } from '../../contract/execs.js';
+import { hasCode, ignore } from '../../api/errors.js';
+import type { Exec } from '../../api/execs.js';
+import { concat } from '../../protocol/frames.js';
 import type { Command } from '../../sdk/command.js';
 import { sleep } from '../../sdk/sleep.js';
-import { concat } from '../../wire/frames.js';
 import { gapNotice } from '../text.js';
 
 /** How far the stream may run ahead of the screen, which takes no more than it can draw. */

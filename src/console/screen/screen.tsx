@@ -2,7 +2,7 @@ import { FitAddon } from '@xterm/addon-fit';
 import { Terminal } from '@xterm/xterm';
 import '@xterm/xterm/css/xterm.css';
 import { useEffect, useEffectEvent, useRef, useState } from 'react';
-import type { Exec, TerminalSize } from '../../contract/execs.js';
+import type { Exec, TerminalSize } from '../../api/execs.js';
 import { Problem } from '../ui/states.js';
 import { connect, type Opened } from './connect.js';
 import { admitTerminalStyles } from './policy.js';

@@ -1,6 +1,6 @@
 import { type LucideIcon, Trash2, Upload } from 'lucide-react';
 import { type ReactNode, useEffect, useId, useRef, useState } from 'react';
-import type { Scope } from '../../contract/scopes.js';
+import type { Scope } from '../../api/scopes.js';
 import { queries, undisturbed, useCan } from '../data.js';
 import { Dialog } from './dialog.js';
 import { type Answers, Form } from './form.js';

@@ -2,7 +2,7 @@ import type { QueryKey } from '@tanstack/react-query';
 import { ChevronRight, ChevronsLeft, ListFilter } from 'lucide-react';
 import type { ReactNode } from 'react';
 import { Link, useLocation, useSearchParams } from 'wouter';
-import type { Page } from '../../contract/fields.js';
+import type { Page } from '../../api/fields.js';
 import { type Pace, useLive } from '../data.js';
 import { Card } from './page.js';
 import { Empty, Loaded } from './states.js';

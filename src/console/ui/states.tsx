@@ -1,7 +1,7 @@
 import type { UseQueryResult } from '@tanstack/react-query';
 import { CircleAlert, type LucideIcon, TriangleAlert } from 'lucide-react';
 import { Component, type ReactNode } from 'react';
-import { hasCode, messageOf, SandpenError } from '../../contract/errors.js';
+import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
 import { Snippet } from './snippet.js';
 
 export function Problem({ error, children }: { error: unknown; children?: ReactNode }) {

@@ -1,5 +1,5 @@
 import { Ban, KeyRound, ScrollText } from 'lucide-react';
-import type { Key } from '../../contract/access.js';
+import type { Key } from '../../api/access.js';
 import { client } from '../client.js';
 import { useIdentity } from '../data.js';
 import { visible } from '../text.js';

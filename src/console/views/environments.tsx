@@ -1,7 +1,7 @@
 import { Layers, Pencil } from 'lucide-react';
 import { useState } from 'react';
 import { Link, useSearchParams } from 'wouter';
-import type { Environment } from '../../contract/environments.js';
+import type { Environment } from '../../api/environments.js';
 import { client } from '../client.js';
 import { commandLine, to } from '../text.js';
 import { Ask, Delete } from '../ui/actions.js';

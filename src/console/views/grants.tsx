@@ -1,6 +1,6 @@
 import { Plus, Ticket } from 'lucide-react';
 import type { ReactNode } from 'react';
-import { DEFAULT_SCOPES, SCOPES, type Scope } from '../../contract/scopes.js';
+import { DEFAULT_SCOPES, SCOPES, type Scope } from '../../api/scopes.js';
 import { client } from '../client.js';
 import { useCan } from '../data.js';
 import { Ask } from '../ui/actions.js';

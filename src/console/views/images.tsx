@@ -1,6 +1,6 @@
 import { CloudDownload, Disc3, Upload } from 'lucide-react';
 import { useState } from 'react';
-import type { Image } from '../../contract/images.js';
+import type { Image } from '../../api/images.js';
 import { chunksOf } from '../bytes.js';
 import { client, impatientClient } from '../client.js';
 import { short, size } from '../text.js';

@@ -1,8 +1,8 @@
 import { Box, CircleCheck } from 'lucide-react';
 import type { ReactNode } from 'react';
 import { Link } from 'wouter';
-import type { Summary } from '../../contract/console.js';
-import type { Terminal } from '../../contract/terminals.js';
+import type { Summary } from '../../api/console.js';
+import type { Terminal } from '../../api/terminals.js';
 import { client } from '../client.js';
 import { useCan, useLive } from '../data.js';
 import { size, to } from '../text.js';

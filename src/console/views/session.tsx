@@ -1,8 +1,8 @@
 import { Ban, CircleStop, Pause, Play } from 'lucide-react';
 import { useState } from 'react';
 import { Link } from 'wouter';
-import type { SessionEvent, Session as SessionInfo } from '../../contract/sessions.js';
-import { hasEnded } from '../../contract/states.js';
+import type { SessionEvent, Session as SessionInfo } from '../../api/sessions.js';
+import { hasEnded } from '../../api/states.js';
 import type { Session } from '../../sdk/session.js';
 import { client } from '../client.js';
 import { queries, useCan, useLive } from '../data.js';

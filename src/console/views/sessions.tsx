@@ -1,6 +1,6 @@
 import { Waypoints } from 'lucide-react';
 import { Link } from 'wouter';
-import { SESSION_STATES } from '../../contract/states.js';
+import { SESSION_STATES } from '../../api/states.js';
 import { client } from '../client.js';
 import { to } from '../text.js';
 import { List, StateFilter, useStateFilter } from '../ui/list.js';

@@ -1,7 +1,7 @@
 import { LockKeyhole, Pencil, Plus } from 'lucide-react';
-import { SandpenError } from '../../contract/errors.js';
-import { LIMITS } from '../../contract/limits.js';
-import type { Secret } from '../../contract/vault.js';
+import { SandpenError } from '../../api/errors.js';
+import { LIMITS } from '../../api/limits.js';
+import type { Secret } from '../../api/vault.js';
 import { client } from '../client.js';
 import { Ask, Delete } from '../ui/actions.js';
 import { type Answers, Field, TextArea, Tick } from '../ui/form.js';

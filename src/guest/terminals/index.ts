@@ -1,8 +1,8 @@
 import { chownSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
-import { SandpenError } from '../../contract/errors.js';
-import { DEFAULT_USER, terminalPaths } from '../../contract/guest-paths.js';
-import type { TerminalRequests } from '../../contract/guest-terminals.js';
-import { LIMITS } from '../../contract/limits.js';
+import { SandpenError } from '../../api/errors.js';
+import { LIMITS } from '../../api/limits.js';
+import { DEFAULT_USER, terminalPaths } from '../../protocol/paths.js';
+import type { TerminalRequests } from '../../protocol/terminals.js';
 import type { Handlers } from '../handler.js';
 import { checkProgram, planLaunch } from '../launch.js';
 import { createOnce } from '../once.js';

@@ -1,8 +1,8 @@
 import { constants, fchownSync, openSync } from 'node:fs';
 import { Socket } from 'node:net';
-import { DEFAULT_USER } from '../../contract/guest-paths.js';
-import type { Report } from '../../contract/guest-terminals.js';
-import { LIMITS } from '../../contract/limits.js';
+import { LIMITS } from '../../api/limits.js';
+import { DEFAULT_USER } from '../../protocol/paths.js';
+import type { Report } from '../../protocol/terminals.js';
 import { makePipeAt } from '../libc.js';
 
 /** Enough for a server that is away while a person works in the terminal. */

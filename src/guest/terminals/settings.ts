@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { DEFAULT_USER } from '../../contract/guest-paths.js';
-import { makeFolder, placeFile } from '../../wire/place.js';
+import { DEFAULT_USER } from '../../protocol/paths.js';
+import { makeFolder, placeFile } from '../../protocol/place.js';
 
 const isRecord = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value);

@@ -1,10 +1,10 @@
 import { execFile } from 'node:child_process';
 import { closeSync, constants, openSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SandpenError } from '../../contract/errors.js';
-import { DEFAULT_USER, TMUX_PANE, TMUX_VARIABLES, tmuxOf } from '../../contract/guest-paths.js';
-import type { Stroke, View } from '../../contract/guest-terminals.js';
-import { MiB } from '../../contract/limits.js';
+import { SandpenError } from '../../api/errors.js';
+import { MiB } from '../../api/limits.js';
+import { DEFAULT_USER, TMUX_PANE, TMUX_VARIABLES, tmuxOf } from '../../protocol/paths.js';
+import type { Stroke, View } from '../../protocol/terminals.js';
 import { takesLines } from '../libc.js';
 
 const TIMEOUT_MS = 30_000;

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { Box, boxRoutes } from '../../contract/boxes.js';
-import { pageOf } from '../../contract/fields.js';
-import { gateRoutes } from '../../contract/network.js';
+import { Box, boxRoutes } from '../../api/boxes.js';
+import { pageOf } from '../../api/fields.js';
+import { gateRoutes } from '../../api/network.js';
 import { boxFor, namedBox, ownName, requireReach } from '../boxes.js';
 import { join, reachOfSources } from '../reach.js';
 import { BoxName, type HINTS, inBox, paging, tool } from '../tool.js';

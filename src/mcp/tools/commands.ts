@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
-import { execRoutes } from '../../contract/execs.js';
-import { pageOf, text } from '../../contract/fields.js';
+import { execRoutes } from '../../api/execs.js';
+import { pageOf, text } from '../../api/fields.js';
 import type { Command } from '../../sdk/command.js';
 import { boxFor } from '../boxes.js';
 import { Excerpt, readPage } from '../output.js';

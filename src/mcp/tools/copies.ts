@@ -1,8 +1,8 @@
 import { stat } from 'node:fs/promises';
 import { z } from 'zod';
-import { ignore, SandpenError } from '../../contract/errors.js';
-import { Path } from '../../contract/fields.js';
-import { formatSize } from '../../contract/units.js';
+import { ignore, SandpenError } from '../../api/errors.js';
+import { Path } from '../../api/fields.js';
+import { formatSize } from '../../api/units.js';
 import type { Files } from '../../sdk/files.js';
 import type { Uploaded } from '../../sdk/upload-types.js';
 import { boxFor } from '../boxes.js';

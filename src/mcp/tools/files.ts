@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { SandpenError } from '../../contract/errors.js';
-import { Path } from '../../contract/fields.js';
-import { FileEntry, fileRoutes } from '../../contract/files.js';
+import { SandpenError } from '../../api/errors.js';
+import { Path } from '../../api/fields.js';
+import { FileEntry, fileRoutes } from '../../api/files.js';
 import { boxFor } from '../boxes.js';
 import { atLeast, Place, presentContent } from '../content.js';
 import { applyEdit, EDITED_BYTES, tooLargeToEdit } from '../edit.js';

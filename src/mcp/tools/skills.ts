@@ -1,11 +1,11 @@
 import { posix } from 'node:path';
 import { z } from 'zod';
-import { SandpenError } from '../../contract/errors.js';
-import { Path, pageOf, text } from '../../contract/fields.js';
-import { runRoutes } from '../../contract/runs.js';
-import { isOver } from '../../contract/skill-terms.js';
-import { skillRoutes } from '../../contract/skills.js';
-import { storageRoutes } from '../../contract/storage.js';
+import { SandpenError } from '../../api/errors.js';
+import { Path, pageOf, text } from '../../api/fields.js';
+import { runRoutes } from '../../api/runs.js';
+import { isOver } from '../../api/skill-terms.js';
+import { skillRoutes } from '../../api/skills.js';
+import { storageRoutes } from '../../api/storage.js';
 import { boxFor } from '../boxes.js';
 import { Place, presentContent, readContent } from '../content.js';
 import { lastLine, lastOf, PAGE_BYTES } from '../text.js';

@@ -1,10 +1,10 @@
 import { posix } from 'node:path';
 import { Readable } from 'node:stream';
 import { z } from 'zod';
-import { ignore, SandpenError } from '../../contract/errors.js';
-import { Name, Path, pageOf, text } from '../../contract/fields.js';
-import { CreateTerminal, Send, Task, Terminal } from '../../contract/terminals.js';
-import { Repo } from '../../contract/workspaces.js';
+import { ignore, SandpenError } from '../../api/errors.js';
+import { Name, Path, pageOf, text } from '../../api/fields.js';
+import { CreateTerminal, Send, Task, Terminal } from '../../api/terminals.js';
+import { Repo } from '../../api/workspaces.js';
 import { Place, readText, TextPage } from '../content.js';
 import { notAllowed } from '../reach.js';
 import { lastLine, lastOf, PAGE_BYTES } from '../text.js';

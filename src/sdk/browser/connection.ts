@@ -1,4 +1,4 @@
-import { SandpenError } from '../../contract/errors.js';
+import { SandpenError } from '../../api/errors.js';
 import type { Choice, Connection } from '../connection.js';
 
 /** Takes the place of `../connection.ts` in a browser, which has no profiles: the server is the page's own. */

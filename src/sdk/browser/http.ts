@@ -1,4 +1,4 @@
-import { concat } from '../../wire/frames.js';
+import { concat } from '../../protocol/frames.js';
 import { Broken, notSandpen, refusalOf } from '../failures.js';
 import type { Body } from '../http.js';
 

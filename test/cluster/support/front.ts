@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
-import { splice } from '../../../src/wire/splice.js';
+import { splice } from '../../../src/protocol/splice.js';
 import { podsIn } from './kubectl.js';
 
 export interface Front extends Disposable {

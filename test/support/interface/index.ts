@@ -1,10 +1,10 @@
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { Argument, Command, Option } from 'commander';
+import { ERRORS } from '../../../src/api/errors.js';
+import { covers, SCOPES } from '../../../src/api/scopes.js';
 import { createProgram } from '../../../src/cli/program.js';
-import { ERRORS } from '../../../src/contract/errors.js';
-import { covers, SCOPES } from '../../../src/contract/scopes.js';
-import { describeApi } from '../../../src/server/operations/openapi.js';
+import { describeApi } from '../../../src/server/frontends/http/openapi.js';
 import { connect } from '../mcp.js';
 import { CHECKOUT } from '../server.js';
 import { lossesOf, record, type Schema } from './losses.js';

@@ -1,7 +1,7 @@
-import { ERRORS } from '../../../contract/errors.js';
-import type { Pipeline, Run } from '../../../contract/runs.js';
-import { isOver } from '../../../contract/skill-terms.js';
-import { formatDuration, formatSize } from '../../../contract/units.js';
+import { ERRORS } from '../../../api/errors.js';
+import type { Pipeline, Run } from '../../../api/runs.js';
+import { isOver } from '../../../api/skill-terms.js';
+import { formatDuration, formatSize } from '../../../api/units.js';
 import type { Context } from '../../context.js';
 import { exitCodeOf } from '../../exec/sinks.js';
 import { fields, note } from '../../print.js';

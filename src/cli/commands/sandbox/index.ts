@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
-import { SandpenError } from '../../../contract/errors.js';
-import type { Run } from '../../../contract/runs.js';
-import { RUN_STATES, type RunState } from '../../../contract/skill-terms.js';
-import { formatSize } from '../../../contract/units.js';
+import { SandpenError } from '../../../api/errors.js';
+import type { Run } from '../../../api/runs.js';
+import { RUN_STATES, type RunState } from '../../../api/skill-terms.js';
+import { formatSize } from '../../../api/units.js';
 import type { Register } from '../../context.js';
 import { writeTo } from '../../exec/sinks.js';
 import { count, duration, repeated } from '../../flags.js';

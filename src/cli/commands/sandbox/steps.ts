@@ -1,4 +1,4 @@
-import { SandpenError } from '../../../contract/errors.js';
+import { SandpenError } from '../../../api/errors.js';
 
 export function parseParams(pairs: string[], hint = 'Write -P NAME=VALUE'): Record<string, string> {
   const params = new Map<string, string>();

@@ -5,11 +5,11 @@ import { addAbortSignal, PassThrough, Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, createGzip } from 'node:zlib';
-import { SUMMARY, type Summary } from '../../../contract/backup.js';
-import { hasCode, ignore, SandpenError } from '../../../contract/errors.js';
+import { SUMMARY, type Summary } from '../../../api/backup.js';
+import { hasCode, ignore, SandpenError } from '../../../api/errors.js';
+import { unpackParts } from '../../../protocol/parts.js';
+import { CHUNK_BYTES } from '../../../protocol/place.js';
 import { type CopyOptions, counted, explained } from '../../../sdk/copy.js';
-import { unpackParts } from '../../../wire/parts.js';
-import { CHUNK_BYTES } from '../../../wire/place.js';
 
 type Bytes = AsyncIterable<Uint8Array>;
 

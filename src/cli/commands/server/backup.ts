@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
-import type { Summary } from '../../../contract/backup.js';
-import { SandpenError } from '../../../contract/errors.js';
+import type { Summary } from '../../../api/backup.js';
+import { SandpenError } from '../../../api/errors.js';
 import { type Connection, chooseConnection } from '../../../sdk/connection.js';
 import { LOCAL_PROFILE } from '../../../sdk/profiles.js';
 import { Transport } from '../../../sdk/transport.js';

@@ -1,6 +1,6 @@
 import { Argument } from 'commander';
-import { readServerFile } from '../../../contract/home.js';
-import { parseSetting, SETTING_NAMES, type SettingName } from '../../../contract/settings.js';
+import { readServerFile } from '../../../api/home.js';
+import { parseSetting, SETTING_NAMES, type SettingName } from '../../../api/settings.js';
 import { writeLine } from '../../../sdk/profiles.js';
 import type { Register } from '../../context.js';
 import { note, table } from '../../print.js';

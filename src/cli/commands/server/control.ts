@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode, ignore, SandpenError } from '../../../contract/errors.js';
-import { readServerFile, startOf } from '../../../contract/home.js';
-import type { ServerStatus } from '../../../contract/server.js';
+import { hasCode, ignore, SandpenError } from '../../../api/errors.js';
+import { readServerFile, startOf } from '../../../api/home.js';
+import type { ServerStatus } from '../../../api/server.js';
 import { Sandpen } from '../../../sdk/client.js';
 import { type Connection, chooseConnection } from '../../../sdk/connection.js';
 import { startEmbedded } from '../../../sdk/embedded.js';

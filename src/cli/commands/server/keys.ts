@@ -1,5 +1,5 @@
 import { resolve } from 'node:path';
-import { readServerFile } from '../../../contract/home.js';
+import { readServerFile } from '../../../api/home.js';
 import { Sandpen } from '../../../sdk/client.js';
 import { chooseConnection } from '../../../sdk/connection.js';
 import { startEmbedded } from '../../../sdk/embedded.js';

@@ -1,5 +1,5 @@
 import { Option } from 'commander';
-import { fallbackOf, SETTING_NAMES, SETTINGS, type SettingTexts } from '../../../contract/settings.js';
+import { fallbackOf, SETTING_NAMES, SETTINGS, type SettingTexts } from '../../../api/settings.js';
 import type { Register } from '../../context.js';
 import { asSandpenError, note } from '../../print.js';
 import { readSettings } from '../../settings.js';

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { SandpenError } from '../../../contract/errors.js';
-import type { Session as SessionInfo } from '../../../contract/sessions.js';
-import { formatDuration } from '../../../contract/units.js';
+import { SandpenError } from '../../../api/errors.js';
+import type { Session as SessionInfo } from '../../../api/sessions.js';
+import { formatDuration } from '../../../api/units.js';
 import type { Session } from '../../../sdk/session.js';
 import type { Context } from '../../context.js';
 import { fields } from '../../print.js';

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
-import type { Session } from '../../../contract/sessions.js';
-import { SESSION_STATES, type SessionState } from '../../../contract/states.js';
+import type { Session } from '../../../api/sessions.js';
+import { SESSION_STATES, type SessionState } from '../../../api/states.js';
 import type { Register } from '../../context.js';
 import { count, duration } from '../../flags.js';
 import { ago, gather, note, table } from '../../print.js';

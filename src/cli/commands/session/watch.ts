@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
-import { SandpenError } from '../../../contract/errors.js';
-import type { Exec } from '../../../contract/execs.js';
-import type { SessionEvent } from '../../../contract/sessions.js';
-import { SESSION_STATES, type SessionState } from '../../../contract/states.js';
+import { SandpenError } from '../../../api/errors.js';
+import type { Exec } from '../../../api/execs.js';
+import type { SessionEvent } from '../../../api/sessions.js';
+import { SESSION_STATES, type SessionState } from '../../../api/states.js';
 import type { Register } from '../../context.js';
 import { writeTo } from '../../exec/sinks.js';
 import { count, duration } from '../../flags.js';

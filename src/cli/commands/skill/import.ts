@@ -1,8 +1,8 @@
 import { readFileSync, statSync } from 'node:fs';
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { AGENT_TYPES, type AgentType, PARAMETER_TYPES } from '../../../contract/skill-terms.js';
-import type { Parameter } from '../../../contract/skills.js';
-import { parseSize } from '../../../contract/units.js';
+import { AGENT_TYPES, type AgentType, PARAMETER_TYPES } from '../../../api/skill-terms.js';
+import type { Parameter } from '../../../api/skills.js';
+import { parseSize } from '../../../api/units.js';
 import type { UploadFilter } from '../../../sdk/upload-types.js';
 import type { Register } from '../../context.js';
 import { ALLOW, addEnvFlag, addFilterFlags, duration, flag, repeated, variablesOf } from '../../flags.js';

@@ -1,5 +1,5 @@
-import type { FoundSkill, Skill, SkillFile } from '../../../contract/skills.js';
-import { formatSize } from '../../../contract/units.js';
+import type { FoundSkill, Skill, SkillFile } from '../../../api/skills.js';
+import { formatSize } from '../../../api/units.js';
 import type { Register } from '../../context.js';
 import { noteLeftOut } from '../../left-out.js';
 import { ago, gather, note, table } from '../../print.js';

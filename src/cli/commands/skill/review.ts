@@ -1,5 +1,5 @@
-import type { Changes, Format, Parameter, Skill } from '../../../contract/skills.js';
-import { formatDuration, formatSize } from '../../../contract/units.js';
+import type { Changes, Format, Parameter, Skill } from '../../../api/skills.js';
+import { formatDuration, formatSize } from '../../../api/units.js';
 import { fields, note, plain, shellQuote } from '../../print.js';
 
 const SHOWN_FILES = 20;

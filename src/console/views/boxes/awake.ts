@@ -1,5 +1,5 @@
 import type { UseQueryResult } from '@tanstack/react-query';
-import { SandpenError } from '../../../contract/errors.js';
+import { SandpenError } from '../../../api/errors.js';
 import type { Files } from '../../../sdk/files.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';

@@ -1,6 +1,6 @@
 import { Moon } from 'lucide-react';
 import type { ReactNode } from 'react';
-import type { Box } from '../../../contract/boxes.js';
+import type { Box } from '../../../api/boxes.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';
 import { to } from '../../text.js';

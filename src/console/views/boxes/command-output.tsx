@@ -1,5 +1,5 @@
-import type { Exec } from '../../../contract/execs.js';
-import { LIMITS } from '../../../contract/limits.js';
+import type { Exec } from '../../../api/execs.js';
+import { LIMITS } from '../../../api/limits.js';
 import type { Command } from '../../../sdk/command.js';
 import { queries, useLive } from '../../data.js';
 import { append, startingAt, type Transcript } from '../../transcript.js';

@@ -1,6 +1,6 @@
 import { OctagonX, SquareChevronRight } from 'lucide-react';
 import { Link, useLocation } from 'wouter';
-import type { Exec } from '../../../contract/execs.js';
+import type { Exec } from '../../../api/execs.js';
 import type { Command } from '../../../sdk/command.js';
 import { client } from '../../client.js';
 import { useCan, useLive } from '../../data.js';

@@ -1,8 +1,8 @@
 import { CircleStop, GitFork, Layers, Pause, Play } from 'lucide-react';
 import { useLocation } from 'wouter';
-import type { Box } from '../../../contract/boxes.js';
-import { hostOf } from '../../../contract/hosts.js';
-import { LIMITS } from '../../../contract/limits.js';
+import type { Box } from '../../../api/boxes.js';
+import { hostOf } from '../../../api/hosts.js';
+import { LIMITS } from '../../../api/limits.js';
 import { client } from '../../client.js';
 import { counted, to } from '../../text.js';
 import { Action, Ask, Delete } from '../../ui/actions.js';

@@ -1,6 +1,6 @@
 import { Plus } from 'lucide-react';
 import { useLocation } from 'wouter';
-import { SandpenError } from '../../../contract/errors.js';
+import { SandpenError } from '../../../api/errors.js';
 import { client } from '../../client.js';
 import { useCan, useLive } from '../../data.js';
 import { to } from '../../text.js';

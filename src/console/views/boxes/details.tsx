@@ -1,5 +1,5 @@
-import type { Box } from '../../../contract/boxes.js';
-import type { Sample } from '../../../contract/usage.js';
+import type { Box } from '../../../api/boxes.js';
+import type { Sample } from '../../../api/usage.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';
 import { counted, size, span } from '../../text.js';

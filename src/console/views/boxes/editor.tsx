@@ -1,7 +1,7 @@
 import { Download, Save, Undo2 } from 'lucide-react';
 import type { ReactNode } from 'react';
-import { hasCode, ignore } from '../../../contract/errors.js';
-import type { FileEntry } from '../../../contract/files.js';
+import { hasCode, ignore } from '../../../api/errors.js';
+import type { FileEntry } from '../../../api/files.js';
 import { excerptOf, saveAs } from '../../bytes.js';
 import { client } from '../../client.js';
 import { queries, useCan } from '../../data.js';

@@ -1,9 +1,9 @@
 import { Download, File as FileIcon, FilePlus, Folder, FolderOpen, FolderPlus, Link2, RotateCw } from 'lucide-react';
 import { Link, useLocation, useSearchParams } from 'wouter';
-import { hasCode } from '../../../contract/errors.js';
-import type { FileEntry } from '../../../contract/files.js';
-import { WORKSPACE } from '../../../contract/guest-paths.js';
-import { LIMITS } from '../../../contract/limits.js';
+import { hasCode } from '../../../api/errors.js';
+import type { FileEntry } from '../../../api/files.js';
+import { LIMITS } from '../../../api/limits.js';
+import { WORKSPACE } from '../../../protocol/paths.js';
 import { chunksOf, saveAs } from '../../bytes.js';
 import { client } from '../../client.js';
 import { size, to, visible } from '../../text.js';

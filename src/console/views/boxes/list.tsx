@@ -1,6 +1,6 @@
 import { Box } from 'lucide-react';
 import { Link, useLocation } from 'wouter';
-import { BOX_STATES } from '../../../contract/states.js';
+import { BOX_STATES } from '../../../api/states.js';
 import { client } from '../../client.js';
 import { size, to } from '../../text.js';
 import { LineForm } from '../../ui/line-form.js';

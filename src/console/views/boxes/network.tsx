@@ -1,7 +1,7 @@
 import { Check, Globe, X } from 'lucide-react';
-import type { Box } from '../../../contract/boxes.js';
-import { portsOf } from '../../../contract/hosts.js';
-import type { EgressEntry } from '../../../contract/network.js';
+import type { Box } from '../../../api/boxes.js';
+import { portsOf } from '../../../api/hosts.js';
+import type { EgressEntry } from '../../../api/network.js';
 import { client } from '../../client.js';
 import { useCan } from '../../data.js';
 import { wordsOf } from '../../text.js';

@@ -1,9 +1,9 @@
 import { AppWindow, ExternalLink, RotateCw } from 'lucide-react';
 import { useEffect, useState } from 'react';
 import { Link } from 'wouter';
-import type { FrameStep } from '../../../contract/console-paths.js';
-import { hasCode } from '../../../contract/errors.js';
-import type { Ticket } from '../../../contract/network.js';
+import type { FrameStep } from '../../../api/console-paths.js';
+import { hasCode } from '../../../api/errors.js';
+import type { Ticket } from '../../../api/network.js';
 import { sleep } from '../../../sdk/sleep.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';

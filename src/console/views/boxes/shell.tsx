@@ -1,7 +1,7 @@
 import { LockKeyhole, RotateCcw, X } from 'lucide-react';
 import { useState } from 'react';
-import { ignore } from '../../../contract/errors.js';
-import type { TerminalSize } from '../../../contract/execs.js';
+import { ignore } from '../../../api/errors.js';
+import type { TerminalSize } from '../../../api/execs.js';
 import { client } from '../../client.js';
 import { useCan } from '../../data.js';
 import { Screen } from '../../screen/index.js';

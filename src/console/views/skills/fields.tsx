@@ -1,5 +1,5 @@
 import { useState } from 'react';
-import type { Parameter, Skill } from '../../../contract/skills.js';
+import type { Parameter, Skill } from '../../../api/skills.js';
 import { chunksOf } from '../../bytes.js';
 import { client } from '../../client.js';
 import { useCan, useLive } from '../../data.js';

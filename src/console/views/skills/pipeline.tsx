@@ -1,10 +1,10 @@
 import { Download, Plus, Puzzle, X } from 'lucide-react';
 import { useState } from 'react';
 import { Link, useLocation } from 'wouter';
-import { LIMITS } from '../../../contract/limits.js';
-import type { Pipeline, Run } from '../../../contract/runs.js';
-import { isOver } from '../../../contract/skill-terms.js';
-import type { Skill } from '../../../contract/skills.js';
+import { LIMITS } from '../../../api/limits.js';
+import type { Pipeline, Run } from '../../../api/runs.js';
+import { isOver } from '../../../api/skill-terms.js';
+import type { Skill } from '../../../api/skills.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';
 import { between, counted, size, to } from '../../text.js';

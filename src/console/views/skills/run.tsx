@@ -1,7 +1,7 @@
 import { Ban, Download } from 'lucide-react';
 import { Link } from 'wouter';
-import type { Run } from '../../../contract/runs.js';
-import { isOver } from '../../../contract/skill-terms.js';
+import type { Run } from '../../../api/runs.js';
+import { isOver } from '../../../api/skill-terms.js';
 import { excerptOf } from '../../bytes.js';
 import { client } from '../../client.js';
 import { queries, useCan, useLive } from '../../data.js';

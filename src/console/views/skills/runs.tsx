@@ -1,6 +1,6 @@
 import { Play, Workflow } from 'lucide-react';
 import { Link } from 'wouter';
-import { RUN_STATES } from '../../../contract/skill-terms.js';
+import { RUN_STATES } from '../../../api/skill-terms.js';
 import { client } from '../../client.js';
 import { useCan } from '../../data.js';
 import { between, to } from '../../text.js';

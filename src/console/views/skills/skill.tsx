@@ -1,6 +1,6 @@
 import { Download, Play } from 'lucide-react';
 import { Link, useLocation, useSearchParams } from 'wouter';
-import type { Format, Skill } from '../../../contract/skills.js';
+import type { Format, Skill } from '../../../api/skills.js';
 import { excerptOf, saveAs } from '../../bytes.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';

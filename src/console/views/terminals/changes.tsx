@@ -1,7 +1,7 @@
 import { GitCompareArrows, RotateCw } from 'lucide-react';
 import { useMemo, useState } from 'react';
 import { Link, useSearchParams } from 'wouter';
-import type { Terminal } from '../../../contract/terminals.js';
+import type { Terminal } from '../../../api/terminals.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';
 import { counted, to, visible } from '../../text.js';

@@ -1,5 +1,5 @@
 import { ArrowDown, ArrowUp, FastForward } from 'lucide-react';
-import type { Terminal } from '../../../contract/terminals.js';
+import type { Terminal } from '../../../api/terminals.js';
 import { client } from '../../client.js';
 import { useCan } from '../../data.js';
 import { Ask, Button } from '../../ui/actions.js';

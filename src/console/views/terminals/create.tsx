@@ -1,7 +1,7 @@
 import { FolderPlus, Plus } from 'lucide-react';
 import { useLocation } from 'wouter';
-import { SandpenError } from '../../../contract/errors.js';
-import { TERMINAL_TYPES, type TerminalType } from '../../../contract/terminal-terms.js';
+import { SandpenError } from '../../../api/errors.js';
+import { TERMINAL_TYPES, type TerminalType } from '../../../api/terminal-terms.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';
 import { to } from '../../text.js';

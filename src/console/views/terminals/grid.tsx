@@ -1,7 +1,7 @@
 import { ListFilter, SquareTerminal } from 'lucide-react';
 import { Link, useSearchParams } from 'wouter';
-import { TERMINAL_STATUSES } from '../../../contract/terminal-terms.js';
-import type { Terminal } from '../../../contract/terminals.js';
+import { TERMINAL_STATUSES } from '../../../api/terminal-terms.js';
+import type { Terminal } from '../../../api/terminals.js';
 import { counted, span, to } from '../../text.js';
 import { StateFilter, Table, useAmended, useStateFilter } from '../../ui/list.js';
 import { useHoldsText } from '../../ui/outbox.js';
@@ -10,8 +10,8 @@ import { Empty, Loaded, Warning } from '../../ui/states.js';
 import { State } from '../../ui/values.js';
 import { Composer } from './composer.js';
 import { NewTerminal, NewWorkspace, useWorkspaces } from './create.js';
-import { Glimpse } from './glimpse.js';
 import { countsOf, useTerminals } from './live.js';
+import { TerminalPreview } from './preview.js';
 
 export function progressOf({ type, status, duration, queued, exited }: Terminal): string {
   const time = status !== 'idle' && span(Math.floor(duration), duration >= 60);
@@ -30,7 +30,7 @@ export function Agent({ terminal }: { terminal: Terminal }) {
         <State state={status} />
         <p title={error ?? title}>{error ?? (title || 'No task yet')}</p>
       </div>
-      <Glimpse terminal={terminal} />
+      <TerminalPreview terminal={terminal} />
       <Composer terminal={terminal} />
     </li>
   );

@@ -1,6 +1,6 @@
-import type { Page } from '../../../contract/fields.js';
-import { LIMITS } from '../../../contract/limits.js';
-import type { Terminal } from '../../../contract/terminals.js';
+import type { Page } from '../../../api/fields.js';
+import { LIMITS } from '../../../api/limits.js';
+import type { Terminal } from '../../../api/terminals.js';
 import { client } from '../../client.js';
 import { queries, useCan, useLive } from '../../data.js';
 

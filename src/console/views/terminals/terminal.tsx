@@ -1,7 +1,7 @@
 import { OctagonX } from 'lucide-react';
 import { Link, useLocation } from 'wouter';
-import type { TerminalSize } from '../../../contract/execs.js';
-import type { Terminal } from '../../../contract/terminals.js';
+import type { TerminalSize } from '../../../api/execs.js';
+import type { Terminal } from '../../../api/terminals.js';
 import { client } from '../../client.js';
 import { useCan, useLive } from '../../data.js';
 import { Screen } from '../../screen/index.js';
@@ -12,9 +12,9 @@ import { Loaded, Problem } from '../../ui/states.js';
 import { Facts, State, When } from '../../ui/values.js';
 import { Changes } from './changes.js';
 import { Composer, Forward } from './composer.js';
-import { Glimpse } from './glimpse.js';
 import { progressOf } from './grid.js';
 import { killTerminal } from './live.js';
+import { TerminalPreview } from './preview.js';
 
 function Watch({ terminal }: { terminal: Terminal }) {
   const { result, workspace, workdir, box_id, exit_code, created_at } = terminal;
@@ -22,7 +22,7 @@ function Watch({ terminal }: { terminal: Terminal }) {
   return (
     <>
       <Card flush>
-        <Glimpse whole terminal={terminal} />
+        <TerminalPreview whole terminal={terminal} />
         <Composer terminal={terminal} />
       </Card>
       <div className="halves">

@@ -1,0 +1,55 @@
+import { pipeline } from 'node:stream/promises';
+import { extract, type Header } from 'tar-stream';
+import { messageOf, SandpenError } from '../api/errors.js';
+
+export interface TarEntry {
+  /** Its `name` and `linkname` hold one character for each byte, since a name need not be UTF-8. */
+  header: Header;
+  pax: Record<string, string | undefined>;
+  /** Where the content starts in the tar. */
+  offset: number;
+  content: AsyncIterable<Uint8Array>;
+}
+
+const asBytes = (text: string): string => Buffer.from(text).toString('latin1');
+
+/** Ends only once `tar` has, so a check that the source makes at its end comes first. Its errors pass unchanged. */
+export async function* tarEntries(tar: AsyncIterable<Uint8Array>): AsyncGenerator<TarEntry> {
+  let failure: unknown;
+  async function* source(): AsyncGenerator<Uint8Array> {
+    try {
+      yield* tar;
+    } catch (error) {
+      failure = error;
+      throw error;
+    }
+  }
+  function explain(error: unknown): unknown {
+    const why = /header/i.test(messageOf(error)) ? 'it is not a tar, or a header is damaged' : 'it is cut short';
+    return failure ?? new SandpenError('invalid_request', `The tar cannot be read: ${why}.`, 'Make the archive again.');
+  }
+  async function* contentOf(entry: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+    try {
+      yield* entry;
+    } catch (error) {
+      throw explain(error);
+    }
+  }
+
+  const entries = extract({ filenameEncoding: 'latin1' } as Parameters<typeof extract>[0]);
+  const feeding = pipeline(source(), entries);
+  feeding.catch(() => {});
+  try {
+    for await (const entry of entries) {
+      const header = entry.header as Header & { byteOffset: number };
+      const pax = (header.pax ?? {}) as TarEntry['pax'];
+      if (pax.path) header.name = asBytes(pax.path);
+      if (pax.linkpath) header.linkname = asBytes(pax.linkpath);
+      yield { header, pax, offset: header.byteOffset, content: contentOf(entry as AsyncIterable<Uint8Array>) };
+      entry.resume();
+    }
+    await feeding;
+  } catch (error) {
+    throw explain(error);
+  }
+}

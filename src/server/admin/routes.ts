@@ -1,0 +1,72 @@
+import { createReadStream } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import type { serverRoutes } from '../../api/server.js';
+import { VERSION } from '../../api/version.js';
+import { describeApi } from '../frontends/http/openapi.js';
+import type { HandlersOf } from '../platform/calls.js';
+import { isPrivate } from '../platform/core.js';
+import type { Platform } from '../platform/index.js';
+import { shipped } from '../platform/util/files.js';
+import { authenticate, requireScopes } from '../resources/auth/keys.js';
+import type { Bundles } from '../resources/bundles/index.js';
+import type { Driver } from '../runtime/driver.js';
+import type { Boxes } from '../sandbox/boxes/index.js';
+import type { Metrics } from './metrics.js';
+
+interface Parts {
+  boxes: Boxes;
+  driver: Driver;
+  bundles: Bundles;
+  metrics: Metrics;
+  stop(): void;
+}
+
+export function serverHandlers(
+  platform: Platform,
+  { boxes, driver, bundles, metrics, stop }: Parts,
+): HandlersOf<typeof serverRoutes> {
+  const { db, settings, audit, serverId } = platform;
+  let api: object | undefined;
+
+  return {
+    async 'GET /health'() {
+      await db.selectFrom('installation').select('id').execute();
+      return { status: 'ok', version: VERSION };
+    },
+
+    async 'GET /metrics'({ headers }) {
+      if (!isPrivate(settings)) requireScopes(await authenticate(platform, headers.authorization), ['operator']);
+      return { chunks: [await metrics.render()] };
+    },
+
+    async 'GET /openapi.json'({ origin }) {
+      api ??= describeApi();
+      return { ...api, servers: [{ url: origin }] };
+    },
+
+    'GET /sandpen-skill.md': async ({ origin }) => ({
+      chunks: [(await readFile(shipped('sandpen-skill.md'), 'utf8')).replaceAll('{{url}}', () => origin)],
+    }),
+
+    'GET /sandpen.tgz': async () => ({ chunks: createReadStream(shipped('client.tgz')) }),
+
+    'GET /v1/server': async ({ origin }) => ({
+      url: origin,
+      dispatch_port: platform.ports[1] ?? null,
+      pid: process.pid,
+      version: VERSION,
+      driver: driver.name,
+      enforced: driver.enforced,
+      bundle: { hash: bundles.current, behind: bundles.current !== (await bundles.sourceHash()) },
+      pool: { size: settings['pool-size'], ready: await boxes.pool.ready() },
+    }),
+
+    async 'POST /v1/server/stop'({ caller, body, signal }) {
+      await audit(db, caller, 'server.stop', serverId, body);
+      if (body.all) await boxes.stopAll(caller.key_id);
+      // Not before the reply has left.
+      if (signal.aborted) stop();
+      else signal.addEventListener('abort', stop);
+    },
+  };
+}

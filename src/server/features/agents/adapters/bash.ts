@@ -1,0 +1,29 @@
+import { readFileSync } from 'node:fs';
+import { shipped } from '../../../platform/util/files.js';
+import type { Program } from './program.js';
+
+export const bash: Program = {
+  program: 'bash',
+  install: 'apt-get install bash',
+  start: ({ folder }) => ({
+    args: ['--rcfile', `${folder}/bashrc`, '-i'],
+    files: { bashrc: readFileSync(shipped('terminal.bashrc'), 'utf8') },
+  }),
+  tasks: {
+    // From a file, a task with an unclosed quote fails, where typed it would wait for more.
+    offer: (task) => ({
+      files: { task: `${task.replaceAll('\r\n', '\n')}\n`, interrupted: '' },
+      strokes: [{ text: '\x05\x15sandpen-task', keys: ['Enter'] }],
+    }),
+    hear(name, text) {
+      if (name === 'working' || name === 'asking') return { is: name };
+      if (name !== 'ended' || !/^\d{1,3}$/.test(text)) return undefined;
+      return { is: 'ended', exit_code: Number(text), error: text === '0' ? null : `The command exited with ${text}.` };
+    },
+    // An interactive bash ignores them all. An editor or an interpreter ignores the first.
+    interrupt: ['C-c', 'C-c', 'C-\\', 'C-z'].map((key) => ({
+      files: { interrupted: key },
+      strokes: [{ keys: [key] }],
+    })),
+  },
+};

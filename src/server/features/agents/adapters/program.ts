@@ -1,0 +1,62 @@
+import type { Stroke, View } from '../../../../protocol/terminals.js';
+
+/** How a task ended. */
+export interface Ending {
+  result: string | null;
+  error: string | null;
+  exit_code: number | null;
+}
+
+/** What a hook's report means. `lingering` is a turn that has ended while its work goes on in the background. */
+export type Sign = { is: 'working' | 'asking' | 'lingering' } | ({ is: 'ended' } & Partial<Ending>);
+
+/** What the screen shows. `draft` is the prompt with text in it. */
+export type Sight = 'prompt' | 'draft' | 'busy' | 'question' | 'unknown';
+
+export interface Setting {
+  /** The terminal's own folder in the box, where its `files` go. */
+  folder: string;
+  /** A program that reports its first argument, and with `-` after that its stdin too. */
+  report: string;
+  /** The working directory, then each folder above it in the workspace. */
+  folders: string[];
+  /** The box's variables, with placeholders for its secrets. */
+  variables: Record<string, string>;
+}
+
+interface Start {
+  /** The arguments after the program. */
+  args: string[];
+  env?: Record<string, string>;
+  files?: Record<string, string>;
+  /** To merge into JSON files under the home folder. They answer the questions of a first start. */
+  settings?: Record<string, object>;
+  /** Shell lines to run first, in the process that then becomes the program. */
+  prelude?: string;
+}
+
+/** How one program is driven in a terminal. */
+export interface Program {
+  program: string;
+  /** The command that installs it. */
+  install: string;
+  start(setting: Setting): Start;
+  /** Left out, the program takes no tasks. */
+  tasks?: Tasks;
+}
+
+/** The files go into the terminal's folder first. */
+export interface Typing {
+  strokes: Stroke[];
+  files?: Record<string, string>;
+}
+
+export interface Tasks {
+  /** Types a task at the prompt, and submits it. */
+  offer(task: string): Typing;
+  hear(name: string, text: string): Sign | undefined;
+  /** Left out, the reports tell all. No agent has a hook for an interrupt, or for being ready. */
+  see?(view: View): Sight;
+  /** The keys of each attempt in turn. None of them may exit the program, whatever it is doing by then. */
+  interrupt: Typing[];
+}

@@ -1,0 +1,83 @@
+import { quote } from 'shlex';
+import { LIMITS } from '../../../../api/limits.js';
+import { guestReplies } from '../../../../protocol/guest.js';
+import { TMUX_VARIABLES, terminalPaths, tmuxOf } from '../../../../protocol/paths.js';
+import { theServer } from '../../../platform/calls.js';
+import type { ExecRow } from '../../../platform/database/schema.js';
+import type { Program, Setting } from '../adapters/program.js';
+import type { TerminalContext } from './context.js';
+import { execIdOf, type Row, targetOf } from './rows.js';
+import { SIZE } from './screens.js';
+
+/** The reports that every terminal makes, whatever its program. */
+export const REPORTS = { started: 'sandpen.started', exited: 'sandpen.exited', lost: 'sandpen.lost' };
+
+export interface Launch {
+  files: Record<string, string>;
+  settings: Record<string, object>;
+}
+
+/** With these, a tmux that the program runs would act on the terminal's own. */
+const HIDDEN = ['TMUX', 'TMUX_PANE', ...Object.keys(TMUX_VARIABLES)];
+
+const line = (words: string[]): string => words.map(quote).join(' ');
+
+/** A terminal whose size a person's window has changed goes back when they leave, since agents are read by their screens. */
+const TMUX_CONFIG = `set -g remain-on-exit on
+set -gq remain-on-exit-format ''
+set -g history-limit ${LIMITS.scrollbackLines}
+set -g status off
+set -g default-terminal tmux-256color
+set -s escape-time 10
+set -s set-clipboard off
+set -g update-environment ''
+set-hook -g client-detached 'if -F "#{session_attached}" "" "resize-window -x ${SIZE.cols} -y ${SIZE.rows} ; set -w window-size latest"'
+`;
+
+export function planLaunch(
+  id: string,
+  program: Program,
+  { path, ...place }: Pick<Setting, 'folders' | 'variables'> & { path: string },
+): Launch {
+  const { folder, reports } = terminalPaths(id);
+  const {
+    args,
+    env = {},
+    files,
+    settings = {},
+    prelude = '',
+  } = program.start({ ...place, folder, report: `${folder}/report` });
+  const reporting = (name: string, text = '') => `printf '%s %s\\0' ${name} "${text}" >${reports}`;
+  const exports = Object.entries(env).map(([name, value]) => `export ${name}=${quote(value)}\n`);
+  const session = ['-f', `${folder}/tmux.conf`, 'new-session', '-d', '-x', `${SIZE.cols}`, '-y', `${SIZE.rows}`];
+
+  return {
+    settings,
+    files: {
+      ...files,
+      'tmux.conf': TMUX_CONFIG,
+      // Hooks get their payload on stdin, and one that is not read makes some agents complain.
+      report: `#!/bin/sh\ntext=$(cat)\n[ "\${2-}" ] || text=\n${reporting('"$1"', '$text')}\n`,
+      program: `${exports.join('')}${prelude}\nexec ${line([path, ...args])}\n`,
+      // tmux may mark a pane dead before it knows the code, so the pane says it itself. Ctrl+C is for the program alone.
+      pane: `unset ${HIDDEN.join(' ')}\ntrap : INT QUIT\n/bin/sh ${folder}/program\n${reporting(REPORTS.exited, '$?')}\n`,
+      // It outlives tmux, so that what the terminal started can always be found and ended.
+      keeper: `${line([...tmuxOf(id), ...session, '/bin/sh', `${folder}/pane`])} </dev/null || exit
+${reporting(REPORTS.started)}
+${line([...tmuxOf(id), 'wait-for', 'never'])} </dev/null
+${reporting(REPORTS.lost)}
+read -r _
+`,
+    },
+  };
+}
+
+/** It may be done again, after a crash. */
+export async function launch(context: TerminalContext, row: Row, plan: Launch, signal: AbortSignal): Promise<ExecRow> {
+  const { boxes, execs } = context;
+  const target = targetOf(context, theServer(row), row);
+  await boxes.guestOf(await target.awake()).ask('terminal.open', { id: row.id, ...plan }, guestReplies.done, signal);
+  const command = ['/bin/sh', `${terminalPaths(row.id).folder}/keeper`];
+  const asked = { command, env: TMUX_VARIABLES, stdin: true, detach: true, background: true };
+  return execs.start(theServer(row), target, execIdOf(row), asked);
+}

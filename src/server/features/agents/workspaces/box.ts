@@ -1,0 +1,172 @@
+import { lstat } from 'node:fs/promises';
+import { ignore, SandpenError } from '../../../../api/errors.js';
+import { LIMITS } from '../../../../api/limits.js';
+import type { WorkspaceSettings } from '../../../../api/workspaces.js';
+import type { Caller } from '../../../platform/calls.js';
+import { msOf } from '../../../platform/core.js';
+import type { BoxRow, Database } from '../../../platform/database/schema.js';
+import type { WorkspaceRow } from '../../../platform/database/terminal-tables.js';
+import { newId } from '../../../platform/util/ids.js';
+import { requireGrants } from '../../../resources/auth/grants.js';
+import { settingsOf } from '../../../sandbox/boxes/rows.js';
+import { type WorkspaceContext, withOwnSecrets } from './context.js';
+import { folderOf, type Place } from './places.js';
+import { type Asked, askedOf, boxOf, ownSecretsOf, readRow, writeRow } from './rows.js';
+
+/** To stop a box would end its terminals. */
+const DEFAULTS = { stop_after: 0 };
+const NEEDS_NEW_DISK = ['image', 'environment', 'disk'] as const;
+const NEEDS_RESTART = [...NEEDS_NEW_DISK, 'memory', 'cpus'] as const;
+
+const union = (...lists: string[][]): string[] => [...new Set(lists.flat())];
+
+/** Holds the place's lock. Once `held` aborts another server may have it, so check that before each change. */
+export function inTurn<Result>(
+  context: WorkspaceContext,
+  place: Pick<Place, 'org_id' | 'root'>,
+  work: (row: WorkspaceRow, held: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  return context.exclusively(`workspace ${place.root}`, async (held) => work(await readRow(context.db, place), held));
+}
+
+async function createBox(
+  { boxes }: WorkspaceContext,
+  caller: Caller,
+  place: Place,
+  row: WorkspaceRow,
+  held: AbortSignal,
+) {
+  const asked = { ...DEFAULTS, ...askedOf(row) };
+  using settled = await boxes.settle(withOwnSecrets(caller), asked);
+  const stored = { ...settled.stored, folders: [folderOf(place)] };
+  function record(trx: Database, { id }: BoxRow): Promise<void> {
+    held.throwIfAborted();
+    return writeRow(trx, row, { box_id: id });
+  }
+  const named = (name?: string) => boxes.createFrom(caller, newId('box'), stored, { ...asked, name }, record);
+  const name = place.name === null ? undefined : `workspace-${place.name}`.slice(0, LIMITS.nameLength);
+  return (await named(name).catch(ignore('already_exists'))) ?? (await named());
+}
+
+export function terminalsAtWork(db: Database, box: BoxRow) {
+  const inBox = db.selectFrom('terminals').select(['name', 'credential']).where('box_id', '=', box.id);
+  return inBox.where('killed_at', 'is', null).where('lease_until', 'is not', null).execute();
+}
+
+async function requireNoTerminals(db: Database, box: BoxRow, cause: string): Promise<void> {
+  // Its terminals have ended with its processes, though their rows may not say so yet.
+  if (box.state === 'stopped' || box.state === 'failed') return;
+  const names = (await terminalsAtWork(db, box)).map(({ name }) => name);
+  if (names.length === 0) return;
+  const message = `${cause}, which would end these terminals: ${names.join(', ')}.`;
+  throw new SandpenError('wrong_state', message, 'End them first: sandpen terminal kill NAME');
+}
+
+/** A live box keeps the folder that it started on, even once another has taken its path. */
+async function followFolder(
+  { db, boxes }: WorkspaceContext,
+  caller: Caller,
+  place: Place,
+  row: WorkspaceRow,
+  held: AbortSignal,
+) {
+  const inode = `${(await lstat(place.root, { bigint: true })).ino}`;
+  const box = await boxOf(db, row);
+  if (inode === row.inode) return;
+  if (box && row.inode !== null) {
+    await requireNoTerminals(db, box, `${place.root} was replaced, so its box must start again`);
+    held.throwIfAborted();
+    await boxes.apply('stop', caller, box.id);
+  }
+  held.throwIfAborted();
+  await writeRow(db, row, { inode });
+}
+
+/** For a workspace whose folder is gone: the next of its name inherits neither its box nor its settings. */
+export function forget(context: WorkspaceContext, caller: Caller, place: Place): Promise<void> {
+  const { db, boxes } = context;
+  return inTurn(context, place, async (row, held) => {
+    if (await lstat(place.root).catch(ignore('ENOENT'))) return;
+    const box = await boxOf(db, row);
+    if (box) await requireNoTerminals(db, box, `${place.root} was removed, so its box must go`);
+    held.throwIfAborted();
+    if (box) await boxes.remove(caller, box);
+    held.throwIfAborted();
+    await db.deleteFrom('workspaces').where('id', '=', row.id).execute();
+  });
+}
+
+/** Gives `work` the place's box, running and with these secrets too. Its settings do not change meanwhile. */
+export function withBox<Result>(
+  context: WorkspaceContext,
+  caller: Caller,
+  place: Place,
+  secrets: string[],
+  work: (box: BoxRow, held: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const { db, boxes } = context;
+  return inTurn(context, place, async (row, held) => {
+    if (secrets.length > 0) (await boxes.settle(withOwnSecrets(caller), { image: 'host', secrets }))[Symbol.dispose]();
+    await followFolder(context, caller, place, row, held);
+    const box = (await boxOf(db, row)) ?? (await createBox(context, caller, place, row, held));
+    const stored = settingsOf(box);
+    await requireGrants(context, withOwnSecrets(caller), stored);
+    held.throwIfAborted();
+    if (secrets.some((name) => !stored.secrets.includes(name)))
+      await boxes.amend(box.id, undefined, (old) => ({ ...old, secrets: union(old.secrets, secrets) }));
+    // A box that has failed has no terminal left whose failure could go unnoticed.
+    const running = await (box.state === 'failed' ? boxes.apply('wake', caller, box.id) : boxes.awake(caller, box.id));
+    return work(running, held);
+  });
+}
+
+function merged({ image, environment, ...old }: Asked, given: Asked): Asked {
+  const keepsOrigin = given.image === undefined && given.environment === undefined;
+  return { ...old, ...(keepsOrigin && { image, environment }), ...given };
+}
+
+/** Replaces the given settings, in a live box too. `prepare` runs once they are known to be good. */
+export function changeSettings(
+  context: WorkspaceContext,
+  caller: Caller,
+  place: Place,
+  given: WorkspaceSettings,
+  prepare?: (held: AbortSignal) => Promise<void>,
+): Promise<void> {
+  const { db, boxes, vault, audit, settings } = context;
+  return inTurn(context, place, async (row, held) => {
+    const [before, box] = [askedOf(row), await boxOf(db, row)];
+    const asked = merged(before, given);
+    using settled = await boxes.settle(withOwnSecrets(caller), { ...DEFAULTS, ...asked });
+    const { env, allow, secrets, memory, cpus, stopAfterMs } = settled.stored;
+    const added = secrets.filter((name) => !ownSecretsOf(row).includes(name));
+    await requireGrants(context, caller, { allow: [], secrets: added });
+
+    const changed = (names: readonly (keyof WorkspaceSettings)[]) => names.find((name) => asked[name] !== before[name]);
+    const drastic = changed(NEEDS_RESTART);
+    if (box && drastic) await requireNoTerminals(db, box, `A change of ${drastic} needs a restart of the box`);
+    held.throwIfAborted();
+    await prepare?.(held);
+    held.throwIfAborted();
+
+    // The box changes first, so that a request which is tried again after a crash still finds a change to make.
+    if (box && changed(NEEDS_NEW_DISK)) await boxes.remove(caller, box);
+    else if (box) {
+      if (drastic) await boxes.apply('stop', caller, box.id);
+      const inUse = (await terminalsAtWork(db, box)).flatMap(({ credential }) => credential ?? []);
+      const idle_timeout_ms = msOf(asked.idle_timeout ?? settings['default-idle-timeout']) || null;
+      held.throwIfAborted();
+      await db.updateTable('boxes').set({ idle_timeout_ms }).where('id', '=', box.id).execute();
+      const changes = { env, allow, secrets: union(secrets, inUse), memory, cpus, stopAfterMs };
+      await boxes.amend(box.id, undefined, (old) => ({ ...old, ...changes }));
+      await boxes.settled(box.id);
+      await boxes.touch(db, box.id);
+    }
+    const sealed = { ...asked, env: asked.env && vault.variables.seal(place.org_id, asked.env) };
+    await db.transaction().execute(async (trx) => {
+      held.throwIfAborted();
+      await writeRow(trx, row, { settings: JSON.stringify(sealed), secrets: JSON.stringify(secrets) });
+      await audit(trx, caller, 'workspace.set', place.root, { allow, secrets });
+    });
+  });
+}

@@ -1,0 +1,126 @@
+import { readFileSync } from 'node:fs';
+import { lstat } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { posix } from 'node:path';
+import { ignore, SandpenError } from '../../../../api/errors.js';
+import { type Caller, theServer } from '../../../platform/calls.js';
+import type { BoxRow } from '../../../platform/database/schema.js';
+import { inBackground, pause } from '../../../platform/util/async.js';
+import { shipped } from '../../../platform/util/files.js';
+import { type Pin, SHARED_VIEW_DIR, type SharedFolder } from '../../../runtime/driver.js';
+import { liveBoxes, settingsOf } from '../../../sandbox/boxes/rows.js';
+import type { BoxClient } from '../../../sandbox/execs/box-client.js';
+import { inTurn, terminalsAtWork } from './box.js';
+import type { WorkspaceContext } from './context.js';
+import { openHelper, runScriptUnhindered } from './helper.js';
+import type { Place } from './places.js';
+import { boxOf } from './rows.js';
+
+// Pins keep a box from changing what the host's git runs. find-pins.bash says which paths those are.
+
+/** A repo takes about ten. */
+const MAX_PINS = 5000;
+/** A search fails if a file vanishes under it, as when the person is removing a repo. */
+const RETRY = { times: 3, afterMs: 1000 };
+/** Lets the person's `rm -r` or checkout end first, since the search would put stand-ins in its way. */
+const SETTLE_MS = 2000;
+
+/** Sorts folders before their contents, and drops what lies in a folder that the box cannot write anyway. */
+function parsePins(said: string): Pin[] {
+  const found = [...said.matchAll(/(fixed|read_only|covered) ([^\0]+)\0/g)];
+  const pins = found.map(([, kind, path]) => ({ kind, path }) as Pin);
+  const closed = new Set(pins.filter(({ kind }) => kind !== 'fixed').map(({ path }) => path));
+  const isClosed = (path: string): boolean => path !== '.' && (closed.has(path) || isClosed(posix.dirname(path)));
+  return pins.filter(({ path }) => !isClosed(posix.dirname(path))).sort((a, b) => (a.path < b.path ? -1 : 1));
+}
+
+async function withPins({ boxes }: WorkspaceContext, bench: BoxClient, folder: SharedFolder): Promise<SharedFolder> {
+  const script = readFileSync(shipped('find-pins.bash'), 'utf8');
+  const args = [folder.path, homedir(), boxes.driver.canPinLinks ? SHARED_VIEW_DIR : '', `${MAX_PINS}`];
+  const pins = parsePins(await runScriptUnhindered(bench, `protect the git repos in ${folder.path}`, script, ...args));
+  const garbled = pins.find(({ path }) => path.includes('\ufffd'));
+  if (!garbled) return { ...folder, pins };
+  const message = `${folder.path}/${garbled.path} belongs to a git repo, and cannot be protected: its name is not UTF-8.`;
+  throw new SandpenError('wrong_state', message, 'Rename it.');
+}
+
+function openFinder(context: WorkspaceContext, { org_id }: BoxRow, folder: SharedFolder, signal: AbortSignal) {
+  const caller: Caller = { org_id, key_id: 'git', scopes: [], secrets: [], allow: null, expires_at: null };
+  return openHelper(context, { caller, signal }, [folder], { exempt: true });
+}
+
+/** The folders of a box that is about to start, with their pins. A helper box runs only Sandpen's own commands. */
+export async function pinFolders(context: WorkspaceContext, box: BoxRow): Promise<SharedFolder[] | undefined> {
+  const [folder] = settingsOf(box).folders ?? [];
+  const owners = context.db.selectFrom('workspaces').select('id').where('box_id', '=', box.id);
+  if (!folder || !(await owners.executeTakeFirst())) return undefined;
+  await using helper = await openFinder(context, box, folder, context.signal);
+  return [await withPins(context, helper.bench, folder)];
+}
+
+const isUp = (box: BoxRow): boolean => box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
+
+/** Pauses a live box for `change`, and then pins its repos. It stays paused if no helper box can start now. */
+async function repin(context: WorkspaceContext, box: BoxRow, signal: AbortSignal, change?: () => Promise<void>) {
+  const { boxes, log } = context;
+  const [folder] = settingsOf(box).folders ?? [];
+  if (!folder) return;
+  async function stop(err: unknown): Promise<never> {
+    signal.throwIfAborted();
+    log.warn({ err, box: box.id }, 'the git repos of a box could not be protected, so it is stopped');
+    await boxes.apply('stop', theServer(box), box.id);
+    throw err;
+  }
+
+  await lstat(folder.path).catch(stop);
+  await boxes.apply('pause', theServer(box), box.id);
+  await using helper = await openFinder(context, box, folder, signal);
+  const pin = (retries: number): Promise<void> =>
+    withPins(context, helper.bench, folder)
+      .then((pinned) => boxes.driver.livePins?.add(box.instance_id ?? '', pinned))
+      .catch((error) => (retries > 0 ? pause(RETRY.afterMs, signal).then(() => pin(retries - 1)) : stop(error)));
+  try {
+    await change?.();
+  } finally {
+    await pin(RETRY.times);
+    if (box.state === 'running') await boxes.apply('wake', theServer(box), box.id);
+  }
+}
+
+/** Runs `add`, which puts a repo in the place, so that the agent cannot touch the repo before it is pinned. */
+export function addPinned(context: WorkspaceContext, place: Place, add: () => Promise<void>): Promise<void> {
+  const { db, boxes, log } = context;
+  return inTurn(context, place, async (row, held) => {
+    const known = await boxOf(db, row);
+    const box = known && (await boxes.settled(known.id));
+    held.throwIfAborted();
+    if (!box || !isUp(box)) return add();
+    if (boxes.driver.livePins) return repin(context, box, held, add);
+    if ((await terminalsAtWork(db, box)).length === 0) await boxes.apply('stop', theServer(box), box.id);
+    else log.warn({ box: box.id }, 'a new repo is not protected from its box until that starts again');
+    return add();
+  });
+}
+
+/** A mount ends when the host replaces the file beneath it, as an editor or a checkout may. Call this on a timer. */
+export async function restorePins(context: WorkspaceContext): Promise<void> {
+  const { db, boxes, audit } = context;
+  const { livePins } = boxes.driver;
+  if (!livePins) return;
+  const isIntact = (box: BoxRow) => !isUp(box) || livePins.areIntact(box.instance_id ?? '');
+
+  async function restore(seen: BoxRow): Promise<void> {
+    const [folder] = settingsOf(seen).folders ?? [];
+    if (!folder || (await isIntact(seen))) return;
+    await inTurn(context, { org_id: seen.org_id, root: folder.path }, async (_, held) => {
+      const box = await boxes.settled(seen.id);
+      if (await isIntact(box)) return;
+      await repin(context, box, held, () => pause(SETTLE_MS, held)).catch(ignore('ENOENT'));
+      await audit(db, theServer(box), 'workspace.repin', folder.path);
+    });
+  }
+
+  const ofWorkspaces = liveBoxes(db).where('id', 'in', db.selectFrom('workspaces').select('box_id'));
+  const up = await ofWorkspaces.where('state', 'in', ['running', 'paused']).execute();
+  await Promise.all(up.map((box) => inBackground(context, 'protecting git repos again', restore(box))));
+}

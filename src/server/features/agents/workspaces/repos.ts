@@ -1,0 +1,124 @@
+import { posix } from 'node:path';
+import { SandpenError } from '../../../../api/errors.js';
+import { Name } from '../../../../api/fields.js';
+import { MiB } from '../../../../api/limits.js';
+import type { Output } from '../../../../api/routes.js';
+import type { Repo, RepoTree } from '../../../../api/workspaces.js';
+import { parseRepo } from '../../../sandbox/boxes/repo.js';
+import { cloneRequest, requireCloned, secretFor } from '../../repos/clone.js';
+import { type Asker, type WorkspaceContext, withOwnSecrets } from './context.js';
+import { openHelper, pathWithin, runScript, runScriptHead, SAID_BYTES } from './helper.js';
+import { openWithHistory } from './history.js';
+import { addPinned } from './pins.js';
+import { folderOf, type Place, type WorkspacePlace } from './places.js';
+import { ownSecretsOf, readRow, requireWriter } from './rows.js';
+import { REPOS } from './starters.js';
+import { entriesOf } from './status.js';
+
+const DIFF_BYTES = 2 * MiB;
+
+/** HEAD may be a pipe that nobody writes, and one workspace must not hold up the list of all. */
+const LIST = `for workspace; do
+  for repo in "$workspace/${REPOS}"/*; do
+    [ -e "$repo/.git" ] && [ "$(realpath -- "$repo")" = "$repo" ] || continue
+    printf '%s\\0' "$repo" "$(timeout 2 git -c safe.directory='*' -C "$repo" symbolic-ref --quiet --short HEAD)"
+  done
+done`;
+
+/** Goes to the top of the repo, or of the place if the repo is the workspaces repo. */
+const ENTER = `cd "$1"
+top=$(git rev-parse --show-toplevel 2>/dev/null) || true
+if [[ $top/ = "$2"/* ]]; then cd "$top"
+elif [[ $top && $1 != "$2/${REPOS}"/* ]]; then cd "$2"
+else refuse "$1 is not in a git repo." 'Name the folder of one.'; fi`;
+
+const TREE = `${ENTER}
+printf '%s\\0' "$PWD" "$(git rev-parse --show-prefix)" "$(git symbolic-ref --quiet --short HEAD)"
+git status --porcelain -z --untracked-files=all -- .
+printf '\\0'
+git ls-files --stage --full-name -z`;
+
+/** The index and objects of its own let untracked files be shown, in a repo that cannot be written. */
+const DIFF = `${ENTER}
+base=$(git rev-parse --quiet --verify HEAD || git hash-object -t tree /dev/null)
+cp "$(git rev-parse --git-path index)" /tmp/index 2>/dev/null || true
+export GIT_ALTERNATE_OBJECT_DIRECTORIES=$(realpath "$(git rev-parse --git-path objects)")
+export GIT_INDEX_FILE=/tmp/index GIT_OBJECT_DIRECTORY=$(mktemp -d)
+git add --intent-to-add --ignore-removal --ignore-errors . 2>/dev/null || true
+git diff --no-color --no-ext-diff --no-textconv --relative "$base" | head -c ${DIFF_BYTES + 1}`;
+
+/** A clone is made on its helper box's own disk, where the agent cannot add a hook to it meanwhile. */
+const CLONED = '/tmp/sandpen-clone';
+
+const BRING_IN = `[ -z "$(ls -A -- "$1" 2>/dev/null)" ] || refuse "$1 is there already." 'Choose another --name.'
+mkdir -p -- "\${1%/*}"
+draft="\${1%/*}/.\${1##*/}.cloning"
+trap 'rm -rf -- "$draft"' EXIT
+rm -rf -- "$draft"
+cp -a ${CLONED} "$draft"
+sync -f -- "$draft"
+mv -T -- "$draft" "$1"
+sync -- "\${1%/*}"`;
+
+/** One helper box serves for any number of an org's workspaces. */
+export async function listRepos(context: WorkspaceContext, asker: Asker, places: WorkspacePlace[]): Promise<Repo[]> {
+  const [first] = places;
+  if (!first) return [];
+  const whole = { path: first.under, under: posix.dirname(first.under), readOnly: true };
+  await using helper = await openHelper(context, asker, [places.length > 1 ? whole : folderOf(first, true)]);
+  const said = await runScript(helper.bench, 'list the repos', LIST, ...places.map(({ root }) => root));
+  return [...said.matchAll(/([^\0]*)\0([^\0]*)\0/g)].map(([, path = '', branch]) => ({
+    name: posix.basename(path),
+    path,
+    branch: branch || null,
+  }));
+}
+
+export async function treeOf(context: WorkspaceContext, asker: Asker, place: Place): Promise<RepoTree> {
+  await using helper = await openWithHistory(context, asker, place);
+  const said = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, TREE, place.dir, place.root);
+  const [path = '', prefix = '', branch, ...records] = said.split('\0').slice(0, -1);
+  const gap = records.includes('') ? records.indexOf('') : records.length;
+  const { entries, truncated } = entriesOf(records.slice(0, gap), records.slice(gap + 1));
+  return {
+    path,
+    branch: branch || null,
+    entries: entries.map((entry) => ({ ...entry, path: entry.path.slice(prefix.length) })),
+    truncated: truncated || Buffer.byteLength(said) >= SAID_BYTES,
+  };
+}
+
+export async function diffOf(context: WorkspaceContext, asker: Asker, place: Place) {
+  await using helper = await openWithHistory(context, asker, place);
+  const diff = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, DIFF, place.dir, place.root);
+  return { diff, truncated: Buffer.byteLength(diff) > DIFF_BYTES };
+}
+
+export async function cloneInto(
+  context: WorkspaceContext,
+  { caller, signal }: Asker,
+  place: WorkspacePlace,
+  asked: Output<'POST /v1/workspaces/{name}/repos', 'body'>,
+): Promise<Repo> {
+  const { db, vault, audit } = context;
+  const repo = parseRepo(asked.url);
+  const name = asked.name ?? posix.basename(repo.url.pathname.replace(/\/?\.git\/*$/, ''));
+  if (!Name.safeParse(name).success)
+    throw new SandpenError('invalid_request', "The URL's last part is no name for a folder.", 'Give one with --name.');
+
+  await requireWriter(context, caller, place);
+  const own = ownSecretsOf(await readRow(db, place));
+  const secret = asked.secret ?? (await secretFor(vault, caller.org_id, own, repo));
+  const asker = { caller: secret && own.includes(secret) ? withOwnSecrets(caller) : caller, signal };
+  const reach = { allow: repo.rules, secrets: secret ? [secret] : [] };
+  await using helper = await openHelper(context, asker, [folderOf(place)], reach);
+  const path = await pathWithin(helper.bench, place, `${REPOS}/${name}`);
+  if (await runScriptHead(helper.bench, `look at ${path}`, 'ls -A -- "$1" 2>/dev/null || true', path))
+    throw new SandpenError('already_exists', `${path} is there already.`, 'Choose another --name.');
+
+  await audit(db, caller, 'workspace.clone', place.root, { url: repo.url.href, path });
+  requireCloned(await helper.bench.exec(cloneRequest(repo, secret, CLONED)), repo, secret);
+  const branch = await runScript(helper.bench, `read ${path}`, 'git -C "$1" branch --show-current', CLONED);
+  await addPinned(context, place, async () => void (await runScript(helper.bench, `write ${path}`, BRING_IN, path)));
+  return { name, path, branch: branch.trim() || null };
+}

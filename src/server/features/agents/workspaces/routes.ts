@@ -1,0 +1,63 @@
+import type { workspaceRoutes } from '../../../../api/workspaces.js';
+import type { Caller, HandlersOf } from '../../../platform/calls.js';
+import { changeSettings, forget } from './box.js';
+import type { WorkspaceContext } from './context.js';
+import { readFile, unpackInto, writeFile } from './files.js';
+import { commit, ensureRepo } from './history.js';
+import type { WorkspacePlace } from './places.js';
+import { cloneInto, diffOf, listRepos, treeOf } from './repos.js';
+import { presentWorkspace } from './rows.js';
+import { layOut } from './starters.js';
+
+/** `noteEmpty` is told of each cronjobs/ that has just been made. */
+export function workspaceHandlers(
+  context: WorkspaceContext,
+  noteEmpty: (place: WorkspacePlace) => Promise<void>,
+): HandlersOf<typeof workspaceRoutes> {
+  const { db, places } = context;
+  const find = ({ caller, params }: { caller: Caller; params: { name: string } }) =>
+    places.find(caller.org_id, params.name);
+  const present = (place: WorkspacePlace) => presentWorkspace(db, place);
+
+  return {
+    async 'POST /v1/workspaces'({ caller, signal, body: { name, ...settings } }) {
+      const place = await places.plan(caller.org_id, name);
+      await forget(context, caller, place);
+      await changeSettings(context, caller, place, settings, async (held) => {
+        await ensureRepo(context, { caller, signal }, place.under);
+        held.throwIfAborted();
+        if (await layOut(place.root)) await noteEmpty(place);
+      });
+      return present(place);
+    },
+
+    'GET /v1/workspaces': async ({ caller }) => ({
+      items: await Promise.all((await places.list(caller.org_id)).map(present)),
+      next_cursor: null,
+    }),
+
+    'GET /v1/workspaces/{name}': async (call) => present(await find(call)),
+
+    async 'PATCH /v1/workspaces/{name}'(call) {
+      const place = await find(call);
+      await changeSettings(context, call.caller, place, call.body);
+      return present(place);
+    },
+
+    'GET /v1/workspaces/{name}/repos': async (call) => ({
+      items: await listRepos(context, call, [await find(call)]),
+      next_cursor: null,
+    }),
+    'POST /v1/workspaces/{name}/repos': async (call) => cloneInto(context, call, await find(call), call.body),
+    'POST /v1/workspaces/{name}/commits': async (call) => commit(context, call, await find(call), call.body.message),
+
+    'GET /v1/workspaces/{name}/file': (call) => readFile(context, call, call.params.name, call.query.path),
+    'PUT /v1/workspaces/{name}/file': (call) => writeFile(context, call, call.params.name, call.query.path),
+    'PUT /v1/workspaces/{name}/archive': (call) => unpackInto(context, call, call.params.name, call.query.path),
+
+    'GET /v1/repos/tree': async (call) =>
+      treeOf(context, call, await places.locate(call.caller.org_id, call.query.path)),
+    'GET /v1/repos/diff': async (call) =>
+      diffOf(context, call, await places.locate(call.caller.org_id, call.query.path)),
+  };
+}

@@ -1,0 +1,96 @@
+import { formatDuration } from '../../../api/units.js';
+import { type Actor, theServer } from '../../platform/calls.js';
+import { msOf } from '../../platform/core.js';
+import type { SessionRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { inBackground, singleflight } from '../../platform/util/async.js';
+import type { Boxes } from '../../sandbox/boxes/index.js';
+import { readBox } from '../../sandbox/boxes/rows.js';
+import type { Execs } from '../../sandbox/execs/index.js';
+import { runningExecs } from '../../sandbox/execs/rows.js';
+import { enter } from './listeners.js';
+import { liveSessions, readSession } from './rows.js';
+import type { Step } from './states.js';
+
+/** How long after the grace time a guest may take to report its commands dead. Then the session ends regardless. */
+const OVERTIME_MS = 5000;
+const ACTIONS = { completed: 'session.stop', cancelled: 'session.cancel', failed: 'session.fail' };
+
+type End = Step & { state: keyof typeof ACTIONS };
+
+export interface Ending {
+  /** Returns once the session has ended. A later call can only bring the end forward. */
+  end(actor: Actor, session: SessionRow, how: End, grace: number): Promise<SessionRow>;
+  /** Carries out an end that is written down. */
+  finish(actor: Actor, session: SessionRow): Promise<SessionRow>;
+  /** Ends the sessions whose time is up, and finishes the ends that a dead server began. */
+  sweep(): Promise<void>;
+}
+
+export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): Ending {
+  const { db, clock, audit, log } = platform;
+  const shared = singleflight<SessionRow>();
+
+  async function endCommands(actor: Actor, { id, box_id, keep, end_by }: SessionRow): Promise<void> {
+    const all = runningExecs(db).where('box_id', '=', box_id);
+    const running = await (keep ? all.where('session_id', '=', id) : all).execute();
+    if (running.length === 0) return;
+    const graceMs = Math.max(0, (end_by ?? 0) - clock.now());
+    const signal = AbortSignal.timeout(Math.min(graceMs + OVERTIME_MS, 2 ** 31 - 1));
+    const box = await boxes.awake(actor, box_id);
+    await Promise.all(running.map((exec) => execs.kill(exec, box, graceMs / 1000, signal)));
+  }
+
+  function finish(actor: Actor, session: SessionRow): Promise<SessionRow> {
+    const { id, box_id, keep } = session;
+    return shared(`${id} ${session.end_by}`, async () => {
+      await endCommands(actor, session).catch((err) => log.warn({ err, session: id }, 'commands did not end in time'));
+      // Deleting the box ends its session in the same transaction.
+      if (!keep) await boxes.remove(actor, await readBox(db, box_id));
+      return db.transaction().execute(async (trx) => {
+        const now = await readSession(trx, id);
+        if (now.ending) await enter(platform, trx, now, { state: now.ending, reason: now.reason });
+        return readSession(trx, id);
+      });
+    });
+  }
+
+  async function end(actor: Actor, { id }: SessionRow, { state, reason }: End, grace: number): Promise<SessionRow> {
+    const end_by = clock.now() + msOf(grace);
+    const session = await db.transaction().execute(async (trx) => {
+      const marked = await trx
+        .updateTable('sessions')
+        .set({ ending: state, end_by, reason })
+        .where('id', '=', id)
+        .where('ended_at', 'is', null)
+        .where((row) => row.or([row('end_by', 'is', null), row('end_by', '>', end_by)]))
+        .returningAll()
+        .executeTakeFirst();
+      if (marked) await audit(trx, actor, ACTIONS[state], id);
+      return marked ?? readSession(trx, id);
+    });
+    return session.ended_at === null ? finish(actor, session) : session;
+  }
+
+  function expire(session: SessionRow): Promise<SessionRow> {
+    const budget = formatDuration(((session.expires_at ?? 0) - session.created_at) / 1000);
+    const reason = `It used its budget of ${budget} (--max-duration).`;
+    return end(theServer(session), session, { state: 'failed', reason }, 0);
+  }
+
+  return {
+    end,
+    finish,
+    async sweep() {
+      // Two queries, so that each goes by its own index.
+      const spent = await liveSessions(db).where('expires_at', '<=', clock.now()).where('end_by', 'is', null).execute();
+      for (const session of [...spent, ...(await liveSessions(db).where('end_by', '>', 0).execute())]) {
+        inBackground(
+          platform,
+          'ending a session',
+          session.ending ? finish(theServer(session), session) : expire(session),
+        );
+      }
+    },
+  };
+}

@@ -1,0 +1,133 @@
+import { SandpenError } from '../../../api/errors.js';
+import { isWithin } from '../../../api/hosts.js';
+import { LIMITS } from '../../../api/limits.js';
+import { formatSize } from '../../../api/units.js';
+import { abortable } from '../../platform/blobs/blobs.js';
+import type { Caller } from '../../platform/calls.js';
+import type { RevisionRow } from '../../platform/database/skill-tables.js';
+import { untilAborted } from '../../platform/util/async.js';
+import { type BoxClient, inHelperBox, quoted } from '../../sandbox/execs/box-client.js';
+import { limited } from './bytes.js';
+import type { SkillContext } from './context.js';
+import { refusedHosts } from './hints.js';
+import type { InstallStep } from './import/install-plan.js';
+import { PYTHON_BASE, SKILLS_DIR, skillDirOf } from './layout.js';
+import { registriesFor } from './registries.js';
+import { blobOf, definitionOf } from './revisions.js';
+import { readSkill } from './stored.js';
+
+export const INSTALL_SECONDS = 900;
+/** Compiled packages are bound to these. */
+const SYSTEM = 'grep -E "^(ID|VERSION_ID)=" /etc/os-release; uname -m; python3 -V; node -v';
+const INSTALL_VARIABLES = {
+  PYTHONUSERBASE: PYTHON_BASE,
+  PIP_BREAK_SYSTEM_PACKAGES: '1',
+  PIP_DISABLE_PIP_VERSION_CHECK: '1',
+  // On a registry at a loopback address, the box's own loopback is not what is meant.
+  NO_PROXY: '',
+  no_proxy: '',
+};
+
+interface Asker {
+  caller: Caller;
+  signal: AbortSignal;
+}
+
+export interface Dependencies {
+  /** Installs them unless that has been done. With `forBox`, unless it was done on a system like that box's. */
+  ensure(asker: Asker, revision: RevisionRow, forBox?: BoxClient): Promise<void>;
+  /** Copies them into a box. If they turn out damaged, this fails and the next `ensure` installs them again. */
+  unpack(revision: RevisionRow, into: BoxClient): Promise<void>;
+}
+
+async function systemOf(bench: BoxClient): Promise<string> {
+  return (await bench.exec({ command: ['sh', '-c', SYSTEM], timeout: 60 })).stdout
+    .replace(/[^\w.=]+/g, ' ')
+    .slice(0, 500);
+}
+
+export function createDependencies(context: SkillContext): Dependencies {
+  const { db, settings, storage, exclusively } = context;
+
+  async function runStep(
+    bench: BoxClient,
+    slug: string,
+    { file, command }: InstallStep,
+    env: Record<string, string>,
+  ): Promise<void> {
+    const cwd = `${skillDirOf(slug)}/${file}/..`;
+    const result = await bench.exec({ command, cwd, env, timeout: INSTALL_SECONDS }, { allowTruncated: true });
+    if (result.exit_code === 0) return;
+    const said = `${quoted(result.stderr || result.stdout)}${refusedHosts(result)}`;
+    const hint = result.stderr.includes('No module named pip')
+      ? "The box has no pip. Install python3-pip on the server's machine, or import the skill with --image."
+      : "Correct that file, or the server's --pip-index or --npm-registry. To run without: skill import --no-install";
+    const why = result.message ? ` ${result.message}` : '';
+    throw new SandpenError('upstream_failed', `The packages in ${file} could not be installed.${why}${said}`, hint);
+  }
+
+  function forget({ id }: RevisionRow): Promise<unknown> {
+    return db.updateTable('skill_revisions').set({ installed_for: null }).where('id', '=', id).execute();
+  }
+
+  async function install(asker: Asker, revision: RevisionRow): Promise<void> {
+    const steps: InstallStep[] = JSON.parse(revision.install ?? '[]');
+    const { hosts, env } = await registriesFor(settings, steps);
+    const { allow, image } = definitionOf(revision);
+    // A registry that is out of bounds is left shut, since the skill may name another. The failure then names it.
+    const registries = hosts.filter(
+      (rule) => isWithin(settings['max-allow'], rule) && isWithin(asker.caller.allow ?? ['*'], rule),
+    );
+    const box = { image: image ?? undefined, allow: [...new Set([...registries, ...allow])] };
+    const tooLarge = () =>
+      new SandpenError('too_large', `The dependencies are over ${formatSize(LIMITS.dependencyBytes)}.`, 'Use --image.');
+
+    return inHelperBox(context, asker, box, async (bench) => {
+      const installed_for = await systemOf(bench);
+      await bench.unpack(skillDirOf(revision.slug), readSkill(context, revision));
+      for (const step of steps) await runStep(bench, revision.slug, step, { ...INSTALL_VARIABLES, ...env });
+      const blob = blobOf(revision, 'dependencies');
+      // If this stops half way, the blob is swept away, and the row must not still count on it.
+      asker.signal.throwIfAborted();
+      await forget(revision);
+      const packed = limited(bench.pack(SKILLS_DIR), LIMITS.dependencyBytes, tooLarge);
+      await storage.blobTracker.put(blob, abortable(packed, asker.signal));
+      asker.signal.throwIfAborted();
+      await db.transaction().execute(async (trx) => {
+        const update = trx.updateTable('skill_revisions').set({ installed_for }).where('id', '=', revision.id);
+        if (await update.returning('id').executeTakeFirst()) await storage.blobTracker.keep(trx, blob);
+      });
+    });
+  }
+
+  return {
+    async ensure(asker, revision, forBox) {
+      if (revision.install === null) return;
+      const system = forBox && (await systemOf(forBox));
+      const turn = exclusively(revision.id, async (held) => {
+        const signal = AbortSignal.any([asker.signal, held]);
+        signal.throwIfAborted();
+        const row = db.selectFrom('skill_revisions').select('installed_for').where('id', '=', revision.id);
+        const installed = (await row.executeTakeFirst())?.installed_for;
+        if (installed === undefined) return;
+        // An import checks the stored bytes, so that importing again mends them. A run checks as it unpacks.
+        const isUsable =
+          installed !== null &&
+          (forBox ? installed === system : await storage.blobTracker.isIntact(blobOf(revision, 'dependencies')));
+        if (!isUsable) await install({ caller: asker.caller, signal }, revision);
+      });
+      await untilAborted(turn, asker.signal);
+    },
+
+    async unpack(revision, into) {
+      const blob = blobOf(revision, 'dependencies');
+      await into.unpack(SKILLS_DIR, storage.blobTracker.read(blob)).catch(async (error) => {
+        // The box may trip over a damaged header before the hash is known.
+        if (!(error instanceof SandpenError) || (await storage.blobTracker.isIntact(blob))) throw error;
+        await forget(revision);
+        const message = `The stored dependencies of ${revision.slug} are damaged.`;
+        throw new SandpenError('file_error', message, 'Run it again, which installs them anew.');
+      });
+    },
+  };
+}

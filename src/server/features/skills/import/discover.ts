@@ -1,0 +1,86 @@
+import { posix } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { SandpenError } from '../../../../api/errors.js';
+import { KiB } from '../../../../api/limits.js';
+import type { Bytes } from '../../../platform/blobs/blobs.js';
+import { readArchive, tidyPath } from './archive.js';
+import { type Manifest, readManifest } from './manifest.js';
+
+/** Frontmatter comes first, and is far shorter. */
+const READ_BYTES = 64 * KiB;
+const MAX_MANIFEST_BYTES = 8192 * KiB;
+const MAX_SKILLS = 5000;
+const SHOWN_PATHS = 8;
+const SCRIPT = /\.(py|[cm]?js|ts|sh|rb|pl)$/;
+
+export interface Found extends Manifest {
+  /** Its folder in the archive; empty for the top. */
+  folder: string;
+  scripts: string[];
+}
+
+function folderOf(path: string): string {
+  return posix.dirname(path).replace(/^\.$/, '');
+}
+
+/** An archive is often one folder that wraps all else, and `--path` may leave that out. */
+function isUnder(folder: string, path: string): boolean {
+  return [folder, folder.replace(/^[^/]*\//, '')].some((each) => `${each}/`.startsWith(`${path}/`));
+}
+
+function startOf(bytes: Buffer): Buffer {
+  if (bytes.length <= READ_BYTES) return bytes;
+  // Cut at a line, and so between characters in UTF-8.
+  const end = bytes.lastIndexOf('\n', READ_BYTES);
+  return bytes.subarray(0, bytes[1] === 0xfe || bytes[1] === 0xff || end < 0 ? READ_BYTES : end);
+}
+
+/** Every folder that holds a SKILL.md, in any case and at any depth. `topName` is the name of the archive's top. */
+export async function discover(archive: Bytes, topName: string | undefined, signal: AbortSignal): Promise<Found[]> {
+  const found = new Map<string, Found>();
+  const scripts: string[] = [];
+  for await (const { path, kind, size, read } of readArchive(archive)) {
+    signal.throwIfAborted();
+    const [name, folder] = [posix.basename(path), folderOf(path)];
+    if (kind !== 'file') continue;
+    if (SCRIPT.test(name)) scripts.push(path);
+    if (name.toLowerCase() !== 'skill.md' || (found.has(folder) && name !== 'SKILL.md')) continue;
+    if (size > MAX_MANIFEST_BYTES || found.size >= MAX_SKILLS) {
+      const message = size > MAX_MANIFEST_BYTES ? `${path} is over 8M.` : `The source has over ${MAX_SKILLS} skills.`;
+      throw new SandpenError('too_large', message, 'Import from a smaller source.');
+    }
+    const manifest = readManifest(startOf(await read()), name, posix.basename(folder) || topName);
+    found.set(folder, { ...manifest, folder, scripts: [] });
+  }
+  for (const path of scripts) {
+    await nextTurn();
+    signal.throwIfAborted();
+    let folder = folderOf(path);
+    while (folder && !found.has(folder)) folder = folderOf(folder);
+    found.get(folder)?.scripts.push(folder ? path.slice(folder.length + 1) : path);
+  }
+  return [...found.values()].sort((a, b) => (a.folder < b.folder ? -1 : 1));
+}
+
+export function within(found: Found[], given = ''): Found[] {
+  const path = tidyPath(given);
+  return path ? found.filter(({ folder }) => isUnder(folder, path)) : found;
+}
+
+/** The skill at the path, or else the only one under it. The skills nested in a skill are part of it. */
+export function choose(found: Found[], location: string, given = ''): Found {
+  const path = tidyPath(given.replace(/(^|\/)skill\.md$/i, ''));
+  const under = within(found, path);
+  const [first] = under;
+  const holdsAll = first && under.every(({ folder }) => !first.folder || `${folder}/`.startsWith(`${first.folder}/`));
+  const chosen = under.find(({ folder }) => folder === path) ?? (holdsAll ? first : undefined);
+  if (chosen) return chosen;
+
+  const candidates = first ? under : found;
+  const paths = candidates.slice(0, SHOWN_PATHS).map(({ folder }) => folder || '.');
+  const listed = `${paths.join(', ')}${candidates.length > SHOWN_PATHS ? ', …' : ''}`;
+  const hint = `Choose one with --path: ${listed}\nTo see them all: sandpen skill discover ${location}`;
+  if (first) throw new SandpenError('invalid_request', `${location} holds ${under.length} skills.`, hint);
+  const message = `There is no SKILL.md ${path ? `under ${path} ` : ''}in ${location}.`;
+  throw new SandpenError('not_found', message, found.length > 0 ? hint : 'A skill is a folder that holds a SKILL.md.');
+}

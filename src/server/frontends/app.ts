@@ -1,0 +1,78 @@
+import { randomUUID } from 'node:crypto';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
+import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
+import { endpoints } from '../../api/routes.js';
+import type { Core } from '../platform/core.js';
+import { serveConsole } from './console/site.js';
+import { createFront, SERVER_OPTIONS } from './http/front.js';
+import { refuseUnreadable, sendError } from './http/reply.js';
+import { createRouteHandler, type Service } from './http/serve.js';
+
+/** For `--dispatch-port`, it has only the dispatch routes, and neither the gate nor TLS. */
+export function createApp(core: Core, service: Service, only?: 'dispatch'): FastifyInstance {
+  const refuse = (error: SandpenError, request: FastifyRequest, reply: FastifyReply) =>
+    sendError(reply.hijack().raw, error, request.id);
+  const malformed = (error: unknown, request: FastifyRequest, reply: FastifyReply) =>
+    refuse(new SandpenError('invalid_request', messageOf(error).slice(0, 300)), request, reply);
+
+  const app = Fastify({
+    genReqId: () => randomUUID(),
+    forceCloseConnections: true,
+    return503OnClosing: false,
+    exposeHeadRoutes: false,
+    frameworkErrors: malformed,
+    clientErrorHandler: refuseUnreadable,
+    routerOptions: { maxParamLength: 10_000, ignoreTrailingSlash: true },
+    serverFactory: (api) =>
+      only
+        ? createServer(SERVER_OPTIONS, api)
+        : createFront(core, service.gate, (request, response) =>
+            (service.e2b.owns(request) ? service.e2b.serve : api)(request, response),
+          ),
+  });
+  // Bodies are read after the key has been checked, and by the route's own rules.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', (_request, _payload, done) => done(null));
+  app.setErrorHandler(malformed);
+  app.setNotFoundHandler((request, reply) => {
+    const message = `There is no route ${request.method} ${request.url.split('?')[0]?.slice(0, 200)}.`;
+    refuse(new SandpenError('not_found', message, '/openapi.json lists the routes.'), request, reply);
+  });
+
+  for (const endpoint of endpoints.filter(({ dispatch }) => dispatch || !only)) {
+    const url = endpoint.path.replace(/\{path\}$/, '*').replace(/\{(\w+)\}/g, ':$1');
+    app.route({
+      method: endpoint.method,
+      url,
+      exposeHeadRoute: endpoint.access === 'public',
+      handler: createRouteHandler(core, service, endpoint),
+    });
+  }
+  if (only) return app;
+  app.route({ method: ['GET', 'POST', 'DELETE'], url: '/mcp', handler: service.mcp });
+  serveConsole(app, core, service.signIns);
+  return app;
+}
+
+/** Listens on the first of `ports` that is free, and returns it. */
+export async function listen(
+  app: FastifyInstance,
+  host: string,
+  [port = 0, ...others]: number[],
+  flag = '--port',
+): Promise<number> {
+  try {
+    await app.listen({ host, port });
+    return (app.server.address() as AddressInfo).port;
+  } catch (cause) {
+    if (!hasCode(cause, 'EADDRINUSE')) {
+      const message = `The server cannot listen on ${host}, port ${port}: ${messageOf(cause)}`;
+      throw new SandpenError('setup_failed', message, `Check --host and ${flag}.`, { cause });
+    }
+    if (others.length > 0) return listen(app, host, others);
+    const hint = `Choose another with ${flag}, or let it pick one with ${flag} 0.`;
+    throw new SandpenError('setup_failed', `Port ${port} on ${host} is already in use.`, hint);
+  }
+}

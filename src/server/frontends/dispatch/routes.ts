@@ -1,0 +1,121 @@
+import { readFile as readShipped } from 'node:fs/promises';
+import type { dispatchRoutes } from '../../../api/dispatch.js';
+import { LIMITS } from '../../../api/limits.js';
+import type { Terminals } from '../../features/agents/terminals/index.js';
+import {
+  findTerminal,
+  liveTerminals,
+  presentTerminal,
+  type Row,
+  watchTerminal,
+} from '../../features/agents/terminals/rows.js';
+import { monitorOf, screenOf } from '../../features/agents/terminals/screens.js';
+import { type Order, queueTask, send } from '../../features/agents/terminals/typing.js';
+import type { WorkspaceContext } from '../../features/agents/workspaces/context.js';
+import { readFile, writeFile } from '../../features/agents/workspaces/files.js';
+import { commit } from '../../features/agents/workspaces/history.js';
+import { listRepos, treeOf } from '../../features/agents/workspaces/repos.js';
+import type { Call, HandlersOf } from '../../platform/calls.js';
+import { msOf } from '../../platform/core.js';
+import { shipped } from '../../platform/util/files.js';
+
+type Request = Pick<Call<'GET /api/sessions'>, 'caller' | 'signal' | 'identify'>;
+type Fields<Verb extends 'create' | 'send' | 'forward' | 'kill' | 'auto-commit'> = Call<`POST /api/${Verb}`>['body'];
+
+const OK = { ok: true } as const;
+
+export function dispatchHandlers(
+  terminals: Terminals,
+  workspaces: WorkspaceContext,
+): HandlersOf<typeof dispatchRoutes> {
+  const { context } = terminals;
+  const [{ db, clock }, { places }] = [context, workspaces];
+  const find = ({ caller }: Request, session: string) => findTerminal(db, caller.org_id, session);
+  const statusOf = (row: Row) => presentTerminal(row, clock.now()).status;
+
+  async function order({ caller, identify, signal }: Request, session: string): Promise<[Row, Order]> {
+    return [await terminals.use(caller, session), { actor: caller, id: (await identify('task')).id, signal }];
+  }
+
+  async function create({ caller, identify, signal }: Request, asked: Fields<'create'>) {
+    const { name, box_id } = await terminals.create(caller, (await identify('terminal')).id, asked, signal);
+    return { ...OK, name, box_id };
+  }
+
+  async function type(call: Request, { session, ...sent }: Fields<'send'>) {
+    await send(context, ...(await order(call, session)), sent);
+    return OK;
+  }
+
+  async function forward(call: Request, { session, task }: Fields<'forward'>) {
+    await queueTask(context, ...(await order(call, session)), task, true);
+    return OK;
+  }
+
+  async function kill(call: Request, { session }: Fields<'kill'>) {
+    await terminals.kill(call.caller, await find(call, session), call.signal);
+    return OK;
+  }
+
+  async function autoCommit(call: Request, { workspace, message }: Fields<'auto-commit'>) {
+    return { ...OK, ...(await commit(workspaces, call, await places.find(call.caller.org_id, workspace), message)) };
+  }
+
+  return {
+    'GET /api/create': (call) => create(call, call.query),
+    'POST /api/create': (call) => create(call, call.body),
+    'GET /api/send': (call) => type(call, call.query),
+    'POST /api/send': (call) => type(call, call.body),
+    'GET /api/forward': (call) => forward(call, call.query),
+    'POST /api/forward': (call) => forward(call, call.body),
+    'GET /api/kill': (call) => kill(call, call.query),
+    'POST /api/kill': (call) => kill(call, call.body),
+    'GET /api/auto-commit': (call) => autoCommit(call, call.query),
+    'POST /api/auto-commit': (call) => autoCommit(call, call.body),
+
+    async 'GET /api/sessions'({ caller }) {
+      const rows = await liveTerminals(db).where('org_id', '=', caller.org_id).orderBy('id').execute();
+      return rows.map((row) => {
+        const { name, type, workdir, title, status, box_id } = presentTerminal(row, clock.now());
+        return { name, type, workdir, title, status, box_id };
+      });
+    },
+
+    async 'GET /api/session-monitor'(call) {
+      const [row, patience] = [
+        await find(call, call.query.session),
+        { ms: msOf(call.query.wait), signal: call.signal },
+      ];
+      return monitorOf(context, await watchTerminal(context, row, patience, (each) => statusOf(each) !== 'running'));
+    },
+
+    'GET /api/capture': async (call) => screenOf(context, await find(call, call.query.session), LIMITS.scrollbackLines),
+
+    async 'GET /api/workspaces'(call) {
+      const all = await places.list(call.caller.org_id);
+      const repos = await listRepos(workspaces, call, all);
+      return all.map(({ name, root }) => ({
+        name,
+        path: root,
+        repos: repos.filter(({ path }) => path.startsWith(`${root}/`)),
+      }));
+    },
+
+    'GET /api/workspace-repos': async (call) =>
+      listRepos(workspaces, call, [await places.find(call.caller.org_id, call.query.workspace)]),
+
+    'GET /api/repo-tree': async (call) =>
+      treeOf(workspaces, call, await places.locate(call.caller.org_id, call.query.path)),
+
+    'GET /api/workspace/{name}/file/{path}': (call) => readFile(workspaces, call, call.params.name, call.params.path),
+
+    async 'POST /api/workspace/{name}/file/{path}'(call) {
+      const { size } = await writeFile(workspaces, call, call.params.name, call.params.path);
+      return { ...OK, size };
+    },
+
+    'GET /sandpen-dispatch-skill.md': async ({ origin }) => ({
+      chunks: [(await readShipped(shipped('sandpen-dispatch-skill.md'), 'utf8')).replaceAll('{{url}}', () => origin)],
+    }),
+  };
+}

@@ -1,0 +1,22 @@
+import type { RouteKey } from '../../../api/routes.js';
+import type { Handlers } from '../../platform/calls.js';
+import type { Platform } from '../../platform/index.js';
+import type { KeyWatch } from '../../resources/auth/key-watch.js';
+import type { Vault } from '../../resources/vault/index.js';
+import type { Boxes } from '../../sandbox/boxes/index.js';
+import type { Execs } from '../../sandbox/execs/index.js';
+import type { Tokens } from './tokens.js';
+
+/** What the door needs of the floors below it. */
+export interface E2bParts {
+  boxes: Boxes;
+  execs: Execs;
+  vault: Vault;
+  keyWatch: KeyWatch;
+  /** Sandpen's own routes, which do most of the work. */
+  handlers(): Handlers<RouteKey>;
+}
+
+export interface E2bContext extends Platform, E2bParts {
+  tokens: Tokens;
+}

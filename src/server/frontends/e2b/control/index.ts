@@ -1,0 +1,84 @@
+import type { IncomingMessage } from 'node:http';
+import { TLSSocket } from 'node:tls';
+import { SandpenError } from '../../../../api/errors.js';
+import { text } from '../../../../api/fields.js';
+import { makeDurable } from '../../../platform/database/durability.js';
+import { identify } from '../../../resources/auth/idempotency.js';
+import { authenticate, requireScopes } from '../../../resources/auth/keys.js';
+import { parseJson, readText } from '../../http/body.js';
+import { sendWhole } from '../../http/reply.js';
+import type { E2bContext } from '../context.js';
+import { unsupported } from '../errors.js';
+import { check, type Exchange, endWithKey } from '../exchange.js';
+import { nativeAs } from '../native.js';
+import { creatingOperations } from './create.js';
+import { livingOperations } from './lifecycle.js';
+import { lookingOperations } from './queries.js';
+import { snapshotOperations } from './snapshots.js';
+
+const Id = text(200);
+
+function decode(segment: string): string {
+  try {
+    return decodeURIComponent(segment);
+  } catch {
+    throw new SandpenError('invalid_request', 'The path is not properly encoded.');
+  }
+}
+
+/** E2B's API for making and managing sandboxes. */
+export function createControl(context: E2bContext): (exchange: Exchange) => Promise<void> {
+  const { settings, ports } = context;
+  const operations = new Map(
+    [creatingOperations, livingOperations, lookingOperations, snapshotOperations].flatMap((table) =>
+      Object.entries(table(context)),
+    ),
+  );
+
+  function originOf({ headers: { host }, socket }: IncomingMessage): string {
+    const scheme = socket instanceof TLSSocket ? 'https' : 'http';
+    const asked = `${scheme}://${host}`;
+    return settings['public-url'] ?? (host && URL.canParse(asked) ? asked : `${scheme}://localhost:${ports[0]}`);
+  }
+
+  return async (exchange) => {
+    const { request, response, path, query, signal } = exchange;
+    const key = request.headers['x-api-key']?.toString();
+    if (!key) throw new SandpenError('unauthorized', 'The request has no key.', 'Set one: eval "$(sandpen e2b env)"');
+    // Older packages take only keys that look like E2B's.
+    const caller = await authenticate(context, `Bearer ${key.replace(/^e2b_/, 'sp_')}`);
+    endWithKey(context, exchange, caller);
+
+    const [, family, id, ...rest] = path.replace(/^\/v2/, '').split('/');
+    const route = ['', family, ...(id ? ['{id}'] : []), ...rest].join('/');
+    const operation = operations.get(`${request.method} ${route}`);
+    if (!operation) throw refusalOf(`${request.method} ${path.slice(0, 200)}`);
+    exchange.route = route;
+    requireScopes(caller, [operation.access]);
+
+    const sent = await readText(request);
+    const idempotencyKey = request.headers['idempotency-key']?.toString() || undefined;
+    const attempt = { idempotencyKey, credential: key, request: `${request.url}\n${sent}` };
+    const reply = await operation.handle({
+      caller,
+      id: check(Id, decode(id ?? ''), 'path'),
+      body: parseJson(sent),
+      query,
+      native: nativeAs(context, caller, signal),
+      origin: originOf(request),
+      newBoxId: async () => (await identify(context, 'box', attempt)).id,
+      setNextToken: (token) => void (token && response.setHeader('x-next-token', token)),
+    });
+    if (request.method !== 'GET') await makeDurable(context.db);
+    if (reply) sendWhole(response, operation.status ?? 200, reply);
+    else response.writeHead(204).end();
+  };
+}
+
+function refusalOf(request: string): SandpenError {
+  if (request.includes('/templates'))
+    return unsupported("E2B's template builds", 'Set a sandbox up, and keep it with createSnapshot({ name }).');
+  if (request.includes('/volume')) return unsupported("E2B's volumes");
+  if (request.includes('/secrets')) return unsupported("E2B's secrets", 'Use its vault: sandpen vault set');
+  return unsupported(request);
+}

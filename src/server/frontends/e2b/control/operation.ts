@@ -1,0 +1,50 @@
+import type { components } from 'e2b';
+import type { z } from 'zod';
+import { Empty } from '../../../../api/fields.js';
+import type { Scope } from '../../../../api/scopes.js';
+import type { Caller } from '../../../platform/calls.js';
+import { check } from '../exchange.js';
+import type { Native } from '../native.js';
+
+/** E2B's own types, by which the compiler checks each reply. */
+export type Wire = components['schemas'];
+
+export interface Call<Body = unknown, Query = unknown> {
+  caller: Caller;
+  /** What the path names. */
+  id: string;
+  body: Body;
+  query: Query;
+  native: Native;
+  /** The server's URL, as this client should use it. */
+  origin: string;
+  /** The id of the box that this makes. A retry with the same `Idempotency-Key` gets the same. */
+  newBoxId(): Promise<string>;
+  setNextToken(token: string | null): void;
+}
+
+export interface Operation {
+  access: Scope;
+  status?: 201;
+  /** Returning nothing answers 204. */
+  handle(call: Call): Promise<object | undefined>;
+}
+
+/** By `METHOD /path/{id}`, with no version. */
+export type Operations = Record<string, Operation>;
+
+/** Unknown fields are refused, so that no option of a newer package is ignored in silence. */
+export function operation<Body extends z.ZodType = typeof Empty, Query extends z.ZodType = typeof Empty>(
+  { body, query, ...rest }: Omit<Operation, 'handle'> & { body?: Body; query?: Query },
+  handle: (call: Call<z.output<Body>, z.output<Query>>) => Promise<object | undefined> | Promise<void>,
+): Operation {
+  return {
+    ...rest,
+    handle: async (call) =>
+      (await handle({
+        ...call,
+        body: check(body ?? Empty, call.body) as z.output<Body>,
+        query: check(query ?? Empty, call.query, 'query') as z.output<Query>,
+      })) ?? undefined,
+  };
+}

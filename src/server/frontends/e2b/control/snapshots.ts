@@ -1,0 +1,89 @@
+import { z } from 'zod';
+import { SandpenError } from '../../../../api/errors.js';
+import { Name, text } from '../../../../api/fields.js';
+import { fetchPage } from '../../../platform/database/paging.js';
+import type { Database } from '../../../platform/database/schema.js';
+import { newId } from '../../../platform/util/ids.js';
+import { findEnvironment } from '../../../resources/environments/index.js';
+import { findBox, settingsOf } from '../../../sandbox/boxes/rows.js';
+import type { E2bContext } from '../context.js';
+import { unsupported } from '../errors.js';
+import { BASE_TEMPLATE, untagged } from '../sandboxes.js';
+import { type Operations, operation, type Wire } from './operation.js';
+import { Paging } from './queries.js';
+
+const NewSnapshot = z.strictObject({
+  name: z
+    .string()
+    .transform(untagged)
+    .pipe(Name.refine((name) => name !== BASE_TEMPLATE, "must not be the default template's"))
+    .nullish(),
+  memory: z.boolean().nullish(),
+});
+
+const present = ({ name }: { name: string }): Wire['SnapshotInfo'] => ({ snapshotID: name, names: [name] });
+
+/**
+ * The newest version of each environment that was only ever made from this door's sandboxes. A script that deletes all
+ * snapshots must not take the others.
+ */
+function snapshotsOf(db: Database, org_id: string) {
+  return db
+    .selectFrom('environments')
+    .select(['id', 'name'])
+    .where('org_id', '=', org_id)
+    .where(({ not, exists, selectFrom }) =>
+      not(
+        exists(
+          selectFrom('environments as other')
+            .leftJoin('e2b_sandboxes as source', 'source.box_id', 'other.box_id')
+            .select('other.id')
+            .whereRef('other.org_id', '=', 'environments.org_id')
+            .whereRef('other.name', '=', 'environments.name')
+            .where((row) => row('source.box_id', 'is', null).or('other.version', '>', row.ref('environments.version'))),
+        ),
+      ),
+    );
+}
+
+/** A snapshot is an environment, whose name serves as its id and as a template's. */
+export function snapshotOperations({ db, vault }: E2bContext): Operations {
+  return {
+    'POST /sandboxes/{id}/snapshots': operation(
+      { access: 'environments:write', body: NewSnapshot, status: 201 },
+      async ({ caller, id, body, native }) => {
+        if (body.memory) throw unsupported("snapshots of a sandbox's memory", "Use mode: 'filesystem'.");
+        const { env } = settingsOf(await findBox(db, caller.org_id, id));
+        const name = body.name ?? `snapshot-${newId('environment')}`;
+        // In E2B, a sandbox has the variables of its snapshot, and the network that it asks for itself.
+        const promotion = { name, live: true, env: vault.variables.open(caller.org_id, env), allow: [] };
+        return present(await native('POST /v1/boxes/{id}/promote', { params: { id }, body: promotion }));
+      },
+    ),
+
+    'GET /snapshots': operation(
+      {
+        access: 'environments:read',
+        query: Paging.extend({ sandboxID: text(100).optional(), name: text(200).transform(untagged).optional() }),
+      },
+      async ({ caller, query: { limit, nextToken, sandboxID, name }, setNextToken }) => {
+        const wanted = snapshotsOf(db, caller.org_id).where((row) =>
+          row.and({ box_id: sandboxID, name: name || undefined }),
+        );
+        const { items, next_cursor } = await fetchPage(wanted, { limit, cursor: nextToken }, present);
+        setNextToken(next_cursor);
+        return items;
+      },
+    ),
+
+    'DELETE /templates/{id}': operation({ access: 'environments:write' }, async ({ caller, id, native }) => {
+      const ref = untagged(id);
+      const { name } = await findEnvironment(db, caller.org_id, ref);
+      if (!(await snapshotsOf(db, caller.org_id).where('name', '=', name).executeTakeFirst())) {
+        const message = `${name} is not a snapshot: it has a version that no E2B sandbox made.`;
+        throw new SandpenError('invalid_request', message, `Delete it with: sandpen environment rm ${ref}`);
+      }
+      await native('DELETE /v1/environments/{name}', { params: { name: ref } });
+    }),
+  };
+}

@@ -1,0 +1,86 @@
+import { posix } from 'node:path';
+import { hasCode, messageOf, SandpenError } from '../../../../api/errors.js';
+import { text } from '../../../../api/fields.js';
+import { guestReplies } from '../../../../protocol/guest.js';
+import { DEFAULT_USER } from '../../../../protocol/paths.js';
+import type { Caller } from '../../../platform/calls.js';
+import type { BoxRow } from '../../../platform/database/schema.js';
+import { requireGrants } from '../../../resources/auth/grants.js';
+import type { Guest } from '../../../sandbox/boxes/guest-client.js';
+import { liveBoxes, settingsOf } from '../../../sandbox/boxes/rows.js';
+import type { E2bContext } from '../context.js';
+import { notRunning } from '../errors.js';
+import { check, type Exchange, endWithKey } from '../exchange.js';
+import { type Native, nativeAs } from '../native.js';
+import { requireRunning } from '../sandboxes.js';
+
+/** A request to a sandbox that runs, from somebody who may make it. */
+export interface Visit {
+  exchange: Exchange;
+  caller: Caller;
+  box: BoxRow;
+  guest: Guest;
+  native: Native;
+  /** Whom it acts as, in the box. */
+  user: string;
+  /** A relative path, or one that starts with `~`, starts at the user's home. */
+  resolve(path: string): string;
+}
+
+const User = text(64);
+
+async function credentialsOf({ tokens, clock }: E2bContext, { request, path, query }: Exchange) {
+  const { signature, signature_expiration: expiration, username = '' } = query;
+  if (path !== '/files' || signature === undefined)
+    return { box_id: `${request.headers['e2b-sandbox-id']}`, token: request.headers['x-access-token']?.toString() };
+
+  // In envd's very words, since the client here is not the package, and has only those to go by.
+  if (expiration !== undefined && !(/^\d+$/.test(expiration) && Number(expiration) * 1000 + 999 >= clock.now()))
+    throw new SandpenError('unauthorized', 'signature is already expired', '');
+  const operation = request.method === 'POST' ? 'write' : 'read';
+  const signer = await tokens.findSigner({ path: query.path ?? '', operation, username, expiration, signature });
+  if (signer) return signer;
+  const hint = 'Make a new one with downloadUrl() or uploadUrl().';
+  throw new SandpenError('unauthorized', 'The signature is not for this URL, or its sandbox has gone.', hint);
+}
+
+export async function admit(context: E2bContext, exchange: Exchange): Promise<{ caller: Caller; box: BoxRow }> {
+  const { box_id, token } = await credentialsOf(context, exchange);
+  const caller = await context.tokens.callerOf('access', box_id, token);
+  if (!caller)
+    throw new SandpenError(
+      'unauthorized',
+      "The request lacks this sandbox's access token.",
+      'Get it with Sandbox.connect().',
+    );
+  endWithKey(context, exchange, caller);
+  const box = await liveBoxes(context.db).where('id', '=', box_id).executeTakeFirst();
+  if (!box) throw notRunning(box);
+  await requireGrants(context, caller, settingsOf(box));
+  return { caller, box };
+}
+
+/** It comes in the form of a login, and is none. */
+function userOf({ request, query }: Exchange): string {
+  const [, basic = ''] = /^Basic +(\S+)$/i.exec(request.headers.authorization ?? '') ?? [];
+  const named = query.signature === undefined ? Buffer.from(basic, 'base64').toString().split(':')[0] : undefined;
+  return check(User, query.username || named || DEFAULT_USER.name, 'query');
+}
+
+async function homeOf(guest: Guest, user: string, signal: AbortSignal): Promise<string> {
+  if (user === DEFAULT_USER.name) return DEFAULT_USER.home;
+  try {
+    return (await guest.ask('user.find', { user }, guestReplies.user, signal)).home;
+  } catch (error) {
+    if (!hasCode(error, 'invalid_request')) throw error;
+    throw new SandpenError('unauthorized', messageOf(error), 'Use `user` or `root`, or add it: sudo useradd -m NAME');
+  }
+}
+
+export async function begin(context: E2bContext, exchange: Exchange, caller: Caller, found: BoxRow): Promise<Visit> {
+  const box = await requireRunning(context, caller, found);
+  const [guest, user] = [context.boxes.guestOf(box), userOf(exchange)];
+  const home = await homeOf(guest, user, exchange.signal);
+  const resolve = (path: string) => posix.resolve('/', home, path.replace(/^~(?=\/|$)/, '.'));
+  return { exchange, caller, box, guest, user, resolve, native: nativeAs(context, caller, exchange.signal) };
+}

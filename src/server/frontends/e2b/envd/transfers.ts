@@ -1,0 +1,76 @@
+import { posix } from 'node:path';
+import { pipeline, Readable } from 'node:stream';
+import { createGunzip } from 'node:zlib';
+import { SandpenError } from '../../../../api/errors.js';
+import { chunksOf } from '../../http/body.js';
+import { sendStream, sendWhole } from '../../http/reply.js';
+import { unsupported } from '../errors.js';
+import type { Exchange } from '../exchange.js';
+import { METADATA_PREFIX, metadataOf, under } from './entries.js';
+import { filesIn, type Part, wellFormed } from './multipart.js';
+import type { Visit } from './request.js';
+import type { Methods } from './rpc.js';
+
+const MAX_FILES = 100_000;
+
+/** A signed URL is all the credential there is, so any page may use it. Returns whether that has answered the request. */
+export function allowBrowsers({ request, response }: Exchange): boolean {
+  response.setHeader('access-control-allow-origin', '*');
+  if (request.method !== 'OPTIONS') return false;
+  response.writeHead(204, { 'access-control-allow-methods': 'GET, POST', 'access-control-allow-headers': '*' }).end();
+  return true;
+}
+
+function pathOf({ exchange, resolve }: Visit, filename?: string): string {
+  const path = exchange.query.path || filename;
+  if (path) return resolve(path);
+  throw new SandpenError('invalid_request', 'The request names no file.', 'Give a path.');
+}
+
+function gunzipped(body: AsyncIterable<Uint8Array>): AsyncIterable<Uint8Array> {
+  return wellFormed(pipeline(Readable.from(body), createGunzip(), () => {}));
+}
+
+function partsOf({ request }: Exchange): AsyncIterable<Part> | Part[] {
+  const { 'content-type': type = '', 'content-encoding': encoding = 'identity' } = request.headers;
+  if (encoding !== 'identity' && encoding !== 'gzip') throw unsupported('any compression of an upload but gzip');
+  const body = encoding === 'gzip' ? gunzipped(chunksOf(request)) : chunksOf(request);
+  return /^multipart\//i.test(type) ? filesIn(body, type) : [{ filename: undefined, content: body }];
+}
+
+export const transferMethods: Methods = {
+  async 'GET /files'(visit) {
+    const [{ response, signal }, path] = [visit.exchange, pathOf(visit)];
+    const parts = { params: { id: visit.box.id }, query: { path } };
+    const { chunks } = await visit.native('GET /v1/{holder}/{id}/files/content', parts);
+    const name = encodeURIComponent(posix.basename(path)).replace(
+      /['()*]/g,
+      (sign) => `%${sign.charCodeAt(0).toString(16)}`,
+    );
+    // A box's file must never run as a page of the server's own origin.
+    response.setHeader('content-security-policy', "sandbox; default-src 'none'");
+    response.setHeader('content-disposition', `attachment; filename*=UTF-8''${name}`);
+    await sendStream(response, 200, { type: 'application/octet-stream', chunks }, signal);
+  },
+
+  async 'POST /files'(visit) {
+    const { exchange, native, box, user } = visit;
+    const metadata = under('x-metadata-', exchange.request.headers);
+    const attributes = Object.fromEntries(metadata.map(([name, value]) => [`${METADATA_PREFIX}${name}`, `${value}`]));
+    const written: object[] = [];
+    for await (const { filename, content } of partsOf(exchange)) {
+      if (written.length >= MAX_FILES)
+        throw new SandpenError('too_large', `The upload has over ${MAX_FILES} files.`, 'Send it in parts.');
+      const query = { path: pathOf(visit, filename), user, attributes };
+      const entry = await native('PUT /v1/{holder}/{id}/files/content', {
+        params: { id: box.id },
+        query,
+        upload: content,
+      });
+      written.push({ name: entry.name, type: 'file', path: query.path, metadata: metadataOf(entry) });
+    }
+    if (written.length === 0)
+      throw new SandpenError('invalid_request', 'The form has no file.', 'Name its part `file`.');
+    sendWhole(exchange.response, 200, written);
+  },
+};

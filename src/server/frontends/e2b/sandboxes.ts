@@ -1,0 +1,79 @@
+import type { DeadlineAction } from '../../../api/states.js';
+import type { Actor } from '../../platform/calls.js';
+import type { BoxRow, Database } from '../../platform/database/schema.js';
+import { settingsOf } from '../../sandbox/boxes/rows.js';
+import type { E2bContext } from './context.js';
+import type { Egress } from './control/network.js';
+import { notRunning } from './errors.js';
+
+export const BASE_TEMPLATE = 'base';
+export const DEFAULT_TIMEOUT = 300;
+
+/** E2B's tags for a template's newest build. */
+export function untagged(template: string): string {
+  return template.replace(/:(default|latest)$/, '');
+}
+
+/** What a sandbox was asked to be, where a box has no word for it. */
+interface Options {
+  /** Seconds. Null for a box that this door did not make, which it never gives a deadline unasked. */
+  timeout: number | null;
+  onTimeout: DeadlineAction;
+  autoResume: boolean;
+  maskRequestHost?: string;
+  httpsPorts?: number[];
+  /** The network as it was asked for, and the rules that this came to. */
+  egress?: { asked: Egress; rules: string[] };
+}
+
+/** A box, as this door sees it. */
+export interface Sandbox extends Options {
+  box: BoxRow;
+  template: string;
+}
+
+type Row = { template: string; options: string };
+
+export function sandboxOf(box: BoxRow, row: Row | undefined): Sandbox {
+  if (row) return { ...JSON.parse(row.options), box, template: row.template };
+  const template = settingsOf(box).environment?.name ?? BASE_TEMPLATE;
+  return { box, template, timeout: null, onTimeout: 'pause', autoResume: true };
+}
+
+export async function readSandbox(db: Database, box: BoxRow): Promise<Sandbox> {
+  return sandboxOf(
+    box,
+    await db.selectFrom('e2b_sandboxes').selectAll().where('box_id', '=', box.id).executeTakeFirst(),
+  );
+}
+
+export function rowOf({ box, template, ...options }: Sandbox): Row & { box_id: string } {
+  return { box_id: box.id, template, options: JSON.stringify(options) };
+}
+
+export function isUp({ state, deleted_at }: BoxRow): boolean {
+  return deleted_at === null && (state === 'running' || state === 'starting');
+}
+
+/** For a command, a file or a port. Unlike other boxes, a sandbox wakes for these only if it was made to. */
+export async function requireRunning({ db, boxes }: E2bContext, actor: Actor, found: BoxRow): Promise<BoxRow> {
+  const box = found.lease_until === null ? found : await boxes.settled(found.id);
+  if (isUp(box)) return box;
+  const { autoResume, timeout, onTimeout } = await readSandbox(db, box);
+  if (!autoResume || box.deleted_at !== null || box.state === 'failed') throw notRunning(box);
+  const woken = await boxes.awake(actor, box.id);
+  if (timeout === null) return woken;
+  return boxes.setDeadline(actor, box.id, { after: Math.max(timeout, DEFAULT_TIMEOUT), action: onTimeout });
+}
+
+/** The sandbox's own row stays, as its box's does, so that the gate can say what became of it. */
+export function forgetDeleted({ bus }: E2bContext): void {
+  bus.on('box.changed', async (trx, { box }) => {
+    if (box.deleted_at !== null) await trx.deleteFrom('e2b_tokens').where('box_id', '=', box.id).execute();
+  });
+}
+
+/** By these, a program knows that it runs in a sandbox, and in which. */
+export function variablesOf(box: BoxRow): Record<string, string> {
+  return { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: box.id, E2B_TEMPLATE_ID: sandboxOf(box, undefined).template };
+}

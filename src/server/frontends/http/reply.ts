@@ -1,0 +1,95 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { type ServerResponse, STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
+import { ERRORS, hasCode, SandpenError } from '../../../api/errors.js';
+import { KiB } from '../../../api/limits.js';
+import type { Download } from '../../platform/calls.js';
+
+const JSON_TYPE = 'application/json; charset=utf-8';
+const PIECE = 256 * KiB;
+/** How long a client that is still sending gets to notice that it has been refused. */
+const DISCARD_MS = 5000;
+
+function errorBody({ code, message, hint }: SandpenError, request_id: string): object {
+  return { error: { code, message, hint, request_id } };
+}
+
+export async function sendJson(
+  response: ServerResponse,
+  status: number,
+  reply: object,
+  signal: AbortSignal,
+): Promise<void> {
+  if (Object.values(reply).some(isLong))
+    return sendStream(response, status, { type: JSON_TYPE, chunks: inPieces(reply) }, signal);
+  sendWhole(response, status, reply);
+}
+
+export function sendError(response: ServerResponse, error: SandpenError, requestId: string): void {
+  if (response.headersSent) {
+    // Too late for a status. A trailer tells the SDK why; to other clients the stream must not look whole.
+    if (response.req.headers.te !== 'trailers') return void response.destroy();
+    response.addTrailers({ 'sandpen-error': encodeURIComponent(JSON.stringify(errorBody(error, requestId))) });
+    return void response.end();
+  }
+  if (error.code === 'unauthorized') response.setHeader('www-authenticate', 'Bearer');
+  sendWhole(response, ERRORS[error.code].status, errorBody(error, requestId));
+}
+
+/** For what Node's parser gave up on. There is no request to answer, so the reply is written by hand. */
+export function refuseUnreadable(cause: Error, socket: Socket): void {
+  const [status, message] = hasCode(cause, 'HPE_HEADER_OVERFLOW')
+    ? [431, "The request's URL and headers are too long. Send long values in the body."]
+    : [400, `The request could not be read as HTTP: ${cause.message}`];
+  const body = JSON.stringify(errorBody(new SandpenError('invalid_request', message), randomUUID()));
+  const head = `content-type: ${JSON_TYPE}\r\ncontent-length: ${Buffer.byteLength(body)}\r\nconnection: close`;
+  if (socket.writable) socket.write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${head}\r\n\r\n${body}`);
+  socket.destroy();
+}
+
+export async function sendStream(
+  response: ServerResponse,
+  status: number,
+  { type, chunks, length }: Download & { type: string },
+  signal: AbortSignal,
+): Promise<void> {
+  // A trailer needs chunks. Without one, it is the length that shows an HTTP/1.0 client or proxy a reply cut short.
+  if (length !== undefined && response.req.headers.te !== 'trailers') response.setHeader('content-length', length);
+  response.writeHead(status, { 'content-type': type, 'x-accel-buffering': 'no' }).flushHeaders();
+  for await (const chunk of chunks) {
+    signal.throwIfAborted();
+    if (!response.write(chunk)) await once(response, 'drain', { signal });
+  }
+  response.end();
+}
+
+export function sendWhole(response: ServerResponse, status: number, reply: object): void {
+  const text = `${JSON.stringify(reply)}\n`;
+  response.writeHead(status, { 'content-type': JSON_TYPE, 'content-length': Buffer.byteLength(text) }).end(text);
+  const request = response.req;
+  if (request.complete) return;
+  // Closing on unread data resets the connection, which could cost the client this reply.
+  request.removeAllListeners('readable').resume();
+  setTimeout(() => request.complete || request.socket.destroy(), DISCARD_MS).unref();
+}
+
+function isLong(value: unknown): value is string {
+  return typeof value === 'string' && value.length > PIECE;
+}
+
+/** Escaped, binary output is six times its size. In pieces, that is never in memory at once. */
+export function* inPieces(reply: object): Generator<string> {
+  let separator = '{';
+  for (const [name, value] of Object.entries(reply)) {
+    yield `${separator}${JSON.stringify(name)}:${isLong(value) ? '"' : JSON.stringify(value)}`;
+    separator = ',';
+    if (!isLong(value)) continue;
+    for (let at = 0, end = 0; at < value.length; at = end) {
+      end = at + PIECE + ((value.codePointAt(at + PIECE - 1) ?? 0) > 0xffff ? 1 : 0);
+      yield JSON.stringify(value.slice(at, end)).slice(1, -1);
+    }
+    yield '"';
+  }
+  yield '}\n';
+}

@@ -1,0 +1,71 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { isIPv6 } from 'node:net';
+import { pipeline } from 'node:stream/promises';
+import { TLSSocket } from 'node:tls';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import { SandpenError } from '../../../api/errors.js';
+import type { HttpHandler } from '../../../mcp/index.js';
+import type { Core } from '../../platform/core.js';
+import type { Platform } from '../../platform/index.js';
+import { authenticate } from '../../resources/auth/keys.js';
+import { parseJson, readText } from '../http/body.js';
+import { sendError } from '../http/reply.js';
+import { createCancellations } from './cancellations.js';
+
+/** `/mcp`. Its tools call the API as any client would, with the request's key, so they can do no more than that key. */
+export function createMcpRoute(core: Platform) {
+  const shared = {
+    inTurn: <Result>(subject: string, work: () => Promise<Result>) => core.exclusively(`mcp ${subject}`, work),
+    cancellations: createCancellations(core),
+  };
+  let loading: Promise<HttpHandler> | undefined;
+
+  async function answer(request: IncomingMessage, response: ServerResponse, signal: AbortSignal): Promise<void> {
+    const { method, headers, headersDistinct } = request;
+    requireOwnOrigin(core, request);
+    const { key_id } = await authenticate(core, headers.authorization);
+    const body = method === 'POST' ? parseJson(await readText(request)) : undefined;
+    loading ??= import('../../../mcp/index.js').then(({ createHttpHandler }) => createHttpHandler(shared));
+
+    const api = { ...ownAddress(request), key: headers.authorization?.split(' ').at(-1) ?? '' };
+    const fields = Object.entries(headersDistinct).map(([name, values = []]) => [name, values.join(', ')]);
+    const asked = new Request(new URL(request.url ?? '', api.url), { method, headers: fields, signal });
+    const reply = await (await loading)({ request: asked, body, keyId: key_id, api });
+    response.writeHead(reply.status, Object.fromEntries(reply.headers)).flushHeaders();
+    await pipeline(reply.body ?? [], response);
+  }
+
+  return async ({ raw: request, id }: FastifyRequest, reply: FastifyReply): Promise<void> => {
+    const [response, left] = [reply.hijack().raw, new AbortController()];
+    response.setHeader('x-request-id', id).setHeader('x-content-type-options', 'nosniff');
+    // A client that hangs up cancels its call. A server that stops does not: commands outlive it.
+    response.on('close', () => core.signal.aborted || left.abort());
+    try {
+      await answer(request, response, left.signal);
+    } catch (err) {
+      if (response.destroyed || core.signal.aborted) return void response.destroy();
+      // The tools are built apart, with a copy of the class.
+      if (err instanceof Error && err.name === 'SandpenError') return sendError(response, err as SandpenError, id);
+      core.log.error({ err, request_id: id, route: '/mcp' }, 'a request failed');
+      sendError(response, new SandpenError('internal', 'The server failed.'), id);
+    }
+  };
+}
+
+/** The Host header proves nothing here: a page can point its own name at this server. */
+function requireOwnOrigin({ settings }: Core, request: IncomingMessage): void {
+  const { origin } = request.headers;
+  const { protocol, port, origin: direct } = new URL(ownAddress(request).url);
+  const own = [direct, `${protocol}//localhost:${port}`, settings['public-url'] ?? direct];
+  if (origin === undefined || own.some((url) => new URL(url).origin === origin)) return;
+  const hint = 'Call it from a program, which sends no Origin header.';
+  throw new SandpenError('forbidden', 'A web page of another origin may not use /mcp.', hint);
+}
+
+/** Where this very request came in, which is this replica, whatever stands in front of it. */
+function ownAddress({ socket }: IncomingMessage): { url: string; certificate?: string } {
+  const address = socket.localAddress?.replace(/^::ffff:(?=.*\.)/, '') ?? '';
+  const place = `${isIPv6(address) ? `[${address}]` : address}:${socket.localPort}`;
+  if (!(socket instanceof TLSSocket)) return { url: `http://${place}` };
+  return { url: `https://${place}`, certificate: socket.getX509Certificate()?.toString() };
+}

@@ -1,0 +1,62 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Output, Params, RouteKey, Routes } from '../../api/routes.js';
+import type { Scope } from '../../api/scopes.js';
+import type { IdKind } from './util/ids.js';
+
+/** Who is acting. With no key, it is the server itself, in that org. */
+export interface Actor {
+  org_id: string;
+  key_id: string | null;
+}
+
+export interface Caller extends Actor {
+  key_id: string;
+  scopes: Scope[];
+  secrets: string[];
+  allow: string[] | null;
+  expires_at: number | null;
+}
+
+/** The id and secret of what a request creates. A retry with the same `Idempotency-Key` gets the same ones. */
+export interface Identity {
+  id: string;
+  secret: string;
+}
+
+/** A request that has been authenticated and validated. */
+export interface Call<Key extends RouteKey> {
+  caller: Routes[Key]['access'] extends 'public' ? undefined : Caller;
+  params: Params<Key>;
+  query: Output<Key, 'query'>;
+  body: Output<Key, 'body'>;
+  upload: AsyncIterable<Uint8Array>;
+  headers: IncomingHttpHeaders;
+  /** The server's URL, as this client should use it. */
+  origin: string;
+  /** Aborts when the call is over: it is answered, the client leaves, its key ends or the server stops. */
+  signal: AbortSignal;
+  identify(kind: IdKind): Promise<Identity>;
+}
+
+export interface Download {
+  /** In place of the route's own media type. */
+  type?: string;
+  /** In bytes. With it, even an HTTP/1.0 client can tell a download that was cut short. */
+  length?: number;
+  chunks: AsyncIterable<Uint8Array | string> | Iterable<Uint8Array | string>;
+}
+
+type Reply<Key extends RouteKey> = Routes[Key] extends { download: string }
+  ? Promise<Download>
+  : Routes[Key] extends { reply: unknown }
+    ? Promise<Output<Key, 'reply'>>
+    : Promise<void>;
+
+export type Handlers<Key extends RouteKey> = { [Each in Key]: (call: Call<Each>) => Reply<Each> };
+
+/** The handlers for one of the contract's route tables. */
+export type HandlersOf<Table> = Handlers<keyof Table & RouteKey>;
+
+export function theServer({ org_id }: { org_id: string }): Actor {
+  return { org_id, key_id: null };
+}

@@ -1,0 +1,37 @@
+import type { Logger } from 'pino';
+import type { Settings } from '../../api/settings.js';
+import type { Database } from './database/schema.js';
+
+export interface Clock {
+  /** Milliseconds since 1970, which is how the database holds every time. */
+  now(): number;
+}
+
+/** What every feature is given. */
+export interface Core {
+  db: Database;
+  clock: Clock;
+  log: Logger;
+  settings: Settings;
+  /** The same after a restart. Holding the data folder's lock proves that earlier bearers are dead. */
+  serverId: string;
+  /** Empty until the server listens. The first is the API's, and a second is `--dispatch-port`. */
+  ports: number[];
+  /** Aborts when the server shuts down. */
+  signal: AbortSignal;
+}
+
+export function timeOf(ms: number): string;
+export function timeOf(ms: number | null): string | null;
+export function timeOf(ms: number | null): string | null {
+  return ms === null ? null : new Date(ms).toISOString();
+}
+
+export function msOf(seconds: number): number {
+  return Math.ceil(seconds * 1000);
+}
+
+/** Only this machine can reach the server. */
+export function isPrivate(settings: Settings): boolean {
+  return !settings['public-url'] && /^(localhost|127(\.\d+){3}|::1)$/.test(settings.host);
+}

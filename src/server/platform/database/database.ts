@@ -1,0 +1,41 @@
+import { randomBytes } from 'node:crypto';
+import { Kysely } from 'kysely';
+import { messageOf, SandpenError } from '../../../api/errors.js';
+import { migrate } from './migrate.js';
+import { postgresDialect } from './postgres.js';
+import type { Database, Tables } from './schema.js';
+import { sqliteDialect } from './sqlite.js';
+
+export type Location = { file: string } | { url: string };
+
+const POSTGRES_HINT = 'Check --database-url. For TLS, add ?sslmode=verify-full&sslrootcert=FILE.';
+
+export async function openDatabase(location: Location, onError: (error: Error) => void): Promise<Database> {
+  let db: Database | undefined;
+  try {
+    // A migration may rightly be silent for long, so it has connections of its own.
+    const dialect = 'url' in location ? await postgresDialect(location.url, onError, 0) : sqliteDialect(location.file);
+    db = new Kysely<Tables>({ dialect });
+    await migrate(db);
+    if ('file' in location) return db;
+    await db.destroy();
+    return new Kysely<Tables>({ dialect: await postgresDialect(location.url, onError) });
+  } catch (cause) {
+    await db?.destroy();
+    if (cause instanceof SandpenError) throw cause;
+    const hint = 'url' in location ? POSTGRES_HINT : `Check ${location.file} and its disk.`;
+    throw new SandpenError('setup_failed', `The database could not be opened: ${messageOf(cause)}`, hint, { cause });
+  }
+}
+
+export const newInstallationId = (): string => randomBytes(4).toString('hex');
+
+/** Marks all that the driver makes for this database, so that another database's boxes are never taken for strays. */
+export async function installationId(db: Database): Promise<string> {
+  await db
+    .insertInto('installation')
+    .values({ singleton: 1, id: newInstallationId() })
+    .onConflict((conflict) => conflict.doNothing())
+    .execute();
+  return (await db.selectFrom('installation').select('id').executeTakeFirstOrThrow()).id;
+}

@@ -1,0 +1,16 @@
+import { type SelectQueryBuilder, sql } from 'kysely';
+import type { Page, PageQuery } from '../../../api/fields.js';
+import type { Tables } from './schema.js';
+
+/** Newest first. The cursor is the last id, so rows that come or go between pages shift nothing. */
+export async function fetchPage<Table extends keyof Tables, Row extends { id: string }, Item>(
+  query: SelectQueryBuilder<Tables, Table, Row>,
+  { limit, cursor }: PageQuery,
+  present: (row: Row) => Item,
+): Promise<Page<Item>> {
+  const rows = await (cursor ? query.where(sql`id`, '<', cursor) : query)
+    .orderBy(sql`id`, 'desc')
+    .limit(limit + 1)
+    .execute();
+  return { items: rows.slice(0, limit).map(present), next_cursor: rows[limit] ? (rows[limit - 1]?.id ?? null) : null };
+}

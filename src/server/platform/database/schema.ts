@@ -1,0 +1,207 @@
+import type { Kysely } from 'kysely';
+import type { BoxState, DeadlineAction, ExecReason, ExecState, SessionState } from '../../../api/states.js';
+import type { ConsoleTables } from './console-tables.js';
+import type { E2bTables } from './e2b-tables.js';
+import type { ServerTables } from './server-tables.js';
+import type { SkillTables } from './skill-tables.js';
+import type { TerminalTables } from './terminal-tables.js';
+
+// Times are milliseconds since 1970, flags are 0 or 1, and structures are JSON text: both databases agree on these.
+type Flag = 0 | 1;
+type Json = string;
+
+export interface OrgRow {
+  id: string;
+  name: string;
+  max_boxes: number | null;
+  /** In bytes, as is `max_disk`. */
+  max_memory: number | null;
+  max_disk: number | null;
+  created_at: number;
+}
+
+/** What a key, or the key that a token will become, may do. */
+export interface GrantColumns {
+  org_id: string;
+  name: string | null;
+  scopes: Json;
+  secrets: Json;
+  /** Null where it may open any host. */
+  allow: Json | null;
+}
+
+export interface KeyRow extends GrantColumns {
+  id: string;
+  hash: string;
+  created_at: number;
+  expires_at: number | null;
+  revoked_at: number | null;
+}
+
+export interface TokenRow extends GrantColumns {
+  id: string;
+  hash: string;
+  created_by: string;
+  created_at: number;
+  expires_at: number;
+  /** The key that it was traded for. */
+  key_id: string | null;
+}
+
+export interface BoxRow {
+  id: string;
+  org_id: string;
+  name: string | null;
+  state: BoxState;
+  error: string | null;
+  settings: Json;
+  /** Work on its disk that is under way. */
+  task: Json | null;
+  /** The hash of the bundle that it last started with. */
+  bundle: string | null;
+  /** The driver's name for it. A pre-started box has one before it is anybody's. */
+  instance_id: string | null;
+  host_secret: string | null;
+  idle_timeout_ms: number | null;
+  active_at: number;
+  /** When it pauses or, once paused, stops. */
+  idle_at: number | null;
+  /** The end of its lifetime, if it was given one. */
+  delete_at: number | null;
+  deadline_at: number | null;
+  deadline_action: DeadlineAction | null;
+  /** Set for a throwaway box. */
+  expires_at: number | null;
+  /** A lease is held from the moment a state is written until the driver has made it so. */
+  lease_owner: string | null;
+  lease_until: number | null;
+  version: number;
+  created_at: number;
+  deleted_at: number | null;
+}
+
+export interface EnvironmentRow {
+  id: string;
+  org_id: string;
+  name: string;
+  version: number;
+  /** The box whose disk it was. */
+  box_id: string | null;
+  template: Json;
+  bundle: string | null;
+  created_at: number;
+}
+
+export interface ExecRow {
+  id: string;
+  org_id: string;
+  box_id: string;
+  session_id: string | null;
+  command: Json;
+  /** All that is needed to start it. It may hold secrets, so it is cleared at the end. */
+  spec: Json | null;
+  pid: number | null;
+  state: ExecState;
+  exit_code: number | null;
+  reason: ExecReason | null;
+  message: string | null;
+  output_bytes: number | null;
+  refused: Json;
+  started_at: number;
+  ended_at: number | null;
+}
+
+export interface SessionRow {
+  id: string;
+  org_id: string;
+  client_id: string;
+  box_id: string;
+  state: SessionState;
+  reason: string | null;
+  cwd: string;
+  keep: Flag;
+  idle_timeout_ms: number;
+  exec_count: number;
+  max_execs: number | null;
+  expires_at: number | null;
+  /** The state that it will end in, once its commands have ended or `end_by` has come. */
+  ending: SessionState | null;
+  end_by: number | null;
+  last_seq: number;
+  created_at: number;
+  ended_at: number | null;
+}
+
+export interface SecretRow {
+  id: string;
+  org_id: string;
+  name: string;
+  sealed: string;
+  hosts: Json;
+  plain: Flag;
+  created_at: number;
+  updated_at: number;
+}
+
+/** `port` and `reason` are part of the key, so they are 0 and '' in place of null. */
+interface EgressRow {
+  id: string;
+  box_id: string;
+  host: string;
+  port: number;
+  reason: string;
+  secrets: Json;
+  count: number;
+  first_at: number;
+  last_at: number;
+}
+
+export interface ImageRow {
+  id: string;
+  org_id: string;
+  /** As it was given. `reference` is its one spelling. */
+  name: string;
+  reference: string;
+  source: 'registry' | 'archive';
+  digest: string;
+  layers: Json;
+  variables: Json;
+  created_at: number;
+}
+
+export interface Tables extends SkillTables, TerminalTables, ServerTables, E2bTables, ConsoleTables {
+  images: ImageRow;
+  secrets: SecretRow;
+  egress: EgressRow;
+  installation: { singleton: 1; id: string };
+  orgs: OrgRow;
+  keys: KeyRow;
+  tokens: TokenRow;
+  audit: {
+    id: string;
+    org_id: string;
+    time: number;
+    key_id: string | null;
+    action: string;
+    subject: string;
+    details: Json;
+  };
+  idempotency: { hash: string; fingerprint: string; resource_id: string; salt: string; created_at: number };
+  boxes: BoxRow;
+  box_labels: { box_id: string; name: string; value: string };
+  environments: EnvironmentRow;
+  pool: { instance_id: string; server_id: string; boot_secret: string; bundle: string; ready: Flag };
+  /** `server_id` is the server that waits for its end, whether or not a client does. */
+  execs: ExecRow & { server_id: string };
+  /** The last bytes of an exec's output, as frames. */
+  exec_tails: { exec_id: string; frames: Uint8Array };
+  /** One row for each ended command's tail and each run's logs, so that an org's total is found without reading them. */
+  kept_output: { org_id: string; exec_id: string | null; run_id: string | null; bytes: number; kept_at: number };
+  /** Those that are kept in the blob store. */
+  snapshots: { id: string; whole: Flag };
+  sessions: SessionRow;
+  session_events: { session_id: string; seq: number; type: string; time: number; details: Json };
+}
+
+/** The database, or a transaction on it. SQLite has one connection: inside a transaction, use only that. */
+export type Database = Kysely<Tables>;

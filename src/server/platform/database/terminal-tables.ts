@@ -1,0 +1,81 @@
+import type { TerminalType } from '../../../api/terminal-terms.js';
+
+type Json = string;
+type Flag = 0 | 1;
+
+/** A workspace's settings, or those of a folder under --host-paths. A workspace that was never used has no row. */
+export interface WorkspaceRow {
+  id: string;
+  org_id: string;
+  path: string;
+  /** As they were asked for. */
+  settings: Json;
+  /** Its own secrets: those that it names, and its environment's. */
+  secrets: Json;
+  box_id: string | null;
+  /** Of the folder that its box was last started on. */
+  inode: string | null;
+  /** How its cronjobs/ looked when it was last read. */
+  cron_mark: string | null;
+}
+
+export interface TerminalRow {
+  id: string;
+  org_id: string;
+  name: string;
+  type: TerminalType;
+  workspace: string | null;
+  workdir: string;
+  box_id: string;
+  /** The secret that its agent uses. */
+  credential: string | null;
+  notify: Json | null;
+  /** All that its start needs, until it has started. */
+  launch: Json | null;
+  progress: Json;
+  /** The number of the last report that `progress` reflects. */
+  heard: number;
+  queued: number;
+  /** What it showed when it last could: before its box slept, or as its program exited. */
+  screen: Json | null;
+  version: number;
+  /** Set for as long as it needs a server to attend it. */
+  lease_owner: string | null;
+  lease_until: number | null;
+  created_at: number;
+  /** The row goes once its processes have. */
+  killed_at: number | null;
+}
+
+export interface NotificationRow {
+  id: string;
+  org_id: string;
+  subject: string;
+  address: Json;
+  body: Json;
+  attempts: number;
+  due_at: number;
+  created_at: number;
+}
+
+/** A file in a workspace's cronjobs/, as it was last read. */
+export interface CronjobRow {
+  org_id: string;
+  workspace: string;
+  file: string;
+  /** Null for a faulty file. */
+  job: Json | null;
+  error: string | null;
+  next_at: number | null;
+  last_at: number | null;
+}
+
+export interface TerminalTables {
+  workspaces: WorkspaceRow;
+  terminals: TerminalRow;
+  /** One that was taken stays, so that a request which is tried again adds nothing. */
+  terminal_tasks: { id: string; terminal_id: string; text: string; urgent: Flag; taken: Flag };
+  webhook_secrets: { org_id: string; sealed: string };
+  notifications: NotificationRow;
+  cronjobs: CronjobRow;
+}

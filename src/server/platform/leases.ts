@@ -1,0 +1,126 @@
+import { type Kysely, type RawBuilder, sql } from 'kysely';
+import type { Core } from './core.js';
+import { BATCH, inBatches } from './database/batches.js';
+import type { Tables } from './database/schema.js';
+import type { LeaseColumns } from './database/server-tables.js';
+import { repeat } from './util/async.js';
+
+/** How long the work of a server that has died lies still. */
+export const LEASE_MS = 10_000;
+export const RENEW_MS = 2000;
+
+export const NO_LEASE = { lease_owner: null, lease_until: null };
+
+type Leased = LeaseColumns & { id: string };
+type LeasedTable = { [Name in keyof Tables]: Tables[Name] extends Leased ? Name : never }[keyof Tables];
+
+interface Kept extends Disposable {
+  /** Aborts when the lease turns out to be lost, and when the server stops. */
+  signal: AbortSignal;
+}
+
+/**
+ * Gives the work on a row to one server at a time. A lease that is neither kept nor released lapses, whether its
+ * server died or its work threw. A server that stalled learns of its loss late, so make the last write conditional.
+ */
+interface Leases<Row> {
+  /** For a row that is being inserted, or that an update's own condition wins. */
+  fresh(): LeaseColumns;
+  /** The same for any update. A server that is at work on the row stays so, and must look again before it releases. */
+  unlessTaken(): { lease_owner: RawBuilder<string>; lease_until: RawBuilder<number> };
+  /** Ours, with enough time left for `keep` to take effect. */
+  isOurs(row: LeaseColumns): boolean;
+  /** Returns the row, if its lease was ours or had lapsed. */
+  take(id: string): Promise<Row | undefined>;
+  /** Takes a batch of those that have lapsed. Call it on a timer. */
+  takeLapsed(): Promise<Row[]>;
+  /** Renews it until the result is disposed. */
+  keep(id: string): Kept;
+  /** Does nothing to a lease that has become another's. */
+  release(id: string): Promise<void>;
+}
+
+export interface LeaseBook {
+  on<Table extends LeasedTable>(table: Table): Leases<Tables[Table]>;
+  /** Lets all that bear this server's id lapse at once. For when it starts, and when it stops. */
+  giveUp(): Promise<void>;
+}
+
+export function createLeaseBook(core: Core): LeaseBook {
+  const { clock, serverId, signal } = core;
+  // Kysely cannot type a query on a table that is itself a type parameter.
+  const db = core.db as unknown as Kysely<Record<string, Leased>>;
+  const keptIn = new Map<string, Map<AbortController, string>>();
+  const fresh = () => ({ lease_owner: serverId, lease_until: clock.now() + LEASE_MS });
+  const ours = (table: string) =>
+    db.updateTable(table).where('lease_owner', '=', serverId).where('lease_until', 'is not', null);
+
+  async function renew(): Promise<void> {
+    const startedAt = clock.now();
+    for (const [table, kept] of keptIn) {
+      for (const batch of inBatches([...kept])) {
+        const ids = batch.map(([, id]) => id);
+        const rows = await ours(table).where('id', 'in', ids).set(fresh()).returning('id').execute();
+        const renewed = new Set(rows.map(({ id }) => id));
+        for (const [holder, id] of batch) if (!renewed.has(id)) holder.abort(new Error(`The lease on ${id} was lost.`));
+      }
+    }
+    renewedAt = startedAt;
+  }
+
+  function abortAll(reason: unknown): void {
+    for (const kept of keptIn.values()) for (const holder of kept.keys()) holder.abort(reason);
+  }
+
+  /** A server that cannot reach a shared database must assume that the others can, and have taken its work over. */
+  let renewedAt = clock.now();
+  async function watchRenewals(): Promise<void> {
+    if (clock.now() - renewedAt > LEASE_MS) abortAll(new Error('The leases could not be renewed in time.'));
+  }
+
+  function on(table: string): Leases<Leased> {
+    const kept = keptIn.get(table) ?? new Map<AbortController, string>();
+    keptIn.set(table, kept);
+    const taking = () => db.updateTable(table).set(fresh()).returningAll();
+    return {
+      fresh,
+      unlessTaken() {
+        const taken = sql`lease_owner <> ${serverId} and lease_until > ${clock.now()}`;
+        return {
+          lease_owner: sql`case when ${taken} then lease_owner else ${serverId} end`,
+          lease_until: sql`case when ${taken} then lease_until else ${fresh().lease_until} end`,
+        };
+      },
+      isOurs: ({ lease_owner, lease_until }) =>
+        lease_owner === serverId && (lease_until ?? 0) > clock.now() + LEASE_MS / 2,
+      take: (id) =>
+        taking()
+          .where('id', '=', id)
+          .where((row) => row.or([row('lease_owner', '=', serverId), row('lease_until', '<=', clock.now())]))
+          .executeTakeFirst(),
+      takeLapsed() {
+        const now = clock.now();
+        const lapsed = db.selectFrom(table).select('id').where('lease_until', '<=', now).orderBy('lease_until');
+        return taking().where('id', 'in', lapsed.limit(BATCH)).where('lease_until', '<=', now).execute();
+      },
+      keep(id) {
+        const holder = new AbortController();
+        if (signal.aborted) holder.abort(signal.reason);
+        kept.set(holder, id);
+        return { signal: holder.signal, [Symbol.dispose]: () => void kept.delete(holder) };
+      },
+      release: async (id) => void (await ours(table).where('id', '=', id).set(NO_LEASE).execute()),
+    };
+  }
+
+  repeat(core, 'renewing leases', RENEW_MS, renew);
+  if (core.settings['database-url']) repeat(core, 'watching leases', RENEW_MS, watchRenewals);
+  signal.addEventListener('abort', () => abortAll(signal.reason));
+
+  return {
+    on: <Table extends LeasedTable>(table: Table) => on(table) as Leases<Tables[Table]>,
+    async giveUp() {
+      for (const table of keptIn.keys()) await ours(table).set({ lease_until: 0 }).execute();
+    },
+  };
+}

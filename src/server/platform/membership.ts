@@ -1,0 +1,61 @@
+import { type Expression, expressionBuilder, type SqlBool, sql } from 'kysely';
+import { VERSION } from '../../api/version.js';
+import type { Core } from './core.js';
+import type { Tables } from './database/schema.js';
+import type { Platform } from './index.js';
+import { LEASE_MS, RENEW_MS } from './leases.js';
+import { requireSameSetup, type Setup } from './shared-setup.js';
+import { repeat } from './util/async.js';
+
+/** This server's place among those that share its database. None of them leads. */
+export interface Membership {
+  /** No other server was alive when it joined, so nothing has been looked after for a while. */
+  alone: boolean;
+  /** Hands its work to the others at once, which otherwise wait for its leases to lapse. */
+  leave(): Promise<void>;
+}
+
+/** Matches the rows whose `server_id` names a server that has stopped or died. */
+export function ofDeadServer({ clock, serverId }: Core): Expression<SqlBool> {
+  const alive = expressionBuilder<Tables>().selectFrom('servers').select('id').where('alive_until', '>', clock.now());
+  return sql`server_id <> ${serverId} and server_id not in ${alive}`;
+}
+
+/** Call it once every feature has named its leases. `describe` runs on one server at a time. */
+export async function joinServers(platform: Platform, describe: () => Promise<Setup>): Promise<Membership> {
+  const { db, clock, serverId, leases, exclusively, settings } = platform;
+  await leases.giveUp();
+  // The data folder's lock keeps all others from a SQLite file.
+  if (!settings['database-url']) return { alone: true, leave: leases.giveUp };
+
+  async function beat(setup: Setup): Promise<void> {
+    const row = { id: serverId, version: VERSION, setup: JSON.stringify(setup), alive_until: clock.now() + LEASE_MS };
+    await db
+      .insertInto('servers')
+      .values(row)
+      .onConflict((conflict) => conflict.column('id').doUpdateSet(row))
+      .execute();
+  }
+
+  return exclusively('joining', async () => {
+    for (const table of ['locks', 'layer_holds'] as const)
+      await db
+        .deleteFrom(table)
+        .where('lease_until', '<=', clock.now() - LEASE_MS)
+        .execute();
+    await db.deleteFrom('servers').where('alive_until', '<=', clock.now()).execute();
+    const setup = await describe();
+    const others = await db.selectFrom('servers').select('setup').where('id', '<>', serverId).execute();
+    for (const other of others) requireSameSetup(setup, JSON.parse(other.setup));
+    await beat(setup);
+    const beating = repeat(platform, 'showing that this server lives', RENEW_MS, () => beat(setup));
+    return {
+      alone: others.length === 0,
+      async leave() {
+        await beating;
+        await leases.giveUp();
+        await db.deleteFrom('servers').where('id', '=', serverId).execute();
+      },
+    };
+  });
+}

@@ -1,0 +1,46 @@
+import { SandpenError } from '../../../api/errors.js';
+import { isWithin } from '../../../api/hosts.js';
+import { covers } from '../../../api/scopes.js';
+import type { Caller } from '../../platform/calls.js';
+import type { Core } from '../../platform/core.js';
+
+/** What a box can reach, and with whose credentials. */
+export interface Reach {
+  allow: string[];
+  secrets: string[];
+}
+
+export function requireWithinServer({ settings }: Core, rules: string[]): void {
+  const rule = rules.find((each) => !isWithin(settings['max-allow'], each));
+  if (!rule) return;
+  const hint = `Its --max-allow is: ${settings['max-allow'].join(', ') || 'nothing'}.`;
+  throw new SandpenError('forbidden', `This server lets no box reach ${rule}.`, hint);
+}
+
+/** Whoever makes or uses a box acts with its reach, and so must hold all of it. */
+export async function requireGrants({ db }: Core, caller: Caller, { allow, secrets }: Reach): Promise<void> {
+  const ungranted = secrets.filter((name) => !caller.secrets.includes(name));
+  if (ungranted[0] && !covers(caller.scopes, 'vault:read')) {
+    const hint = `Ask an admin for a key that may: sandpen key create --secret ${ungranted.join(' --secret ')}`;
+    throw new SandpenError('forbidden', `This key may not use the secret ${ungranted.join(', ')}.`, hint);
+  }
+  const bounds = caller.allow;
+  if (!bounds) return;
+
+  // A secret that was granted by name brings its hosts with it.
+  const named = db
+    .selectFrom('secrets')
+    .select('hosts')
+    .where('org_id', '=', caller.org_id)
+    .where('name', 'in', ungranted);
+  const theirs = ungranted.length > 0 ? await named.execute() : [];
+  const rules = [...allow, ...theirs.flatMap(({ hosts }): string[] => JSON.parse(hosts))];
+  const rule = rules.find((each) => !isWithin(bounds, each));
+  if (rule) {
+    throw new SandpenError(
+      'forbidden',
+      `This key may not open ${rule}.`,
+      `It may open: ${bounds.join(', ') || 'nothing'}.`,
+    );
+  }
+}

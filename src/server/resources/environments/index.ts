@@ -1,0 +1,98 @@
+import type { Environment } from '../../../api/environments.js';
+import { SandpenError } from '../../../api/errors.js';
+import { timeOf } from '../../platform/core.js';
+import type { Database, EnvironmentRow } from '../../platform/database/schema.js';
+import type { Driver } from '../../runtime/driver.js';
+import type { Reach } from '../auth/grants.js';
+import type { Variables } from '../vault/variables.js';
+
+/** What a box starts from. Nothing in it makes a box one particular box. */
+export interface Template extends Reach {
+  image: string;
+  /** The image's layers, bottom first. Null for `host`. */
+  imageLayers: string[] | null;
+  imageEnv: Record<string, string>;
+  /** Layers that were once a box's disk, bottom first. */
+  snapshots: string[];
+  /** For `host`: what the host ran when the lowest snapshot was made. */
+  builtOn: string | null;
+  env: Variables;
+  start: string[] | string | null;
+}
+
+/** What an environment gives each of its boxes, beside the disk. */
+export type Carried = Pick<Template, 'env' | 'allow' | 'secrets' | 'start'>;
+
+export function templateOf(row: EnvironmentRow): Template {
+  return JSON.parse(row.template);
+}
+
+export function layersOf({ imageLayers, snapshots }: Template): string[] {
+  return [...(imageLayers ?? []), ...snapshots];
+}
+
+export function warningsOf({ builtOn }: Template, hostVersions: string): string[] {
+  if (!builtOn || builtOn === hostVersions) return [];
+  return [
+    `Its files were installed on ${builtOn}, and the host now has ${hostVersions}. If they fail, install them again in a new box.`,
+  ];
+}
+
+function versionsOf(db: Database, org_id: string, name: string) {
+  return db.selectFrom('environments').selectAll().where('org_id', '=', org_id).where('name', '=', name);
+}
+
+export function newestOf(db: Database, org_id: string, name: string): Promise<EnvironmentRow | undefined> {
+  return versionsOf(db, org_id, name).orderBy('version', 'desc').limit(1).executeTakeFirst();
+}
+
+/** `ref` is NAME for the newest version, or NAME@VERSION. */
+export async function findEnvironment(db: Database, org_id: string, ref: string): Promise<EnvironmentRow> {
+  const [, name = ref, version] = /^(.*)@(\d{1,9})$/.exec(ref) ?? [];
+  const exact = () => versionsOf(db, org_id, name).where('version', '=', Number(version)).executeTakeFirst();
+  const row = await (version ? exact() : newestOf(db, org_id, name));
+  if (row) return row;
+  throw new SandpenError(
+    'not_found',
+    `There is no environment ${JSON.stringify(ref)}.`,
+    'See them: sandpen environment list',
+  );
+}
+
+/** Adds the next version. A pin belongs to the name, so it carries over. */
+export async function publish(trx: Database, row: Omit<EnvironmentRow, 'version' | 'bundle'>): Promise<void> {
+  for (;;) {
+    const { version = 0, bundle = null } = (await newestOf(trx, row.org_id, row.name)) ?? {};
+    const insert = trx.insertInto('environments').values({ ...row, version: version + 1, bundle });
+    const raced = insert.onConflict((conflict) => conflict.columns(['org_id', 'name', 'version']).doNothing());
+    if (await raced.returning('id').executeTakeFirst()) return;
+  }
+}
+
+/** What an environment's warnings depend on. */
+export type Ground = Pick<Driver, 'hostVersions' | 'lastingPaths'>;
+
+function gapsOf({ lastingPaths }: Ground): string[] {
+  if (lastingPaths.includes('/')) return [];
+  return [`Of its source's files, it holds only ${lastingPaths.join(' and ')}. Put system packages in the image.`];
+}
+
+export function presentEnvironment(row: EnvironmentRow, ground: Ground): Environment {
+  const [{ id, name, version, bundle, created_at }, template] = [row, templateOf(row)];
+  const { image, snapshots, env, allow, secrets, start } = template;
+  return {
+    id,
+    name,
+    version,
+    image,
+    box_id: row.box_id,
+    layers: snapshots.length,
+    env_names: Object.keys(env).sort(),
+    allow,
+    secrets,
+    start,
+    bundle,
+    warnings: [...warningsOf(template, ground.hostVersions), ...gapsOf(ground)],
+    created_at: timeOf(created_at),
+  };
+}

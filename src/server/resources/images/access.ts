@@ -1,0 +1,72 @@
+import { hasCode, SandpenError } from '../../../api/errors.js';
+import { type Destination, hostOf, isWithin, mayReceive, ruleFor } from '../../../api/hosts.js';
+import type { Caller } from '../../platform/calls.js';
+import type { Core } from '../../platform/core.js';
+import { requireGrants } from '../auth/grants.js';
+import type { StoredSecret, Vault } from '../vault/index.js';
+
+/** What one pull may reach, and with which credential. */
+export interface Access {
+  secret: StoredSecret | undefined;
+  /** Throws unless the server and the key both allow it. */
+  requireAllowed(to: Destination): void;
+}
+
+export async function accessFor(
+  core: Core,
+  vault: Vault,
+  caller: Caller,
+  registry: Destination,
+  secretName: string | undefined,
+): Promise<Access> {
+  const requireGranted = (name: string) => requireGrants(core, caller, { allow: [], secrets: [name] });
+
+  async function named(name: string): Promise<StoredSecret> {
+    await requireGranted(name);
+    const [secret] = await vault.require(caller.org_id, [name]);
+    if (secret && mayReceive(secret.hosts, registry)) return secret;
+    const hint = `Store it again with that host: sandpen vault set ${name} --host ${ruleFor(registry)}`;
+    throw new SandpenError('forbidden', `The secret ${name} may not be sent to ${ruleFor(registry)}.`, hint);
+  }
+
+  /** One that names the host itself comes before a wildcard. */
+  async function fitting(): Promise<StoredSecret | undefined> {
+    const rows = await core.db.selectFrom('secrets').select('name').where('org_id', '=', caller.org_id).execute();
+    const all = await vault.find(
+      caller.org_id,
+      rows.map(({ name }) => name),
+    );
+    const rank = ({ hosts }: StoredSecret) => (hosts.map(hostOf).includes(registry.host) ? 0 : 1);
+    const covering = all.filter(({ hosts }) => mayReceive(hosts, registry));
+    for (const secret of covering.sort((a, b) => rank(a) - rank(b) || a.name.localeCompare(b.name))) {
+      try {
+        await requireGranted(secret.name);
+        return secret;
+      } catch (error) {
+        if (!hasCode(error, 'forbidden')) throw error;
+      }
+    }
+    return undefined;
+  }
+
+  const secret = await (secretName ? named(secretName) : fitting());
+  // A secret that was granted by name brings its hosts with it.
+  const bounds = caller.allow && [
+    ...caller.allow,
+    ...(secret && caller.secrets.includes(secret.name) ? secret.hosts : []),
+  ];
+  return {
+    secret,
+    requireAllowed(to) {
+      const [rule, shown] = [`${to.host}:${to.port}`, ruleFor(to)];
+      if (!isWithin(core.settings['max-allow'], rule)) {
+        const hint = "The server's operator can add it to --max-allow.";
+        throw new SandpenError('forbidden', `This server lets no pull reach ${shown}.`, hint);
+      }
+      if (bounds && !isWithin(bounds, rule)) {
+        const hint = `It may open: ${bounds.join(', ') || 'nothing'}.`;
+        throw new SandpenError('forbidden', `This key may not open ${shown}.`, hint);
+      }
+    },
+  };
+}

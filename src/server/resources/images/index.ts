@@ -1,0 +1,134 @@
+import { hasCode, SandpenError } from '../../../api/errors.js';
+import type { Page, PageQuery } from '../../../api/fields.js';
+import type { Image } from '../../../api/images.js';
+import { covers } from '../../../api/scopes.js';
+import type { Actor, Caller } from '../../platform/calls.js';
+import { fetchPage } from '../../platform/database/paging.js';
+import type { Platform } from '../../platform/index.js';
+import { createKeyedMutex, untilAborted } from '../../platform/util/async.js';
+import { createIntake, type Intake, type IntakeParts } from './intake.js';
+import { createLayerGC, type LayerGC, type Unrecorded } from './layer-gc.js';
+import { nameForPuller } from './named.js';
+import { parseReference } from './reference.js';
+import {
+  findImage,
+  HOST_IMAGE,
+  isHostImage,
+  layersOf,
+  presentHostImage,
+  presentImage,
+  recordedLayers,
+} from './rows.js';
+
+/** Its layers are safe from collection until it is disposed. */
+interface ResolvedImage extends Disposable {
+  name: string;
+  /** Ids, bottom first, each once. The built-in image has none. */
+  layers: string[];
+  variables: Record<string, string>;
+}
+
+export interface Images extends Intake, LayerGC {
+  /** Finds the org's image, or else pulls it if the caller may. */
+  resolve(caller: Caller, ref: string, signal: AbortSignal): Promise<ResolvedImage>;
+
+  list(org_id: string, page: PageQuery): Promise<Page<Image>>;
+  remove(actor: Actor, name: string): Promise<void>;
+}
+
+interface Parts extends IntakeParts {
+  /** Those of the layers that no box or environment names. */
+  unusedElsewhere: Unrecorded;
+}
+
+function missing(name: string, hint = 'See which there are: sandpen image list'): SandpenError {
+  return new SandpenError('not_found', `There is no image named ${name.slice(0, 300)}.`, hint);
+}
+
+export function createImages(platform: Platform, parts: Parts): Images {
+  const { db, audit } = platform;
+  const { driver } = parts;
+  const keeper = createLayerGC(platform, driver.layers, async (ids) => {
+    const recorded = new Set((await recordedLayers(db)).map(({ id }) => id));
+    return parts.unusedElsewhere(ids.filter((id) => !recorded.has(id)));
+  });
+  const intake = createIntake(platform, parts, keeper);
+  const inTurn = createKeyedMutex();
+
+  async function holdImage(org_id: string, ref: string): Promise<ResolvedImage | undefined> {
+    const row = await findImage(db, org_id, ref);
+    if (!row) return undefined;
+    // An overlay refuses one folder twice. The upper of two copies hides all of the lower.
+    const layers = layersOf(row)
+      .map(({ id }) => id)
+      .filter((id, at, all) => all.lastIndexOf(id) === at);
+    const held = await keeper.hold(layers);
+    // It may have been removed before the hold began.
+    const present = await Promise.all(layers.map((id) => driver.layers.has(id).catch(() => false)));
+    if (!present.every(Boolean)) return void held[Symbol.dispose]();
+    return { name: row.name, layers, variables: JSON.parse(row.variables), ...held };
+  }
+
+  /** Boxes that ask for one image at once share a single pull. */
+  async function pullOnce(caller: Caller, ref: string, signal: AbortSignal): Promise<void> {
+    const reference = parseReference(ref);
+    if (!reference) throw missing(ref);
+    if (!covers(caller.scopes, 'environments:write'))
+      throw missing(ref, `Pull it with a key that has the scope environments:write: sandpen image pull ${ref}`);
+    const pulling = inTurn(`${caller.org_id} ${reference.canonical}`, async () => {
+      signal.throwIfAborted();
+      using found = await holdImage(caller.org_id, ref);
+      if (!found) await intake.pull(caller, { reference: ref }, { signal });
+    });
+    await untilAborted(pulling, signal).catch((error: SandpenError) => {
+      throw hasCode(error, 'forbidden')
+        ? missing(ref, `It could not be pulled. ${error.message} ${error.hint}`)
+        : error;
+    });
+  }
+
+  return {
+    ...intake,
+    ...keeper,
+
+    async resolve(caller, ref, signal) {
+      if (driver.puller)
+        return {
+          name: nameForPuller(driver.puller, caller, ref),
+          layers: [],
+          variables: {},
+          ...(await keeper.hold([])),
+        };
+      if (isHostImage(ref))
+        return { name: HOST_IMAGE, layers: [], variables: driver.hostVariables, ...(await keeper.hold([])) };
+      const hold = () => holdImage(caller.org_id, ref);
+      const image = (await hold()) ?? (await pullOnce(caller, ref, signal).then(hold));
+      if (!image) throw missing(ref);
+      return image;
+    },
+
+    async list(org_id, { limit, cursor }) {
+      const query = db.selectFrom('images').selectAll().where('org_id', '=', org_id);
+      const page = await fetchPage(query, { limit, cursor }, presentImage);
+      // The built-in image is the oldest of all, and so comes last.
+      if (page.items.length === limit) return { ...page, next_cursor: page.items.at(-1)?.id ?? null };
+      return { ...page, items: [...page.items, presentHostImage(driver.hostVariables)] };
+    },
+
+    async remove(actor, name) {
+      if (isHostImage(name))
+        throw new SandpenError(
+          'invalid_request',
+          'The image host is built in, and cannot be removed.',
+          'Name another.',
+        );
+      await db.transaction().execute(async (trx) => {
+        const row = await findImage(trx, actor.org_id, name);
+        if (!row) throw missing(name);
+        await trx.deleteFrom('images').where('id', '=', row.id).execute();
+        await audit(trx, actor, 'image.remove', row.name, { digest: row.digest });
+      });
+      await keeper.collect();
+    },
+  };
+}

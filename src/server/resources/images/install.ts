@@ -1,0 +1,89 @@
+import { SandpenError } from '../../../api/errors.js';
+import { createSemaphore, pause } from '../../platform/util/async.js';
+import type { Layers } from '../../runtime/layers.js';
+import { decompress } from './decompress.js';
+import { verified } from './digests.js';
+import type { Offer } from './formats.js';
+import { Passing } from './requests.js';
+import type { Room } from './room.js';
+import type { StoredLayer } from './rows.js';
+
+const AT_ONCE = 3;
+const RETRY_AFTER_MS = [200, 1000];
+
+export type Report = (bytes: number, total: number) => void;
+
+interface Job {
+  offer: Offer;
+  /** The sizes of the layers that the org already has. */
+  owned: Map<string, number>;
+  report?: Report;
+  signal: AbortSignal;
+}
+
+/**
+ * Makes an offer's layers exist. The caller holds them. Naming a diff id proves nothing, so a layer that only another
+ * org has is still read and verified in full, and merely not unpacked again.
+ */
+export async function installLayers(
+  { layers, room }: { layers: Layers; room: Room },
+  { offer, owned, report, signal: outer }: Job,
+): Promise<StoredLayer[]> {
+  const failed = new AbortController();
+  const signal = AbortSignal.any([outer, failed.signal]);
+  const [sizes, received] = [new Map<string, number>(), new Map<string, number>()];
+  const wanted: Offer['layers'] = [];
+  for (const layer of new Map(offer.layers.map((each) => [each.id, each])).values()) {
+    const size = owned.get(layer.id);
+    if (size !== undefined && (await layers.has(layer.id))) sizes.set(layer.id, size);
+    else wanted.push(layer);
+  }
+  const total = sum(wanted.map(({ blob }) => blob.size));
+  if (total > 0) await room.require(total);
+
+  async function install({ id, blob }: Offer['layers'][number]): Promise<void> {
+    const stored = counted(verified(blob.open(signal), blob, 'Its data'), (bytes) => {
+      received.set(id, bytes);
+      report?.(sum([...received.values()]), total);
+    });
+    const content = verified(room.bounded(decompress(stored), 'A layer'), { digest: `sha256:${id}` }, 'Its content');
+    const tar = counted(content, (bytes) => sizes.set(id, bytes));
+    if (await layers.has(id)) for await (const _ of tar) signal.throwIfAborted();
+    else await layers.add(id, tar, signal);
+  }
+
+  async function persist(layer: Offer['layers'][number], [wait, ...waits]: number[]): Promise<void> {
+    try {
+      signal.throwIfAborted();
+      await install(layer);
+    } catch (error) {
+      if (!(error instanceof Passing) || wait === undefined) throw inLayer(error, layer.id);
+      await pause(wait, signal);
+      await persist(layer, waits);
+    }
+  }
+
+  // Each is waited for, so that none is still being unpacked when the caller tidies up.
+  const queue = createSemaphore(AT_ONCE);
+  await Promise.all(
+    wanted.map((layer) => queue(() => persist(layer, RETRY_AFTER_MS).catch((error) => failed.abort(error)))),
+  );
+  signal.throwIfAborted();
+  return offer.layers.map(({ id }) => ({ id, size: sizes.get(id) ?? 0 }));
+}
+
+const sum = (numbers: number[]): number => numbers.reduce((all, each) => all + each, 0);
+
+async function* counted(chunks: AsyncIterable<Uint8Array>, tell: (bytes: number) => void): AsyncGenerator<Uint8Array> {
+  let bytes = 0;
+  for await (const chunk of chunks) {
+    bytes += chunk.length;
+    tell(bytes);
+    yield chunk;
+  }
+}
+
+function inLayer(error: unknown, id: string): unknown {
+  if (!(error instanceof SandpenError) || error.code !== 'invalid_request') return error;
+  return new SandpenError(error.code, `The layer ${id.slice(0, 12)} is refused. ${error.message}`, error.hint);
+}

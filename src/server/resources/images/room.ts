@@ -1,0 +1,50 @@
+import { SandpenError } from '../../../api/errors.js';
+import { MiB } from '../../../api/limits.js';
+import type { Settings } from '../../../api/settings.js';
+import { formatSize } from '../../../api/units.js';
+import type { Driver } from '../../runtime/driver.js';
+
+const CHECK_EVERY_BYTES = 8 * MiB;
+/** Small files take far more of the disk than of a tar. */
+const CHECK_EVERY_MS = 100;
+
+export interface Room {
+  /** Refuses if `coming` more bytes would eat into the reserve. */
+  require(coming: number): Promise<void>;
+  /** Passes bytes on while the disk has room, and while they are no more than an upload may be. */
+  bounded(chunks: AsyncIterable<Uint8Array>, what: string): AsyncIterable<Uint8Array>;
+}
+
+export function createRoom(driver: Driver, settings: Settings): Room {
+  async function requireCapacity(coming: number): Promise<void> {
+    const [{ disk }, reserve] = [await driver.room(), settings['disk-reserve']];
+    if (disk - coming >= reserve) return;
+    throw new SandpenError(
+      'host_full',
+      `The server has no room for the image: ${formatSize(disk)} is free, and it keeps ${formatSize(reserve)} in reserve.`,
+      "Remove images or boxes (sandpen image list), or lower the server's --disk-reserve.",
+    );
+  }
+
+  return {
+    require: requireCapacity,
+    async *bounded(chunks, what) {
+      const max = settings['max-upload'];
+      let [bytes, nextBytes, nextTime] = [0, 0, 0];
+      for await (const chunk of chunks) {
+        bytes += chunk.length;
+        if (bytes > max)
+          throw new SandpenError(
+            'too_large',
+            `${what} is over ${formatSize(max)}.`,
+            "Raise the server's --max-upload.",
+          );
+        if (bytes >= nextBytes || performance.now() >= nextTime) {
+          await requireCapacity(chunk.length);
+          [nextBytes, nextTime] = [bytes + CHECK_EVERY_BYTES, performance.now() + CHECK_EVERY_MS];
+        }
+        yield chunk;
+      }
+    },
+  };
+}

@@ -1,0 +1,74 @@
+import type { Image } from '../../../api/images.js';
+import type { Actor } from '../../platform/calls.js';
+import { timeOf } from '../../platform/core.js';
+import type { Database, ImageRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { parseReference } from './reference.js';
+
+export const HOST_IMAGE = 'host';
+
+export interface StoredLayer {
+  id: string;
+  size: number;
+}
+
+export const layersOf = ({ layers }: Pick<ImageRow, 'layers'>): StoredLayer[] => JSON.parse(layers);
+
+export const isHostImage = (name: string): boolean =>
+  parseReference(name)?.canonical === parseReference(HOST_IMAGE)?.canonical;
+
+export function presentImage(row: ImageRow): Image {
+  const { id, name, source, digest, variables, created_at } = row;
+  const layers = layersOf(row);
+  return {
+    id,
+    name,
+    source,
+    digest,
+    layers: layers.map((layer) => `sha256:${layer.id}`),
+    size: layers.reduce((sum, { size }) => sum + size, 0),
+    variables: JSON.parse(variables),
+    created_at: timeOf(created_at),
+  };
+}
+
+export function presentHostImage(variables: Record<string, string>): Image {
+  const nothing = { digest: null, layers: [], size: null, created_at: null };
+  return { id: HOST_IMAGE, name: HOST_IMAGE, source: 'built-in', ...nothing, variables };
+}
+
+/** By id, or by any spelling of its name. */
+export function findImage(db: Database, org_id: string, name: string): Promise<ImageRow | undefined> {
+  return db
+    .selectFrom('images')
+    .selectAll()
+    .where('org_id', '=', org_id)
+    .where((row) => row.or({ id: name, reference: parseReference(name)?.canonical }))
+    .executeTakeFirst();
+}
+
+/** Those of one org's images, or else of all. */
+export async function recordedLayers(db: Database, org_id?: string): Promise<StoredLayer[]> {
+  const all = db.selectFrom('images').select('layers');
+  return (await (org_id ? all.where('org_id', '=', org_id) : all).execute()).flatMap(layersOf);
+}
+
+/** Takes the place of the org's image of that name. */
+export function saveImage(
+  { db, clock, audit }: Platform,
+  actor: Actor,
+  image: Omit<ImageRow, 'org_id' | 'created_at'>,
+  details: object,
+): Promise<ImageRow> {
+  const row = { ...image, org_id: actor.org_id, created_at: clock.now() };
+  return db.transaction().execute(async (trx) => {
+    const action = row.source === 'registry' ? 'image.pull' : 'image.import';
+    await audit(trx, actor, action, row.name, { digest: row.digest, ...details });
+    await trx
+      .insertInto('images')
+      .values(row)
+      .onConflict((conflict) => conflict.columns(['org_id', 'reference']).doUpdateSet(row))
+      .execute();
+    return row;
+  });
+}

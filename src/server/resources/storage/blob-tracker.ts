@@ -1,0 +1,75 @@
+import { sql } from 'kysely';
+import type { Blobs, Bytes } from '../../platform/blobs/blobs.js';
+import { type VerifiedBlobs, verifiedBlobs } from '../../platform/blobs/blobs-verified.js';
+import type { Core } from '../../platform/core.js';
+import { makeDurable } from '../../platform/database/durability.js';
+import type { Database } from '../../platform/database/schema.js';
+
+/** Longer than any upload takes. */
+const UNCLAIMED_MS = 24 * 3600_000;
+
+/** While a server holds this lock, nothing is swept away. */
+export const BACKUP_LOCK = 'backup';
+
+/** A blob is noted as loose before it is written and as it is given up, so that no crash leaves one behind for good. */
+export interface BlobTracker extends Pick<VerifiedBlobs, 'read' | 'isIntact' | 'digestOf'> {
+  /** It is swept away unless `keep` follows. */
+  put(key: string, content: Bytes, lifeMs?: number): ReturnType<VerifiedBlobs['put']>;
+  /** Writes over a blob that is kept. `findOwner` tells whether its row was removed meanwhile. */
+  replace(key: string, content: Bytes, findOwner: () => Promise<unknown>): Promise<void>;
+  /** The keys of the blobs that a read found damaged or gone. */
+  damaged(): Promise<{ key: string; sha256: string }[]>;
+  /** Call it in the transaction that records the blob's owner. */
+  keep(trx: Database, key: string): Promise<void>;
+  /** Call it in the transaction that removes the owner. The next sweep frees the space. */
+  release(trx: Database, key: string): Promise<void>;
+  sweep(): Promise<void>;
+}
+
+export function createBlobTracker({ db, clock }: Core, unverified: Blobs): BlobTracker {
+  const blobs = verifiedBlobs(db, unverified);
+
+  async function loosen(on: Database, key: string, expires_at: number): Promise<void> {
+    await on
+      .insertInto('loose_blobs')
+      .values({ key, expires_at })
+      .onConflict((conflict) => conflict.column('key').doUpdateSet({ expires_at }))
+      .execute();
+  }
+
+  function isBackingUp(): Promise<unknown> {
+    const lock = db.selectFrom('locks').select('id').where('id', '=', BACKUP_LOCK);
+    return lock.where('lease_until', '>', clock.now()).executeTakeFirst();
+  }
+
+  const keep: BlobTracker['keep'] = async (on, key) =>
+    void (await on.deleteFrom('loose_blobs').where('key', '=', key).execute());
+
+  return {
+    read: blobs.read,
+    isIntact: blobs.isIntact,
+    digestOf: blobs.digestOf,
+    damaged: () => db.selectFrom('blob_hashes').select(['key', 'sha256']).where('damaged', '=', sql.lit(1)).execute(),
+    async put(key, content, lifeMs = UNCLAIMED_MS) {
+      await loosen(db, key, clock.now() + lifeMs);
+      await makeDurable(db);
+      return blobs.put(key, content);
+    },
+    async replace(key, content, findOwner) {
+      await blobs.put(key, content);
+      if (!(await findOwner())) await loosen(db, key, 0);
+    },
+    keep,
+    release: (trx, key) => loosen(trx, key, 0),
+    async sweep() {
+      const due = await db.selectFrom('loose_blobs').select('key').where('expires_at', '<=', clock.now()).execute();
+      if (due.length === 0 || (await isBackingUp())) return;
+      // Otherwise a power cut could bring back a row whose bytes are gone.
+      await makeDurable(db);
+      for (const { key } of due) {
+        await blobs.remove(key);
+        await keep(db, key);
+      }
+    },
+  };
+}

@@ -1,0 +1,88 @@
+import { SandpenError } from '../../../api/errors.js';
+import type { StoredObject } from '../../../api/storage.js';
+import type { Blobs, Bytes } from '../../platform/blobs/blobs.js';
+import type { Actor } from '../../platform/calls.js';
+import { timeOf } from '../../platform/core.js';
+import type { Database } from '../../platform/database/schema.js';
+import type { ObjectRow } from '../../platform/database/skill-tables.js';
+import type { Platform } from '../../platform/index.js';
+import { type BlobTracker, createBlobTracker } from './blob-tracker.js';
+
+export interface Storage {
+  blobTracker: BlobTracker;
+  /** Stores and hashes the bytes. They become an object only at `record`, so they can be checked first. */
+  write(object: Pick<ObjectRow, 'id' | 'org_id' | 'name'>, content: Bytes): Promise<ObjectRow>;
+  record(trx: Database, actor: Actor, object: ObjectRow): Promise<void>;
+  /** Copies its bytes over the org's damaged objects that should have the same. */
+  mendTwins(object: ObjectRow): Promise<void>;
+  /** Gives up what was written and never recorded. */
+  discard(object: ObjectRow): Promise<void>;
+  find(org_id: string, keyOrId: string): Promise<ObjectRow>;
+  /** Fails before its last chunk if the bytes do not match the object's hash. */
+  read(object: ObjectRow, offset?: number): Bytes;
+  remove(actor: Actor, object: ObjectRow): Promise<void>;
+}
+
+/** It needs no quoting in a shell, and its end, with the extension, is the name's. */
+export function keyOf({ org_id, id, name }: ObjectRow): string {
+  return `${org_id}/${id}/${name.replace(/[^\w.-]+/g, '_').slice(-100)}`;
+}
+
+export function presentObject(object: ObjectRow): StoredObject {
+  const { id, name, size, sha256, created_at } = object;
+  return { id, key: keyOf(object), name, size, sha256, created_at: timeOf(created_at) };
+}
+
+function blobOf({ org_id, id }: Pick<ObjectRow, 'org_id' | 'id'>): string {
+  return `${org_id}/objects/${id}`;
+}
+
+export function createStorage(platform: Platform, blobs: Blobs): Storage {
+  const { db, clock, audit } = platform;
+  const blobTracker = createBlobTracker(platform, blobs);
+
+  return {
+    blobTracker,
+    async write(object, content) {
+      const measured = await blobTracker.put(blobOf(object), content);
+      return { ...object, ...measured, created_at: clock.now() };
+    },
+
+    async record(trx, actor, object) {
+      await trx.insertInto('objects').values(object).execute();
+      await blobTracker.keep(trx, blobOf(object));
+      await audit(trx, actor, 'object.put', object.id, { name: object.name, size: object.size });
+    },
+
+    async mendTwins(object) {
+      const prefix = blobOf({ org_id: object.org_id, id: '' });
+      for (const { key, sha256 } of await blobTracker.damaged()) {
+        if (sha256 !== object.sha256 || !key.startsWith(prefix)) continue;
+        const owner = db.selectFrom('objects').select('id').where('id', '=', key.slice(prefix.length));
+        await blobTracker.replace(key, blobTracker.read(blobOf(object)), () => owner.executeTakeFirst());
+      }
+    },
+
+    discard: (object) => blobTracker.release(db, blobOf(object)).then(blobTracker.sweep),
+
+    async find(org_id, keyOrId) {
+      const id = keyOrId.split('/')[1] ?? keyOrId;
+      const ours = db.selectFrom('objects').selectAll().where('org_id', '=', org_id);
+      const object = await ours.where('id', '=', id).executeTakeFirst();
+      if (object && (keyOrId === id || keyOrId === keyOf(object))) return object;
+      const hint = 'Store a file with `sandpen storage put FILE`, or see the keys: sandpen storage list';
+      throw new SandpenError('not_found', `There is no object with the key ${JSON.stringify(keyOrId)}.`, hint);
+    },
+
+    read: (object, offset) => blobTracker.read(blobOf(object), offset),
+
+    async remove(actor, object) {
+      await db.transaction().execute(async (trx) => {
+        await trx.deleteFrom('objects').where('id', '=', object.id).execute();
+        await blobTracker.release(trx, blobOf(object));
+        await audit(trx, actor, 'object.remove', object.id, { name: object.name });
+      });
+      await blobTracker.sweep();
+    },
+  };
+}

@@ -1,0 +1,99 @@
+import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto';
+import { existsSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { SandpenError } from '../../../api/errors.js';
+import { newSecret } from '../../platform/util/ids.js';
+import { type KeyFolder, lacksKey, readKey, writeKey } from './key-folder.js';
+
+export const MASTER_KEY = 'master.key';
+/** Earlier master keys, one to a line. The file stays until all that they sealed has been sealed again. */
+const RETIRED_KEYS = 'retired.keys';
+
+const NONCE_BYTES = 12;
+const TAG_BYTES = 16;
+
+/** The server's own keys. They are in a folder, and never in the database. */
+export interface Keyring {
+  /** Tells one keyring from another, and opens nothing. */
+  readonly fingerprint: string;
+  readonly ticketKey: Uint8Array;
+  readonly hasRetiredKeys: boolean;
+  /** `context` is bound to the result, which then opens under no other. */
+  seal(value: string, context: string): string;
+  open(sealed: string, context: string): string | undefined;
+  /** Moves a value from a retired key to the master key. Any other value comes back unchanged. */
+  reseal(sealed: string, context: string): string;
+  /** Does nothing in a folder that the operator gave, where servers do not write. */
+  forgetRetiredKeys(): void;
+}
+
+function derive(master: string, purpose: string): Uint8Array {
+  return new Uint8Array(hkdfSync('sha256', Buffer.from(master, 'hex'), '', purpose, 32));
+}
+
+function encrypt(key: Uint8Array, value: string, context: string): string {
+  const nonce = randomBytes(NONCE_BYTES);
+  const cipher = createCipheriv('aes-256-gcm', key, nonce).setAAD(Buffer.from(context));
+  return Buffer.concat([nonce, cipher.update(value), cipher.final(), cipher.getAuthTag()]).toString('base64');
+}
+
+function decrypt(key: Uint8Array, sealed: string, context: string): string | undefined {
+  const bytes = Buffer.from(sealed, 'base64');
+  try {
+    const decipher = createDecipheriv('aes-256-gcm', key, bytes.subarray(0, NONCE_BYTES), { authTagLength: TAG_BYTES });
+    decipher.setAAD(Buffer.from(context)).setAuthTag(bytes.subarray(-TAG_BYTES));
+    return Buffer.concat([decipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]).toString();
+  } catch {
+    return undefined;
+  }
+}
+
+function requireIntact(folder: KeyFolder, name: string, key: string): string {
+  if (/^[\da-f]{64}$/.test(key)) return key;
+  const hint = 'Restore it. If you delete it, every secret must be set again.';
+  throw new SandpenError('setup_failed', `${join(folder.path, name)} is damaged.`, hint);
+}
+
+function readMasterKey(folder: KeyFolder): string {
+  return requireIntact(folder, MASTER_KEY, readKey(folder, MASTER_KEY));
+}
+
+function readRetiredKeys(folder: KeyFolder): string[] {
+  if (!existsSync(join(folder.path, RETIRED_KEYS))) return [];
+  return readKey(folder, RETIRED_KEYS)
+    .split(/\s+/)
+    .map((key) => requireIntact(folder, RETIRED_KEYS, key));
+}
+
+/** Servers take up the new key as they start. The old one is saved first, so a crash between the writes loses nothing. */
+export function rotateMasterKey(folder: KeyFolder): void {
+  writeKey(folder, RETIRED_KEYS, [readMasterKey(folder), ...readRetiredKeys(folder)].join('\n'));
+  writeKey(folder, MASTER_KEY, newSecret());
+}
+
+export function openKeyring(folder: KeyFolder): Keyring {
+  if (lacksKey(folder, MASTER_KEY)) writeKey(folder, MASTER_KEY, newSecret());
+  const master = readMasterKey(folder);
+  const current = derive(master, 'vault');
+  const retired = readRetiredKeys(folder).map((key) => derive(key, 'vault'));
+
+  function openRetired(sealed: string, context: string): string | undefined {
+    return retired.map((key) => decrypt(key, sealed, context)).find((value) => value !== undefined);
+  }
+
+  return {
+    fingerprint: Buffer.from(derive(master, 'fingerprint')).toString('hex'),
+    ticketKey: derive(master, 'tickets'),
+    hasRetiredKeys: retired.length > 0,
+    seal: (value, context) => encrypt(current, value, context),
+    open: (sealed, context) => decrypt(current, sealed, context) ?? openRetired(sealed, context),
+    reseal(sealed, context) {
+      const value = openRetired(sealed, context);
+      return value === undefined ? sealed : encrypt(current, value, context);
+    },
+    forgetRetiredKeys() {
+      // If the key was rotated again while this server started, the file now holds the key that is in use.
+      if (!folder.given && readMasterKey(folder) === master) rmSync(join(folder.path, RETIRED_KEYS), { force: true });
+    },
+  };
+}

@@ -1,0 +1,42 @@
+import { SandpenError } from '../../../api/errors.js';
+import type { Keyring } from './keyring.js';
+
+/** Managed variables by name. A value is plain text as a caller gives it, and sealed wherever it is stored. */
+export type Variables = Record<string, string | { sealed: string }>;
+
+/** Values are bound to their org and name only, so a fork or an environment can copy them without opening them. */
+export interface VariableSeal {
+  /** Values that are sealed already stay as they are. */
+  seal(org_id: string, variables: Variables): Variables;
+  open(org_id: string, variables: Variables): Record<string, string>;
+}
+
+export function variableContext(org_id: string, name: string): string {
+  return JSON.stringify(['variable', org_id, name]);
+}
+
+export function createVariableSeal(keyring: Keyring): VariableSeal {
+  function open(org_id: string, name: string, sealed: string): string {
+    const value = keyring.open(sealed, variableContext(org_id, name));
+    if (value !== undefined) return value;
+    const hint = "Restore master.key in the server's keys folder.";
+    throw new SandpenError('setup_failed', `The variable ${name} cannot be decrypted.`, hint);
+  }
+
+  return {
+    seal: (org_id, variables) =>
+      Object.fromEntries(
+        Object.entries(variables).map(([name, value]) => [
+          name,
+          typeof value === 'string' ? { sealed: keyring.seal(value, variableContext(org_id, name)) } : value,
+        ]),
+      ),
+    open: (org_id, variables) =>
+      Object.fromEntries(
+        Object.entries(variables).map(([name, value]) => [
+          name,
+          typeof value === 'string' ? value : open(org_id, name, value.sealed),
+        ]),
+      ),
+  };
+}

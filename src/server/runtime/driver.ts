@@ -1,0 +1,147 @@
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import type { Enforced } from '../../api/boxes.js';
+import type { Archive } from './archive.js';
+import type { Layers } from './layers.js';
+
+/** Null where the host cannot enforce it. */
+export interface Limits {
+  memory: number | null;
+  cpus: number | null;
+}
+
+/** Where a box sees a folder that has pins once more, read-only, at this prefix and the folder's path. */
+export const SHARED_VIEW_DIR = '/run/sandpen/shared';
+
+/**
+ * A path in a shared folder that the box, its root too, can neither rename nor remove. Nor can it write in a `read_only`
+ * one. In place of a `covered` folder it sees that folder's own `box/`.
+ */
+export interface Pin {
+  kind: 'fixed' | 'read_only' | 'covered';
+  /** From the shared folder. Only its last part may be a link. */
+  path: string;
+}
+
+export interface LivePins {
+  /** Adds the pins that a started instance lacks. */
+  add(instance: string, folder: SharedFolder): Promise<void>;
+  /** False once the host has replaced or moved a pinned path. */
+  areIntact(instance: string): Promise<boolean>;
+}
+
+/** A folder of the server's, which a box sees at the same path, and whose owner is the box's user. */
+export interface SharedFolder {
+  /** No part of it may be a link. */
+  path: string;
+  /** A folder above it that no box can change. */
+  under: string;
+  readOnly?: boolean;
+  /** Folders come before their contents. */
+  pins?: Pin[];
+}
+
+/** What is fixed when an instance starts. */
+export interface Shape {
+  image: string;
+  /** The image's layers, bottom first. Null for `host`. */
+  imageLayers: string[] | null;
+  snapshots: string[];
+  /** The bundle's folder. */
+  bundle: string;
+  /** A limit on what it writes, in bytes. */
+  disk: number | null;
+  folders?: SharedFolder[];
+}
+
+export interface Boot {
+  secret: string;
+  limits: Limits;
+  shape: Shape;
+  /** Its disk holds a box's files, so a new one will not do. */
+  hasRun?: boolean;
+}
+
+/** Each makes the layer `id`, whole or not at all, and does nothing more if that exists. */
+export interface Snapshots {
+  /** From what an instance has written. It must be frozen or stopped. */
+  copy(instance: string, id: string): Promise<void>;
+  /** The same, for a stopped instance, whose disk is then empty. With no disk limit, its size does not matter. */
+  move(instance: string, id: string): Promise<void>;
+  /**
+   * From a chain of snapshots, bottom first. The instance lends its folder for the work. Absent where each snapshot
+   * holds the whole disk, and so replaces those before it.
+   */
+  flatten?(instance: string, chain: string[], id: string): Promise<void>;
+}
+
+/** A driver that pulls images by name. The server then keeps none, and there is no `host` image. */
+export interface Puller {
+  /** The image of a box that names none, or names `host`. */
+  standIn: string;
+  /** The images that any key may name. A final `*` stands for anything. */
+  open: string[];
+}
+
+/**
+ * Makes boxes exist. An instance is one disk and, while it is started, the processes on it. Every method may be
+ * called again after a crash, on an instance in any condition.
+ */
+export interface Driver {
+  readonly name: string;
+  readonly enforced: Enforced;
+  /** Without it, the guest pauses its own box. */
+  readonly canFreeze: boolean;
+  readonly sizing: { startsAtOnce: number; refillsAtOnce: number; usualCpus: number; maxCpus: number };
+  /** The folders that a stop, a fork and a promote keep. */
+  readonly lastingPaths: string[];
+  readonly puller?: Puller;
+  /** The folder that holds every shared folder. Absent where any of the server's will do, and null where none will. */
+  readonly sharedRoot?: string | null;
+  /** Without it, no pin may be a link or `covered`, and boxes have no `SHARED_VIEW_DIR`. */
+  readonly canPinLinks?: boolean;
+  /** Absent where mounts are fixed at the start. */
+  readonly livePins?: LivePins;
+  /** The variables that the programs of the `host` image expect. */
+  readonly hostVariables: Record<string, string>;
+  /** The versions of the host's OS, Python and Node, on which what is installed in the `host` image may depend. */
+  readonly hostVersions: string;
+  readonly snapshots: Snapshots;
+  readonly layers: Layers;
+  /** Without it, there is no backup. */
+  readonly archive?: Archive;
+
+  /** Resolves once the guest can be dialled. The instance must be new or stopped. */
+  start(instance: string, boot: Boot): Promise<void>;
+  /** Absent where limits are fixed at the start. */
+  setLimits?(instance: string, limits: Limits): Promise<void>;
+  /** Refuses a pre-started instance that may not become a box of this image now. */
+  requireFit?(instance: string, image: string): Promise<void>;
+  dial(instance: string): Promise<Duplex>;
+  /** Hands over each connection that a guest makes to the egress proxy, until the signal aborts. */
+  serveEgress(accept: (socket: Socket) => void, signal: AbortSignal): Promise<void>;
+  /** Makes a program from the server's PATH run in every box, and returns its path there, if it can. */
+  lendProgram(program: string): Promise<string | undefined>;
+  canLend(program: string): Promise<boolean>;
+  isAlive(instance: string): Promise<boolean>;
+  /** A sentence, for an instance that is not alive. */
+  causeOfDeath(instance: string): Promise<string>;
+  /** Why the driver itself ended the instance's processes, if it did. Absent where it never does. */
+  evictionOf?(instance: string): string | undefined;
+  setFrozen(instance: string, frozen: boolean): Promise<void>;
+  /** Ends its processes, quickly, and leaves the tidying to `stop` or `destroy`. */
+  kill(instance: string): Promise<void>;
+  /** Leaves only the disk. */
+  stop(instance: string): Promise<void>;
+  destroy(instance: string): Promise<void>;
+  /** The instances of this installation. */
+  list(): Promise<string[]>;
+  /** Removes the builds of the `host` image, and the outdated programs, that no started instance uses. */
+  prune(): Promise<void>;
+  /** The room that a snapshot takes, in bytes. Absent where snapshots lie on no disk of the driver's. */
+  sizeOfLayer?(id: string): Promise<number>;
+  /** What is left for more boxes, in bytes. */
+  room(): Promise<{ disk: number; memory: number }>;
+  /** All that the host has, where boxes have one host. */
+  capacity?(): Promise<{ disk: number; memory: number }>;
+}

@@ -1,0 +1,97 @@
+import { GiB } from '../../../api/limits.js';
+import type { Driver } from '../driver.js';
+import { FakeGuest, type Step } from './guest.js';
+
+interface FakeInstance {
+  /** Present while its processes live. */
+  guest: FakeGuest | undefined;
+  /** Names the files on its disk. */
+  files: string[];
+  /** The layers that its disk stands on. */
+  snapshots: string[];
+}
+
+/** All that exists. Several drivers can share one, as several servers share a cluster. */
+export class FakeHost {
+  readonly instances = new Map<string, FakeInstance>();
+  readonly layers = new Map<string, string[]>();
+
+  /** The files that an instance sees. */
+  filesOf(instance: string): string[] {
+    const { snapshots = [], files = [] } = this.instances.get(instance) ?? {};
+    return [...snapshots.flatMap((id) => this.layers.get(id) ?? []), ...files];
+  }
+}
+
+/** A driver that runs nothing, for tests of the state machines above it. Each of its calls is a named step. */
+export function createFakeDriver({ instances, layers }: FakeHost, step: Step): Driver {
+  function named<Args extends unknown[], Result>(name: string, work: (...args: Args) => Result) {
+    return (...args: Args): Promise<Result> => step(`driver.${name}`, async () => work(...args));
+  }
+
+  function guestOf(id: string): FakeGuest {
+    const guest = instances.get(id)?.guest;
+    if (!guest) throw new Error(`${id} has no processes.`);
+    return guest;
+  }
+
+  function end(id: string): void {
+    const instance = instances.get(id);
+    if (instance) instance.guest = undefined;
+  }
+
+  function snapshot(id: string, layer: string, how: 'copy' | 'move'): void {
+    const { files = [], guest } = instances.get(id) ?? {};
+    if (layers.has(layer)) return;
+    if (guest && (how === 'move' || !guest.frozen)) throw new Error(`${id} can still write to its disk.`);
+    layers.set(layer, how === 'move' ? files.splice(0) : [...files]);
+  }
+
+  return {
+    name: 'fake',
+    enforced: { memory: true, cpus: true, processes: true, disk: true },
+    canFreeze: true,
+    sizing: { startsAtOnce: 4, refillsAtOnce: 1, usualCpus: 2, maxCpus: 2 },
+    lastingPaths: ['/'],
+    hostVariables: {},
+    hostVersions: 'no system',
+    snapshots: {
+      copy: named('copy', (id: string, layer: string) => snapshot(id, layer, 'copy')),
+      move: named('move', (id: string, layer: string) => snapshot(id, layer, 'move')),
+      flatten: named('flatten', (_: string, chain: string[], layer: string) => {
+        layers.set(
+          layer,
+          chain.flatMap((id) => layers.get(id) ?? []),
+        );
+      }),
+    },
+    layers: {
+      add: named('addLayer', (id: string) => void layers.set(id, [])),
+      has: named('hasLayer', (id: string) => layers.has(id)),
+      list: named('listLayers', () => [...layers.keys()]),
+      remove: named('removeLayer', (id: string) => void layers.delete(id)),
+    },
+    start: named('start', (id, { secret, shape: { snapshots } }) => {
+      const { guest, files = [] } = instances.get(id) ?? {};
+      if (guest) throw new Error(`${id} has been started already.`);
+      instances.set(id, { guest: new FakeGuest(secret, step), files, snapshots });
+    }),
+    setLimits: named('setLimits', (id) => void guestOf(id)),
+    dial: named('dial', (id) => guestOf(id).connect()),
+    isAlive: named('isAlive', (id) => instances.get(id)?.guest !== undefined),
+    causeOfDeath: named('causeOfDeath', () => 'Its guest was killed.'),
+    setFrozen: named('setFrozen', (id, frozen) => {
+      guestOf(id).frozen = frozen;
+    }),
+    kill: named('kill', end),
+    stop: named('stop', end),
+    destroy: named('destroy', (id) => void instances.delete(id)),
+    list: named('list', () => [...instances.keys()]),
+    room: named('room', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
+    capacity: named('capacity', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
+    serveEgress: async () => {},
+    lendProgram: async () => undefined,
+    canLend: async () => false,
+    prune: async () => {},
+  };
+}

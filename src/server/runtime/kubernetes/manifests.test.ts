@@ -1,0 +1,73 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { type Blueprint, boxPod, porterPod } from './manifests.js';
+
+const blueprint: Blueprint = {
+  installation: 'ours',
+  sidecar: { image: 'sandpen:1', command: ['sidecar'] },
+  podSpec: {},
+  storageClass: undefined,
+  volumeBytes: 1000,
+  overcommit: 8,
+  workspacesClaim: 'workspaces',
+};
+const box = { image: 'debian:12', limits: { memory: 800, cpus: 1.5 }, disk: null };
+
+test("the operator's fields reach every pod, and none of them undoes its isolation", () => {
+  const hostile = {
+    ...Object.fromEntries(
+      ['hostNetwork', 'hostPID', 'hostIPC', 'shareProcessNamespace', 'automountServiceAccountToken'].map((name) => [
+        name,
+        fc.constant(true),
+      ]),
+    ),
+    dnsPolicy: fc.constant('ClusterFirst'),
+    restartPolicy: fc.constant('Always'),
+    volumes: fc.constant([{ name: 'node', hostPath: { path: '/' } }]),
+    containers: fc.constant([{ name: 'other' }]),
+    initContainers: fc.constant([{ name: 'other' }]),
+  };
+  const podsOf = (podSpec: object) => [
+    boxPod({ ...blueprint, podSpec }, 'i1', box, []),
+    porterPod({ ...blueprint, podSpec }, 'i1'),
+  ];
+  const plain = podsOf({ runtimeClassName: 'gvisor' });
+  expect(plain.map(({ spec }) => spec.runtimeClassName)).toEqual(['gvisor', 'gvisor']);
+  fc.assert(
+    fc.property(fc.record(hostile, { requiredKeys: [] }), (fields) => {
+      expect(podsOf({ ...fields, runtimeClassName: 'gvisor' })).toEqual(plain);
+    }),
+  );
+});
+
+test('a pod reserves a share of its limits', () => {
+  expect(boxPod(blueprint, 'i1', box, []).spec.containers[0].resources).toMatchObject({
+    limits: { memory: '800', cpu: '1500m' },
+    requests: { memory: '100', cpu: '38m' },
+  });
+});
+
+test("a pod gets only its own folder of the workspaces' claim, and no claim without one", () => {
+  const specOf = (...folders: object[]) => boxPod(blueprint, 'i1', { ...box, folders }, []).spec;
+  expect(JSON.stringify(specOf())).not.toContain('shared');
+  expect(specOf({ path: '/srv/sandpen/workspaces/ada', readOnly: true }).containers[0].volumeMounts.at(-1)).toEqual({
+    name: 'shared',
+    mountPath: '/srv/sandpen/workspaces/ada',
+    subPath: 'sandpen/workspaces/ada',
+    readOnly: true,
+  });
+  const pins = [
+    { kind: 'fixed', path: '.git' },
+    { kind: 'read_only', path: '.git/hooks' },
+  ];
+  expect(specOf({ path: '/srv/sandpen/workspaces/ada', pins }).containers[0].volumeMounts.slice(-2)).toMatchObject([
+    { mountPath: '/srv/sandpen/workspaces/ada/.git', subPath: 'sandpen/workspaces/ada/.git', readOnly: false },
+    {
+      mountPath: '/srv/sandpen/workspaces/ada/.git/hooks',
+      subPath: 'sandpen/workspaces/ada/.git/hooks',
+      readOnly: true,
+    },
+  ]);
+  for (const path of ['/srv/sandpen', '/srv/sandpen2/a', '/srv/sandpen/../a', '/home/ada'])
+    expect(() => specOf({ path })).toThrow("is not on the workspaces' claim");
+});

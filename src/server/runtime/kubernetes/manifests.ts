@@ -1,0 +1,200 @@
+import { posix } from 'node:path';
+import type {
+  V1Container,
+  V1PersistentVolumeClaim,
+  V1Pod,
+  V1PodSpec,
+  V1Volume,
+  V1VolumeMount,
+} from '@kubernetes/client-node';
+import { MiB } from '../../../api/limits.js';
+import {
+  BOOT_SECRET_VARIABLE,
+  BUNDLE_DIR,
+  DEFAULT_USER,
+  HOSTNAME,
+  SPOOL_DIR,
+  WORKSPACE,
+} from '../../../protocol/paths.js';
+import { LINK_VARIABLE, NODE_DIR, type SidecarWord, VOLUME_DIR, VOLUME_FOLDERS } from '../../../protocol/pod.js';
+import type { Limits, SharedFolder } from '../driver.js';
+import { CAPABILITIES, GUEST_COMMAND } from '../guest.js';
+import { planFolders } from './shared-folders.js';
+
+export const LABELS = { installation: 'sandpen/installation', instance: 'sandpen/instance' } as const;
+/** The one certificate that any replica accepts from the pod. */
+export const CERTIFICATE = 'sandpen/certificate';
+export const BOX = 'box';
+
+const RUN_DIR = posix.dirname(BUNDLE_DIR);
+/** CPU that a box does not use goes to its neighbours, so a box reserves little of its limit. */
+const RESERVED_MILLICORES_PER_CPU = 25;
+/** Without it, sudo complains of the audit log and su fails. */
+const POD_CAPABILITIES = [...CAPABILITIES, 'AUDIT_WRITE'];
+const SIDECAR_MEMORY = 256 * MiB;
+
+/** What is the same for all pods of a server. */
+export interface Blueprint {
+  installation: string;
+  /** Sandpen's own image, and the command that runs the sidecar in it. */
+  sidecar: { image: string; command: string[] };
+  /** The operator's additions, such as a RuntimeClass. */
+  podSpec: Partial<V1PodSpec>;
+  storageClass: string | undefined;
+  volumeBytes: number;
+  overcommit: number;
+  workspacesClaim: string | undefined;
+}
+
+export interface Box {
+  image: string;
+  limits: Limits;
+  disk: number | null;
+  folders?: SharedFolder[];
+}
+
+function labelsOf({ installation }: Blueprint, instance: string): Record<string, string> {
+  return {
+    'app.kubernetes.io/managed-by': 'sandpen',
+    [LABELS.installation]: installation,
+    [LABELS.instance]: instance,
+  };
+}
+
+export function volumeClaim(blueprint: Blueprint, instance: string, disk: number | null): V1PersistentVolumeClaim {
+  return {
+    metadata: { name: instance, labels: labelsOf(blueprint, instance) },
+    spec: {
+      accessModes: ['ReadWriteOnce'],
+      storageClassName: blueprint.storageClass,
+      resources: { requests: { storage: `${disk ?? blueprint.volumeBytes}` } },
+    },
+  };
+}
+
+/** Its secrets come from the Secret that has the pod's name. */
+function container(pod: string, own: V1Container): V1Container {
+  const secrets = [BOOT_SECRET_VARIABLE, LINK_VARIABLE].map((key) => ({
+    name: key,
+    valueFrom: { secretKeyRef: { name: pod, key } },
+  }));
+  return {
+    ...own,
+    workingDir: '/',
+    env: [...secrets, ...(own.env ?? [])],
+    terminationMessagePolicy: 'FallbackToLogsOnError',
+    securityContext: { runAsUser: 0, runAsGroup: 0, capabilities: { drop: ['ALL'], add: POD_CAPABILITIES } },
+  };
+}
+
+function sidecar({ sidecar }: Blueprint, pod: string, words: SidecarWord[], mounts: V1VolumeMount[]): V1Container {
+  return container(pod, {
+    name: 'sidecar',
+    image: sidecar.image,
+    imagePullPolicy: 'IfNotPresent',
+    command: [...sidecar.command, ...words],
+    volumeMounts: mounts,
+    resources: { requests: { cpu: '10m', memory: `${16 * MiB}` }, limits: { cpu: '2', memory: `${SIDECAR_MEMORY}` } },
+  });
+}
+
+function diskOf(instance: string): V1Volume {
+  return { name: 'disk', persistentVolumeClaim: { claimName: instance } };
+}
+
+/** The operator's fields come first, so that none of them can undo ours. */
+function pod(blueprint: Blueprint, name: string, instance: string, spec: V1PodSpec): V1Pod {
+  return {
+    metadata: { name, labels: labelsOf(blueprint, instance) },
+    spec: {
+      ...blueprint.podSpec,
+      initContainers: undefined,
+      ...spec,
+      restartPolicy: 'Never',
+      // With none, the pod would be forgotten while its processes still wrote to the volume.
+      terminationGracePeriodSeconds: 1,
+      automountServiceAccountToken: false,
+      enableServiceLinks: false,
+      hostNetwork: false,
+      hostPID: false,
+      hostIPC: false,
+      shareProcessNamespace: false,
+      hostname: HOSTNAME,
+      dnsPolicy: 'None',
+      dnsConfig: { nameservers: ['127.0.0.1'] },
+      securityContext: {
+        seccompProfile: { type: 'RuntimeDefault' },
+        sysctls: [{ name: 'net.ipv4.ip_unprivileged_port_start', value: '0' }],
+        ...blueprint.podSpec.securityContext,
+      },
+    },
+  };
+}
+
+function resourcesOf({ overcommit, volumeBytes }: Blueprint, { limits: { memory, cpus }, disk }: Box) {
+  return {
+    limits: {
+      ...(memory && { memory: `${memory}` }),
+      ...(cpus && { cpu: `${Math.ceil(cpus * 1000)}m` }),
+      // For what it writes outside its volume. The bundle and commands' output are counted in, and get room on top.
+      'ephemeral-storage': `${(disk ?? volumeBytes) + 1024 * MiB}`,
+    },
+    requests: {
+      ...(memory && { memory: `${Math.ceil(memory / overcommit)}` }),
+      ...(cpus && { cpu: `${Math.ceil(cpus * RESERVED_MILLICORES_PER_CPU)}m` }),
+      'ephemeral-storage': `${128 * MiB}`,
+    },
+  };
+}
+
+export function boxPod(blueprint: Blueprint, instance: string, box: Box, words: SidecarWord[]): V1Pod {
+  const run = { name: 'run', mountPath: RUN_DIR };
+  const shared = planFolders(blueprint.workspacesClaim, box.folders);
+  const guest = container(instance, {
+    name: BOX,
+    image: box.image,
+    command: GUEST_COMMAND,
+    // The image's own NODE_OPTIONS could keep the guest from starting.
+    env: Object.entries({ NODE_OPTIONS: '', UV_THREADPOOL_SIZE: '2' }).map(([name, value]) => ({ name, value })),
+    resources: resourcesOf(blueprint, box),
+    volumeMounts: [
+      run,
+      { name: 'node', mountPath: BUNDLE_DIR, subPath: 'bundle', readOnly: true },
+      { name: 'node', mountPath: SPOOL_DIR, subPath: 'spool' },
+      { name: 'shm', mountPath: '/dev/shm' },
+      { name: 'disk', mountPath: WORKSPACE, subPath: VOLUME_FOLDERS.workspace },
+      { name: 'disk', mountPath: DEFAULT_USER.home, subPath: VOLUME_FOLDERS.home },
+      ...shared.mounts,
+    ],
+  });
+  const furnished = [run, { name: 'node', mountPath: NODE_DIR }, { name: 'disk', mountPath: VOLUME_DIR }];
+  return pod(blueprint, instance, instance, {
+    initContainers: [sidecar(blueprint, instance, ['box', ...words], furnished)],
+    containers: [guest],
+    volumes: [
+      diskOf(instance),
+      // The claim's variables are written here, and must land on no disk.
+      { name: 'run', emptyDir: { medium: 'Memory', sizeLimit: '16Mi' } },
+      { name: 'node', emptyDir: {} },
+      { name: 'shm', emptyDir: { medium: 'Memory', sizeLimit: '256Mi' } },
+      ...shared.volumes,
+    ],
+  });
+}
+
+/** A sidecar by itself, which can only read the instance's volume. While a box has that, only its node can mount it. */
+export function porterPod(
+  blueprint: Blueprint,
+  instance: string,
+  { nodeName, withoutVolume }: { nodeName?: string | undefined; withoutVolume?: boolean | undefined } = {},
+): V1Pod {
+  const name = porterNameOf(instance);
+  const volumes = withoutVolume ? [] : [diskOf(instance)];
+  const mounts = volumes.map((volume) => ({ name: volume.name, mountPath: VOLUME_DIR, readOnly: true }));
+  const containers = [sidecar(blueprint, name, ['wait'], mounts)];
+  return pod(blueprint, name, instance, { containers, volumes, ...(nodeName && { nodeName }) });
+}
+
+export function porterNameOf(instance: string): string {
+  return `${instance}-sidecar`;
+}

@@ -1,0 +1,124 @@
+import { existsSync, lstatSync, mkdirSync, realpathSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { messageOf } from '../../../api/errors.js';
+import { MiB } from '../../../api/limits.js';
+import type { Archive, PackedTree, Unpacker } from '../archive.js';
+import { makeLimitedDisk, mountLimitedDisk, removeLimitedDisk, SPARE_ROOM } from './disk.js';
+import { createEnter, type Enter, type Step } from './enter.js';
+import { mountPublicUsr } from './host-usr.js';
+import { type IdMap, recordedIdMap } from './id-map.js';
+import type { Host } from './instance.js';
+import { bind, chooseStage, openStage } from './mounts.js';
+import { areExposed } from './shared-folders.js';
+import { copyTree, packTree, UNREADABLE, unpackTree } from './trees/index.js';
+
+const TAR = ['/usr/bin/tar', '--directory=/tree', '--file=-', '--numeric-owner', '--xattrs', '--xattrs-include=*'];
+const EXTRACT = ['--extract', '--same-owner', '--same-permissions', '--warning=no-timestamp'];
+/** tar only warns of an attribute that it could not set, and without its marks a layer shows deleted files. */
+const IN_SILENCE = 'said=$("$@" 2>&1) && [ -z "$said" ] || { echo "$said" >&2; exit 1; }';
+
+const runBy = (ids: IdMap) => (ids.operator ? 'user' : 'root');
+
+/** Under an ordinary user, a packed tree holds ids as `enter` sees them, so it fits any user's subordinate ids. */
+export function createArchive({ layersDir, ids, enter }: Host): Archive {
+  return {
+    runBy: runBy(ids),
+    packLayer: (id, read) => enter([packTree(join(realpathSync(layersDir), id))], { read }),
+    async packPath(path, read) {
+      try {
+        await enter([packTree(path)], { read });
+        return undefined;
+      } catch (error) {
+        const [unreadable] = UNREADABLE.exec(messageOf(error)) ?? [];
+        if (!unreadable) throw error;
+        return unreadable;
+      }
+    },
+  };
+}
+
+/** Boxes wrote the tree, so tar gets a root that holds nothing else but the host's /usr. */
+function confinedTar(stage: string, ids: IdMap, tree: string): Step[] {
+  return [
+    ['folder', tree],
+    ...openStage(stage),
+    ...mountPublicUsr(stage, ids),
+    ...bind('bind', tree, `${stage}/tree`),
+    ['run', 'ln', '-s', 'usr/lib', 'usr/lib64', stage],
+    ['run', 'sh', '-c', IN_SILENCE, 'sh', 'chroot', stage, ...TAR, ...EXTRACT],
+  ];
+}
+
+/**
+ * The files of a full disk may need a few more blocks when they are written in another order. So the disk grows until
+ * they fit, beside the room that the box needs to wake.
+ */
+async function fillLimitedDisk(enter: Enter, folder: string, limit: number, files: string): Promise<void> {
+  const upper = join(folder, 'disk/upper');
+  const filling: Step[] = [
+    ['private_mounts'],
+    mountLimitedDisk(folder),
+    SPARE_ROOM.take,
+    copyTree(files, upper),
+    ['run', 'sync', '--file-system', upper],
+  ];
+  for (let extra = 0; ; extra = Math.max(extra * 4, MiB, Math.ceil(limit / 256))) {
+    await enter([removeLimitedDisk(folder), ...makeLimitedDisk(folder, limit + extra)]);
+    try {
+      return await enter(filling, { cwd: join(folder, 'disk') });
+    } catch (error) {
+      if (extra > limit || !/No space left/.test(messageOf(error))) throw error;
+    }
+  }
+}
+
+export function openLocalUnpacker(givenDataDir: string, installation: string): Unpacker {
+  const dataDir = realpathSync(givenDataDir);
+  const ids = recordedIdMap(join(dataDir, 'id-map.json'));
+  const enter = createEnter(ids);
+  const erase: Unpacker['erase'] = (paths) => enter([['run', 'rm', '-rf', '--one-file-system', '--', ...paths]]);
+
+  function unpack(path: string, { format, bytes }: PackedTree, unprivileged = false): Promise<void> {
+    // Boxes leave setuid files in these, which no other user may reach.
+    mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+    const steps =
+      format === 'tar' ? confinedTar(chooseStage([dataDir]), ids, path) : [unpackTree(path, { unprivileged })];
+    return enter(steps, { input: bytes });
+  }
+
+  return {
+    runBy: runBy(ids),
+    erase,
+    unpackLayer: (id, tree) => unpack(join(dataDir, 'layers', installation, id), tree),
+
+    unpackPath(path, tree) {
+      // A box could set no such bits in a place that other users can reach, but it may have written this elsewhere.
+      const isExposed = dirname(path) !== dataDir && areExposed([{ path, under: dirname(path) }]);
+      return unpack(path, tree, isExposed);
+    },
+
+    async unpackDisk(instance, limit, tree) {
+      const folder = join(dataDir, 'instances', installation, instance);
+      if (!limit) return unpack(join(folder, 'disk/upper'), tree);
+      const draft = join(folder, 'draft');
+      await unpack(draft, tree);
+      mkdirSync(join(folder, 'disk'));
+      await fillLimitedDisk(enter, folder, limit, draft);
+      await erase([draft]);
+    },
+
+    async publish(draft, path) {
+      await enter([['run', 'sync', '--file-system', dirname(draft)]]);
+      // Only some versions of mv fail when the name is taken.
+      await enter([['run', 'mv', '--no-clobber', '--no-target-directory', '--', draft, path]]).catch((error) => {
+        if (!existsSync(path)) throw error;
+      });
+      const wasTaken = lstatSync(draft, { throwIfNoEntry: false }) !== undefined;
+      if (wasTaken) await erase([draft]);
+      await enter([['run', 'sync', dirname(path)]]);
+      return !wasTaken;
+    },
+
+    sync: (paths) => enter([['run', 'sync', '--file-system', '--', ...paths]]),
+  };
+}

@@ -1,0 +1,127 @@
+import { execFile } from 'node:child_process';
+import { readdir } from 'node:fs/promises';
+import { createInterface } from 'node:readline';
+import { Readable } from 'node:stream';
+import { promisify } from 'node:util';
+import type { Logger } from 'pino';
+import { GiB, MiB } from '../../../api/limits.js';
+import { formatSize } from '../../../api/units.js';
+import { inBackground, pause } from '../../platform/util/async.js';
+import { shipped } from '../../platform/util/files.js';
+import { DiskLedger, WATCHED_BYTES } from './disk-ledger.js';
+import { BYTES_PER_INODE, type FreeSpace } from './free-space.js';
+import { type Host, Instance } from './instance.js';
+
+/** The guard looks again before a writer of this speed could reach the watched range. */
+const FASTEST_BYTES_PER_MS = (8 * GiB) / 1000;
+const LOOK_EVERY_MS = { least: 20, most: 500 };
+/** A smaller change in free space is not worth asking who caused it. */
+const NOTABLE_BYTES = MiB;
+/** A search for new files reaches this far before the last look that found room. */
+const SEARCH_MARGIN_MS = 1000;
+const DYING_MS = 100;
+
+/** setns(2). */
+const SETNS: Partial<Record<NodeJS.Architecture, string>> = { x64: '308', arm64: '268' };
+
+/** A filesystem that boxes write to. */
+export interface GuardedDisk {
+  space: FreeSpace;
+  /** Nothing, if the instance's writes cannot use this filesystem up. Otherwise its folders there. */
+  foldersOf(instance: string): string[];
+}
+
+interface Options {
+  host: Host;
+  reserve: number;
+  log: Logger;
+  signal: AbortSignal;
+  /** Called before the instance's processes are killed. */
+  onEviction(instance: string, why: string): void;
+}
+
+/** Ends the boxes that would fill the disk, until the signal aborts. An ordinary user can set no quota, so it watches. */
+export async function guardDisk({ space, foldersOf }: GuardedDisk, options: Options): Promise<void> {
+  const { host, reserve, log, signal } = options;
+  let ledger: DiskLedger | undefined;
+  let searchFrom = Date.now();
+  const evictedAt = new Map<string, number>();
+
+  /** The live instances that can use the disk up, by the host's pid for their first process. */
+  async function suspects(): Promise<Map<string, string>> {
+    const live = new Map<string, string>();
+    for (const id of await readdir(host.instancesDir)) {
+      const pid = new Instance(host, id).livePid();
+      if (pid && foldersOf(id).length > 0) live.set(`${pid}`, id);
+    }
+    return live;
+  }
+
+  async function countWrites(): Promise<Map<string, number>> {
+    const instances = await suspects();
+    const args = [shipped('writers.pl'), SETNS[process.arch] ?? '', ...instances.keys()];
+    if (instances.size === 0) return new Map();
+    const { stdout } = await promisify(execFile)('/usr/bin/perl', args, { env: {} });
+    const lines = [...stdout.matchAll(/^(\d+) (\d+)$/gm)];
+    return new Map(lines.map(([, pid = '', bytes]) => [instances.get(pid) ?? '', Number(bytes)]));
+  }
+
+  /** The room that an instance's newly changed files take. `find` follows no link, and opens only folders. */
+  async function measureNewFiles(instance: string): Promise<number> {
+    const since = `@${Math.max(searchFrom, evictedAt.get(instance) ?? 0) / 1000}`;
+    const find = ['find', ...foldersOf(instance), '-xdev', '-newerct', since, '-printf', '%b\\n'];
+    let bytes = 0;
+    async function read(blocks: AsyncIterable<Uint8Array>): Promise<void> {
+      for await (const line of createInterface(Readable.from(blocks)))
+        bytes += Math.max(Number(line) * 512, space.isShortOfInodes() ? BYTES_PER_INODE : 0);
+    }
+    // It fails over files that vanish as it walks, and what it saw of the others still counts.
+    await host.enter([['run', ...find]], { read }).catch(() => {});
+    return bytes;
+  }
+
+  /** The kernel counts neither `fallocate` nor empty files as writes, so those are looked for on the disk. */
+  async function findByFiles(allowance: number): Promise<string[]> {
+    let worst = { instances: [] as string[], bytes: Math.max(allowance, reserve / 8) };
+    for (const instance of (await suspects()).values()) {
+      const bytes = await measureNewFiles(instance);
+      if (bytes > worst.bytes) worst = { instances: [instance], bytes };
+    }
+    return worst.instances;
+  }
+
+  async function evict(instance: string): Promise<void> {
+    const why = `It was stopped because it was filling the server's disk, where ${formatSize(space.bytes())} was left. Its files are kept: wake it, and delete what it does not need.`;
+    options.onEviction(instance, why);
+    await new Instance(host, instance).kill();
+    space.releaseBallast();
+    // Once it is woken, the files that it has been stopped for must not count against it again.
+    evictedAt.set(instance, Date.now() + DYING_MS);
+  }
+
+  async function look(): Promise<void> {
+    const free = space.scarcest();
+    if (free >= reserve + WATCHED_BYTES) {
+      ledger = undefined;
+      evictedAt.clear();
+      searchFrom = Date.now() - SEARCH_MARGIN_MS;
+      return space.takeBallast();
+    }
+    if (ledger && Math.abs(ledger.free - free) < Math.min(NOTABLE_BYTES, ledger.allowance + 1)) return;
+    const written = await countWrites();
+    // The accounts open at the edge of the range, so what vanished before the first count is unexplained.
+    ledger ??= new DiskLedger(reserve, reserve + WATCHED_BYTES, written);
+    const over = ledger.record(space.scarcest(), written);
+    if (over.length === 0 && ledger.takeUnexplained()) over.push(...(await findByFiles(ledger.allowance)));
+    for (const instance of over) await evict(instance);
+  }
+
+  while (!signal.aborted) {
+    let waitMs = LOOK_EVERY_MS.most;
+    const looked = look().then(() => {
+      waitMs = Math.min(waitMs, (space.scarcest() - reserve - WATCHED_BYTES) / FASTEST_BYTES_PER_MS);
+    });
+    await inBackground({ log, signal }, 'guarding the disk', looked);
+    await pause(Math.max(LOOK_EVERY_MS.least, waitMs), signal).catch(() => {});
+  }
+}

@@ -1,0 +1,30 @@
+import { hasCode, SandpenError } from '../../../api/errors.js';
+
+const NO_SPACE = /no space left/i;
+
+const FIXES: [symptom: RegExp, fix: string][] = [
+  [NO_SPACE, 'Free some disk space, or delete boxes: sandpen box list'],
+  [
+    /namespace|mounts private|ids could not be mapped/,
+    'This user may not create namespaces, as is usual inside a container. `sandpen doctor` names the fix.',
+  ],
+  [/set up \/proc\/self\/fd/, 'Under root, a shared folder needs idmapped mounts: move it to ext4, xfs or btrfs.'],
+  [/share \//, 'Its shared folder must exist, and no part of its path may be a link.'],
+  [/mount overlay/, 'Set SANDPEN_HOME to a folder on ext4, xfs or btrfs. Overlay, NFS and FUSE cannot hold boxes.'],
+  [/scratch.*ermission denied|bundle.*ermission denied/, 'Set SANDPEN_HOME to a folder that is not mounted noexec.'],
+];
+
+/** Turns what the launcher or the runtime said into an error that names the fix. */
+export function explainStartFailure(said: string): SandpenError {
+  const words = said.replace(/time="[^"]*" level=\w+ msg=/g, '').replace(/\s*\n\s*/g, '; ');
+  return new SandpenError(
+    NO_SPACE.test(words) ? 'host_full' : 'box_failed',
+    `The box could not start: ${words}`,
+    FIXES.find(([symptom]) => symptom.test(words))?.[1],
+  );
+}
+
+/** For `.catch()`: the server's own files for a start need room too. */
+export function explainFullDisk(error: unknown): never {
+  throw hasCode(error, 'ENOSPC', 'EDQUOT') ? explainStartFailure('no space left on the disk') : error;
+}

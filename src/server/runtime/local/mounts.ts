@@ -1,0 +1,149 @@
+import { existsSync, lstatSync, realpathSync } from 'node:fs';
+import { basename } from 'node:path';
+import { SandpenError } from '../../../api/errors.js';
+import { BUNDLE_DIR, DEFAULT_USER, EGRESS_DIR, SCRATCH_DIR, SPOOL_DIR, TOOLS_DIR } from '../../../protocol/paths.js';
+import { SPARE_ROOM } from './disk.js';
+import type { Step } from './enter.js';
+import { HIDDEN_IN_USR } from './host-image.js';
+import { mountIdmappedUsr, mountPublicUsr } from './host-usr.js';
+import { type IdMap, outerId } from './id-map.js';
+import { bindMount, kernelMount, type Mount } from './spec.js';
+
+interface MountPlan {
+  /** To run in an instance's `boot` folder. Relative paths keep commas and the host's names out of the options. */
+  steps: Step[];
+  root: string;
+  /** A folder in memory where the runtime's hook may write. */
+  hookFolder: string;
+  mounts: Mount[];
+}
+
+/**
+ * The box's root must be able to walk to its mounts, and the data folder is closed to it. So they are gathered on a
+ * tmpfs over this folder, in a mount namespace that ends with the launcher.
+ */
+export function chooseStage(needed: string[]): string {
+  const isFolder = (path: string) => lstatSync(path, { throwIfNoEntry: false })?.isDirectory();
+  const paths = needed.map((path) => `${realpathSync(path)}/`);
+  const stage = ['/mnt', '/srv', '/media', '/opt', '/boot'].find(
+    (folder) => isFolder(folder) && !paths.some((path) => path.startsWith(`${folder}/`)),
+  );
+  if (!stage) throw new SandpenError('setup_failed', 'This host has no folder to mount boxes on.', 'Run: mkdir /srv');
+  return stage;
+}
+
+export function openStage(stage: string): Step[] {
+  return [['private_mounts'], ['mount', 'tmpfs', stage, 'mode=755,size=64k']];
+}
+
+/** They succeed only where an idmapped mount may be a layer of an overlay: Linux 5.19, on most filesystems. */
+export function idmapProbe(stage: string, ids: IdMap): Step[] {
+  return [
+    ...openStage(stage),
+    ...mountIdmappedUsr(stage, ids, `${stage}/host`),
+    ['mount', 'overlay', `${stage}/empty`, `lowerdir=${stage}/empty:${stage}/host`],
+  ];
+}
+
+export function bind(how: 'bind' | 'bind_read_only', source: string, target: string): Step[] {
+  return [
+    ['folder', target],
+    [how, source, target],
+  ];
+}
+
+/** A box has `root`. On the `host` image it also has one of the others, since an overlay cannot cross a mount. */
+export const OVERLAYS = ['root', 'usr', 'local'] as const;
+type Overlay = (typeof OVERLAYS)[number];
+
+interface Layout {
+  stage: string;
+  ids: IdMap;
+  ownsUsr: boolean;
+  egressDir: string;
+  toolsDir: string;
+  /** The paths of an OCI image's layers, topmost first. Null for `host`. */
+  image: string[] | null;
+  /** The snapshots' layers for an overlay, topmost first. */
+  snapshots(name: Overlay): string[];
+  /** Mounts a limited disk. Commands' output is spooled outside it, so that it takes none of the box's room. */
+  mountDisk: Step | undefined;
+}
+
+export function planMounts({
+  stage,
+  ids,
+  ownsUsr,
+  egressDir,
+  toolsDir,
+  image,
+  snapshots,
+  mountDisk,
+}: Layout): MountPlan {
+  const boxRoot = outerId(ids, 0);
+  const flavour = ids.operator ? 'userxattr,index=off' : 'redirect_dir=on,index=off,metacopy=off';
+
+  function overlay(name: Overlay, base: string[]): Step[] {
+    const [upper, work, lower] = [
+      `../disk/upper/${name}`,
+      `../disk/work/${name}`,
+      [...snapshots(name), ...base].join(':'),
+    ];
+    return [
+      ['folder', upper, name === 'local' ? outerId(ids, DEFAULT_USER.uid) : boxRoot],
+      ['folder', work],
+      ['folder', `${stage}/${name}`],
+      ['mount', 'overlay', `${stage}/${name}`, `lowerdir=${lower},upperdir=${upper},workdir=${work},${flavour}`],
+    ];
+  }
+
+  function hostUsr(): Pick<MountPlan, 'steps' | 'mounts'> {
+    const usr = bindMount(`${stage}/usr`, '/usr');
+    if (ownsUsr)
+      return {
+        steps: [
+          ...mountIdmappedUsr(stage, ids, `${stage}/host`),
+          ...overlay('usr', ['image/usr', 'image/mask', `${stage}/host`]),
+        ],
+        mounts: [usr],
+      };
+    const hidden = HIDDEN_IN_USR.filter((name) => existsSync(`/usr/${name}`)).map((name) =>
+      name === 'local' ? bindMount(`${stage}/local`, '/usr/local') : kernelMount('tmpfs', `/usr/${name}`, 'ro'),
+    );
+    // Under root, none of the box's ids owns a file of the host, so a plain mount shows only the public ones.
+    const shown = ids.operator ? mountPublicUsr(stage, ids) : bind('bind_read_only', '/usr', `${stage}/usr`);
+    return {
+      steps: [...shown, ...overlay('local', ['image/usr/local'])],
+      mounts: [usr, ...hidden],
+    };
+  }
+
+  const usr = image ? { steps: [], mounts: [] } : hostUsr();
+  const own = [
+    ['bind_read_only', 'bundle/.', BUNDLE_DIR],
+    ['bind_read_only', egressDir, EGRESS_DIR],
+    ['bind_read_only', toolsDir, TOOLS_DIR],
+    ['bind', 'scratch', SCRATCH_DIR],
+    ['bind', 'spool', SPOOL_DIR],
+  ] as const;
+  const staged = (inBox: string) => `${stage}/${basename(inBox)}`;
+
+  return {
+    root: `${stage}/root`,
+    hookFolder: `${stage}/hook`,
+    steps: [
+      ...openStage(stage),
+      ...(mountDisk ? [mountDisk, SPARE_ROOM.release] : []),
+      ['folder', '../disk/upper'],
+      ['folder', '../disk/work'],
+      ['folder', 'spool', boxRoot],
+      ['folder', 'empty'],
+      ['folder', `${stage}/hook`, boxRoot],
+      ...overlay('root', image ? [...image, 'empty'] : ['image/root']),
+      ...usr.steps,
+      ...(mountDisk ? [SPARE_ROOM.take] : []),
+      ...own.flatMap(([how, source, inBox]) => bind(how, source, staged(inBox))),
+    ],
+    mounts: [...usr.mounts, ...own.map(([, , inBox]) => bindMount(staged(inBox), inBox))],
+  };
+}

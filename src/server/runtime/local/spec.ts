@@ -1,0 +1,114 @@
+import { readFileSync } from 'node:fs';
+import { LIMITS } from '../../../api/limits.js';
+import { BOOT_SECRET_VARIABLE, HOSTNAME, PRIVATE_DIR } from '../../../protocol/paths.js';
+import type { Limits } from '../driver.js';
+import { CAPABILITIES, GUEST_COMMAND } from '../guest.js';
+import type { Cgroups } from './cgroups.js';
+import { boxMappings, type IdMap } from './id-map.js';
+
+export interface Mount {
+  destination: string;
+  type: string;
+  source: string;
+  options: string[];
+}
+
+interface SpecInput {
+  root: string;
+  mounts: Mount[];
+  ids: IdMap;
+  cgroups: Cgroups;
+  cgroupName: string;
+  limits: Limits;
+  bootSecret: string;
+  seccomp: object;
+  /** OCI `createContainer` hooks. */
+  hooks: object[];
+}
+
+/** They count only inside the box's user namespace. */
+const CAPS = CAPABILITIES.map((name) => `CAP_${name}`);
+
+const MASKED = 'acpi asound interrupts kcore keys latency_stats sched_debug scsi timer_list'
+  .split(' ')
+  .map((name) => `/proc/${name}`)
+  .concat('/sys/firmware', '/sys/devices/virtual/powercap');
+
+/** Each user gets `LIMITS.processes`. With this much more for the box, the guest can still work under a fork bomb. */
+const SPARE_PROCESSES = 64;
+const CPU_PERIOD_MICROSECONDS = 100_000;
+/** Out of memory, the kernel kills the highest score first: commands (1000), then guests, and the server last. */
+const GUEST_OOM_SCORE = 500;
+
+/** An ordinary user cannot give a child a lower score than the server's own. */
+function guestOomScore(): number {
+  return Math.max(GUEST_OOM_SCORE, Number(readFileSync('/proc/self/oom_score_adj', 'latin1')));
+}
+
+export function kernelMount(type: string, destination: string, ...options: string[]): Mount {
+  return { destination, type, source: type, options: ['nosuid', ...options] };
+}
+
+/** It has no flags of its own: they are set, and so locked, before the runtime sees the source. */
+export function bindMount(source: string, destination: string): Mount {
+  return { destination, type: 'bind', source, options: ['rbind'] };
+}
+
+/** The OCI `resources`, which `runc update` reads too. */
+export function resourcesOf({ memory, cpus }: Limits, cgroups: Cgroups): object {
+  const isV2 = cgroups.manager === 'v2' || cgroups.manager === 'systemd';
+  return {
+    ...(memory && { memory: { limit: memory, ...(cgroups.limitsSwap && { swap: memory }) } }),
+    // runc does not tell systemd of a `swap` that leaves none, so `systemctl daemon-reload` would lift that limit.
+    ...(memory && cgroups.limitsSwap && isV2 && { unified: { 'memory.swap.max': '0' } }),
+    ...(cpus && { cpu: { quota: Math.round(cpus * CPU_PERIOD_MICROSECONDS), period: CPU_PERIOD_MICROSECONDS } }),
+    ...(cgroups.controllers.includes('pids') && { pids: { limit: LIMITS.processes + SPARE_PROCESSES } }),
+  };
+}
+
+export function buildSpec(input: SpecInput): object {
+  const { root, mounts, ids, cgroups, cgroupName, limits, bootSecret, seccomp, hooks } = input;
+  const hasCgroup = cgroups.manager !== 'none';
+  return {
+    ociVersion: '1.0.2',
+    hostname: HOSTNAME,
+    root: { path: root },
+    hooks: { createContainer: hooks },
+    process: {
+      args: GUEST_COMMAND,
+      cwd: '/',
+      env: [`${BOOT_SECRET_VARIABLE}=${bootSecret}`, 'HOME=/root', 'UV_THREADPOOL_SIZE=2'],
+      user: { uid: 0, gid: 0, umask: 0o022 },
+      capabilities: { bounding: CAPS, effective: CAPS, permitted: CAPS },
+      rlimits: [
+        { type: 'RLIMIT_NPROC', soft: LIMITS.processes, hard: LIMITS.processes },
+        { type: 'RLIMIT_CORE', soft: 0, hard: 0 },
+      ],
+      oomScoreAdj: guestOomScore(),
+      // sudo is setuid.
+      noNewPrivileges: false,
+    },
+    mounts: [
+      kernelMount('proc', '/proc', 'noexec', 'nodev'),
+      kernelMount('tmpfs', '/dev', 'mode=755', 'size=1m'),
+      kernelMount('devpts', '/dev/pts', 'noexec', 'newinstance', 'ptmxmode=0666', 'mode=0620', 'gid=5', 'max=256'),
+      kernelMount('tmpfs', '/dev/shm', 'nodev', 'mode=1777', 'size=256m'),
+      kernelMount('sysfs', '/sys', 'noexec', 'nodev', 'ro'),
+      ...(hasCgroup ? [kernelMount('cgroup', '/sys/fs/cgroup', 'noexec', 'nodev', 'ro')] : []),
+      kernelMount('tmpfs', '/run', 'nodev', 'mode=755', 'size=16m'),
+      kernelMount('tmpfs', '/run/lock', 'noexec', 'nodev', 'mode=1777', 'size=1m'),
+      kernelMount('tmpfs', PRIVATE_DIR, 'nodev', 'mode=700', 'size=64k'),
+      ...mounts,
+    ],
+    linux: {
+      namespaces: ['user', 'mount', 'pid', 'network', 'ipc', 'uts', 'cgroup'].map((type) => ({ type })),
+      uidMappings: boxMappings(ids),
+      gidMappings: boxMappings(ids),
+      ...(hasCgroup && { cgroupsPath: cgroups.pathFor(cgroupName), resources: resourcesOf(limits, cgroups) }),
+      sysctl: { 'net.ipv4.ip_unprivileged_port_start': '0' },
+      seccomp,
+      maskedPaths: MASKED,
+      readonlyPaths: ['/proc/bus', '/proc/fs', '/proc/irq', '/proc/sys', '/proc/sysrq-trigger'],
+    },
+  };
+}

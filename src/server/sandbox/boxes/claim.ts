@@ -1,0 +1,27 @@
+import { type Claim, guestReplies } from '../../../protocol/guest.js';
+import type { BoxRow } from '../../platform/database/schema.js';
+import type { BoxContext } from './context.js';
+import type { Guest } from './guest-client.js';
+import { settingsOf } from './rows.js';
+
+/** The whole handoff. Every start of a box, and every change to a live one, delivers this and nothing else. */
+export async function deliverClaim(
+  { driver, firewall, vault }: BoxContext,
+  guest: Guest,
+  box: BoxRow,
+  host_secret: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const { egress, defaults, secrets } = await firewall.handoff(box, host_secret);
+  const { imageLayers, imageEnv, env, folders } = settingsOf(box);
+  const managed = vault.variables.open(box.org_id, env);
+  const claim: Claim = {
+    identity: { box_id: box.id, org_id: box.org_id, name: box.name },
+    host_secret,
+    foreign_image: imageLayers !== null,
+    env: { ...(imageLayers ? imageEnv : driver.hostVariables), ...defaults, ...managed, ...secrets },
+    egress,
+    folders: folders?.map(({ path }) => path),
+  };
+  await guest.ask('claim', claim, guestReplies.done, signal);
+}

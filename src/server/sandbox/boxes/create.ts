@@ -1,0 +1,137 @@
+import { SandpenError } from '../../../api/errors.js';
+import { RECONNECT_MS } from '../../../api/limits.js';
+import { type Actor, type Caller, theServer } from '../../platform/calls.js';
+import { msOf } from '../../platform/core.js';
+import type { BoxRow, Database } from '../../platform/database/schema.js';
+import { withRetries } from '../../platform/util/async.js';
+import { requireGrants, requireWithinServer } from '../../resources/auth/grants.js';
+import type { BoxContext } from './context.js';
+import type { Converge } from './converge.js';
+import { deadlineColumns } from './deadlines.js';
+import { indexLabels } from './labels.js';
+import type { Lifecycle } from './lifecycle.js';
+import { lockOrg, readOrg, requireBoxQuota, requireDiskQuota, requireMemoryQuota, storedBytes } from './quotas.js';
+import { labelOf, readBox, type StoredSettings, settingsOf } from './rows.js';
+import { type BoxRequest, settleSettings } from './settings.js';
+
+/** Runs in the transaction that records the box, before it. Throwing means that there is no box. */
+export type InTransaction = (trx: Database, box: BoxRow) => Promise<void>;
+
+/** Each returns once the box runs. Creating an id again waits for that same box. */
+export interface Creation {
+  create(caller: Caller, id: string, asked: BoxRequest, inTransaction?: InTransaction): Promise<BoxRow>;
+  /** Fills in the defaults, and checks that the caller may have the result. Dispose of it once a box records it. */
+  settle(caller: Caller, asked: BoxRequest): Promise<{ stored: StoredSettings } & Disposable>;
+  /** For settings that have been settled and granted already. */
+  createFrom(
+    actor: Actor,
+    id: string,
+    stored: StoredSettings,
+    asked: BoxRequest,
+    inTransaction?: InTransaction,
+  ): Promise<BoxRow>;
+}
+
+export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Creation {
+  const { db, vault, settings, clock, audit, bus, hooks, requireCapacity } = context;
+
+  function draft(actor: Actor, id: string, stored: StoredSettings, asked: BoxRequest): BoxRow {
+    const now = clock.now();
+    return {
+      id,
+      org_id: actor.org_id,
+      name: asked.name ?? null,
+      state: 'starting',
+      error: null,
+      settings: JSON.stringify(stored),
+      task: null,
+      instance_id: null,
+      host_secret: null,
+      bundle: null,
+      idle_timeout_ms: msOf(asked.idle_timeout ?? settings['default-idle-timeout']) || null,
+      active_at: now,
+      idle_at: null,
+      expires_at: asked.throwaway ? now + RECONNECT_MS : null,
+      delete_at: asked.lifetime ? now + msOf(asked.lifetime) : null,
+      ...deadlineColumns(asked.deadline, now),
+      ...context.leases.on('boxes').fresh(),
+      version: 0,
+      created_at: now,
+      deleted_at: null,
+    };
+  }
+
+  async function record(
+    actor: Actor,
+    box: BoxRow,
+    { exempt }: BoxRequest,
+    inTransaction?: InTransaction,
+  ): Promise<void> {
+    if (!exempt) await requireCapacity('disk');
+    const stored = await storedBytes(db, context.driver, await readOrg(db, box.org_id));
+    await db.transaction().execute(async (trx) => {
+      const org = await lockOrg(trx, box.org_id);
+      if (await trx.selectFrom('boxes').select('id').where('id', '=', box.id).executeTakeFirst()) return;
+      await inTransaction?.(trx, box);
+      if (!exempt) {
+        await requireBoxQuota(trx, org);
+        await requireMemoryQuota(trx, org, box);
+        await requireDiskQuota(trx, org, stored, settingsOf(box).disk ?? 0);
+      }
+      const insert = trx
+        .insertInto('boxes')
+        .values(box)
+        .onConflict((conflict) => conflict.doNothing());
+      if (!(await insert.returning('id').executeTakeFirst())) {
+        const hint = `Choose another name, or delete that box: sandpen box rm ${box.name}`;
+        throw new SandpenError('already_exists', `There already is a box named ${box.name}.`, hint);
+      }
+      await indexLabels(trx, box.id, settingsOf(box).labels);
+      await audit(trx, actor, 'box.create', box.id, { name: box.name });
+    });
+  }
+
+  const createFrom: Creation['createFrom'] = async (actor, id, stored, asked, inTransaction) => {
+    await withRetries(context.signal, () => record(actor, draft(actor, id, stored, asked), asked, inTransaction));
+    try {
+      const box = await converge(id);
+      if (box.state === 'failed') throw new SandpenError('box_failed', box.error ?? 'The box could not start.');
+      if (box.deleted_at === null) return box;
+      throw new SandpenError('wrong_state', `The box ${labelOf(box)} was deleted.`, 'Create another.');
+    } catch (error) {
+      // It never ran, so it holds nothing of the user's.
+      const box = await readBox(db, id);
+      if (box.state === 'failed' && box.host_secret === null) await lifecycle.remove(theServer(box), box, 'lost');
+      throw error;
+    }
+  };
+
+  const settle: Creation['settle'] = async (caller, asked) => {
+    const settled = await settleSettings(context, caller, asked);
+    try {
+      await requireGrants(context, caller, settled.stored);
+      const secrets = await vault.require(caller.org_id, settled.stored.secrets);
+      requireWithinServer(context, [...settled.stored.allow, ...secrets.flatMap(({ hosts }) => hosts)]);
+      return settled;
+    } catch (error) {
+      settled[Symbol.dispose]();
+      throw error;
+    }
+  };
+
+  async function create(caller: Caller, id: string, asked: BoxRequest, inTransaction?: InTransaction): Promise<BoxRow> {
+    using settled = await settle(caller, asked);
+    const [{ stored }, { repo }] = [settled, asked];
+    if (repo === undefined) return await createFrom(caller, id, stored, asked, inTransaction);
+
+    const box = await createFrom(caller, id, stored, asked, async (trx, row) => {
+      await inTransaction?.(trx, row);
+      await bus.announce(trx, 'repo.asked', { box_id: id, caller, repo });
+    });
+    using _ = asked.throwaway ? await context.activity.tether(id) : undefined;
+    await hooks.awaitRepo?.(id);
+    return box;
+  }
+
+  return { create, settle, createFrom };
+}

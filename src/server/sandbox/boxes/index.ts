@@ -1,0 +1,111 @@
+import type { Box, Deadline } from '../../../api/boxes.js';
+import { ignore } from '../../../api/errors.js';
+import { WORKSPACE } from '../../../protocol/paths.js';
+import type { Actor, Caller } from '../../platform/calls.js';
+import type { BoxRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { requireGrants } from '../../resources/auth/grants.js';
+import { requireScopes } from '../../resources/auth/keys.js';
+import type { Driver } from '../../runtime/driver.js';
+import { type Activity, createActivity } from './activity.js';
+import { createBoot } from './boot.js';
+import type { BoxParts, Hooks } from './context.js';
+import { type Converge, createConverge } from './converge.js';
+import { type Creation, createCreation } from './create.js';
+import { setDeadline } from './deadlines.js';
+import { createLifecycle, type Lifecycle } from './lifecycle.js';
+import { createPool, type Pool } from './pool.js';
+import { createReconciler, type Reconciler } from './reconciler.js';
+import { createCapacityCheck, type RequireCapacity } from './room.js';
+import { findBox, liveBoxes, notRunning, presentBox, type StoredSettings, settingsOf } from './rows.js';
+import { createShutdown, type Shutdown } from './shutdown.js';
+import { createSnapshotting, type Snapshotting } from './snapshots.js';
+import type { Target } from './target.js';
+import { type AuditRecord, amend } from './transitions.js';
+
+export interface Boxes extends Lifecycle, Activity, Creation, Snapshotting, Shutdown {
+  /** Returns the box once no change to it is under way. */
+  settled: Converge;
+  /** Returns the box once it runs. A failed one is woken only on purpose, so that its failure is noticed. */
+  awake(actor: Actor, id: string): Promise<BoxRow>;
+  /** Refuses a caller who does not hold the box's secrets and hosts. */
+  target(caller: Caller, ref: string): Promise<Target>;
+  amend(id: string, by: AuditRecord | undefined, change: (settings: StoredSettings) => StoredSettings): Promise<void>;
+  setDeadline(actor: Actor, id: string, deadline: Deadline | null, options?: { onlyLater: boolean }): Promise<BoxRow>;
+  /** Returns once the running boxes that have a secret have their new claims. Others get theirs as they wake. */
+  spreadSecret(org_id: string, name: string): Promise<void>;
+  /** Looks at the bundle's source once, for any number of boxes. */
+  presenter(): Promise<(box: BoxRow) => Box>;
+  present(box: BoxRow): Promise<Box>;
+  requireCapacity: RequireCapacity;
+  hooks: Hooks;
+  driver: Driver;
+  pool: Pool;
+  reconciler: Reconciler;
+}
+
+export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
+  const [{ db }, { driver }] = [platform, parts];
+  const activity = createActivity(platform);
+  const context = {
+    ...platform,
+    ...parts,
+    hooks: {},
+    activity,
+    requireCapacity: createCapacityCheck(driver, platform.settings),
+  };
+  const pool = createPool(context);
+  const converge = createConverge(context, createBoot(context, pool));
+  const lifecycle = createLifecycle(context, converge);
+  const creation = createCreation(context, converge, lifecycle);
+  const reconciler = createReconciler(context, { pool, converge, lifecycle });
+
+  async function presenter(): Promise<(box: BoxRow) => Box> {
+    const sourceHash = await parts.bundles.sourceHash();
+    return (box) => presentBox(box, driver, sourceHash);
+  }
+
+  async function awake(actor: Actor, id: string): Promise<BoxRow> {
+    const running = await activity.touch(db, id);
+    if (running?.lease_until === null) return running;
+    const box = await converge(id);
+    if (box.state === 'failed') throw notRunning(box);
+    return lifecycle.apply('wake', actor, id);
+  }
+
+  return {
+    ...lifecycle,
+    ...activity,
+    ...creation,
+    ...createSnapshotting(context, converge, lifecycle, creation),
+    settled: converge,
+    awake,
+    async target(caller, ref) {
+      const box = await findBox(db, caller.org_id, ref);
+      const stored = settingsOf(box);
+      // To use such a box is to reach files of the host.
+      if (stored.folders) requireScopes(caller, ['terminals:write']);
+      await requireGrants(platform, caller, stored);
+      return { box_id: box.id, session_id: null, cwd: WORKSPACE, awake: () => awake(caller, box.id) };
+    },
+    amend: (id, by, change) => amend(context, id, by, change),
+    setDeadline: (...args) => setDeadline(context, ...args),
+    async spreadSecret(org_id, name) {
+      const up = await liveBoxes(db)
+        .where('org_id', '=', org_id)
+        .where('state', 'in', ['starting', 'running'])
+        .execute();
+      const renew = ({ id }: BoxRow) =>
+        amend(context, id, undefined, (same) => same).then(() => converge(id), ignore('not_found'));
+      await Promise.all(up.filter((box) => settingsOf(box).secrets.includes(name)).map(renew));
+    },
+    presenter,
+    present: async (box) => (await presenter())(box),
+    ...createShutdown(context, { pool, converge, lifecycle, reconciler }),
+    requireCapacity: context.requireCapacity,
+    hooks: context.hooks,
+    driver,
+    pool,
+    reconciler,
+  };
+}

@@ -1,0 +1,113 @@
+import { SandpenError } from '../../../api/errors.js';
+import type { BoxState } from '../../../api/states.js';
+import { type Actor, theServer } from '../../platform/calls.js';
+import { eraseDeleted, grouped } from '../../platform/database/durability.js';
+import type { BoxRow, Database } from '../../platform/database/schema.js';
+import type { BoxCause } from '../../platform/events.js';
+import { inBackground, pause, withRetries } from '../../platform/util/async.js';
+import type { BoxContext } from './context.js';
+import type { Converge } from './converge.js';
+import { Guest } from './guest-client.js';
+import { lockOrg, requireMemoryQuota } from './quotas.js';
+import { labelOf, notRunning, readBox, settingsOf } from './rows.js';
+import { recordDeath, transition } from './transitions.js';
+
+type Verb = 'pause' | 'stop' | 'wake';
+
+/** For each verb, what a box in each state becomes. Where a state is missing, the verb is refused. */
+const NEXT: Record<Verb, Partial<Record<BoxState, BoxState>>> = {
+  pause: { running: 'paused', paused: 'paused' },
+  stop: { running: 'stopped', paused: 'stopped', stopped: 'stopped', failed: 'stopped' },
+  wake: { running: 'running', paused: 'running', stopped: 'starting', failed: 'starting' },
+};
+
+/** A connection may close a moment before the box's last process is gone. */
+const DEATH_CHECKS_MS = [0, 10, 40, 150];
+
+/** Erasing rewrites the database's log, so deletes that come together share one erasure. */
+const ERASE_DELAY_MS = 1000;
+
+export interface Lifecycle {
+  /** Returns once the box has reached the state. */
+  apply(verb: Verb, actor: Actor, id: string): Promise<BoxRow>;
+  /** Returns once it is gone for its org, and its processes are killed. Its folder goes afterwards. */
+  remove(actor: Actor, box: BoxRow, cause?: BoxCause): Promise<void>;
+  /** Marks a box whose processes are gone. Returns whether they are. */
+  checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean>;
+  guestOf(box: BoxRow): Guest;
+}
+
+export function createLifecycle(context: BoxContext, converge: Converge): Lifecycle {
+  const { db, driver, signal } = context;
+  const erase = grouped(() => pause(ERASE_DELAY_MS, signal).then(() => eraseDeleted(db)));
+
+  async function apply(verb: Verb, actor: Actor, id: string): Promise<BoxRow> {
+    for (;;) {
+      const box = await converge(id);
+      const to = box.deleted_at === null ? NEXT[verb][box.state] : undefined;
+      if (!to) throw notRunning(box);
+      if (to === box.state) return box;
+      const inTransaction =
+        to === 'starting'
+          ? async (trx: Database) => requireMemoryQuota(trx, await lockOrg(trx, box.org_id), box)
+          : undefined;
+      if (!(await transition(context, box, { to, by: [actor, `box.${verb}`], inTransaction }))) continue;
+      const after = await converge(id);
+      if (after.deleted_at !== null || after.state === 'failed') throw notRunning(after);
+      return after;
+    }
+  }
+
+  async function remove(actor: Actor, box: BoxRow, cause?: BoxCause): Promise<void> {
+    if (box.deleted_at !== null) return;
+    const deleted = await transition(context, box, { to: 'deleted', cause, by: [actor, 'box.delete'] });
+    // A time that had come may have been moved since.
+    if (!deleted)
+      return cause === 'abandoned' || cause === 'deadline'
+        ? undefined
+        : remove(actor, await readBox(db, box.id), cause);
+    const instance = deleted.instance_id;
+    try {
+      if (instance) await withRetries(signal, () => driver.kill(instance));
+    } finally {
+      inBackground(context, 'clearing a deleted box', converge(box.id));
+    }
+    const { env, headers = [] } = settingsOf(box);
+    if (Object.keys(env).length + headers.length > 0) inBackground(context, "erasing a box's variables", erase());
+  }
+
+  async function checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean> {
+    if (box.instance_id && (await driver.isAlive(box.instance_id))) return false;
+    if (to === 'failed') await recordDeath(context, box);
+    else await transition(context, box, { to, cause: 'lost', by: [theServer(box), 'box.stop'] });
+    await converge(box.id);
+    return true;
+  }
+
+  async function explainLoss({ id, host_secret }: BoxRow): Promise<Error> {
+    const isUp = (box: BoxRow) => box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
+    let box = await readBox(db, id);
+    for (const ms of DEATH_CHECKS_MS) {
+      if (!isUp(box) || box.host_secret !== host_secret) break;
+      await pause(ms, signal);
+      await checkLost(box, 'failed');
+      box = await readBox(db, id);
+    }
+    if (!isUp(box)) return notRunning(box);
+    const label = labelOf(box);
+    const hint = `Try again. If it goes on, restart it: sandpen box stop ${label} && sandpen box wake ${label}`;
+    return new SandpenError('box_failed', `The box ${label} broke off its answer.`, hint);
+  }
+
+  return {
+    apply,
+    remove,
+    checkLost,
+    guestOf: (box) =>
+      new Guest({
+        dial: () => driver.dial(box.instance_id ?? ''),
+        secret: box.host_secret ?? '',
+        explainLoss: () => explainLoss(box),
+      }),
+  };
+}

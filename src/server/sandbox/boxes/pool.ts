@@ -1,0 +1,118 @@
+import { guestReplies } from '../../../protocol/guest.js';
+import { ofDeadServer } from '../../platform/membership.js';
+import { inBackground, pause, singleflight } from '../../platform/util/async.js';
+import { newId, newSecret } from '../../platform/util/ids.js';
+import type { BoxContext } from './context.js';
+import { bareGuest } from './guest-client.js';
+import { defaultLimits } from './settings.js';
+
+/** The box that was just taken gets the CPU first, and for longer while there are others to hand out. */
+const REFILL_DELAY_MS = { empty: 50, stocked: 300 };
+
+export interface PreStarted {
+  instance_id: string;
+  boot_secret: string;
+}
+
+/** Instances that are started but nobody's. One that has been taken never comes back. */
+export interface Pool {
+  /** Gives the box one of them, if there is one. */
+  take(boxId: string, bundle: string): Promise<PreStarted | undefined>;
+  /** Each server keeps a share of its own, and takes from anybody's. */
+  fill(): Promise<void>;
+  ready(): Promise<number>;
+  /** Destroys this server's share. */
+  empty(): Promise<void>;
+}
+
+export function createPool(context: BoxContext): Pool {
+  const { db, driver, settings, serverId, signal, bundles, requireCapacity } = context;
+  const shared = singleflight<void>();
+  const own = () => db.selectFrom('pool').select('instance_id').where('server_id', '=', serverId);
+  const ready = async () => (await own().where('ready', '=', 1).where('bundle', '=', bundles.current).execute()).length;
+  const missing = async () => settings['pool-size'] - (await ready());
+  let filling = Promise.resolve();
+
+  async function discard(instance_id: string): Promise<void> {
+    const row = db.deleteFrom('pool').where('instance_id', '=', instance_id).returning('instance_id');
+    if (await row.executeTakeFirst()) await driver.destroy(instance_id);
+  }
+
+  async function addOne(): Promise<void> {
+    const [instance_id, secret, bundle] = [newId('instance'), newSecret(), bundles.current];
+    const image = driver.puller
+      ? { image: driver.puller.standIn, imageLayers: [] }
+      : { image: 'host', imageLayers: null };
+    const shape = { ...image, snapshots: [], disk: null, bundle: bundles.folderOf(bundle) };
+    await db
+      .insertInto('pool')
+      .values({ instance_id, server_id: serverId, boot_secret: secret, bundle, ready: 0 })
+      .execute();
+    try {
+      await driver.start(instance_id, { secret, shape, limits: defaultLimits(driver, settings) });
+      await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
+    } catch (error) {
+      await discard(instance_id);
+      throw error;
+    }
+    await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
+  }
+
+  /** Nothing is still being added when this ends, even if one has failed. */
+  async function addSome(count: number): Promise<void> {
+    const added = Array.from({ length: count }, addOne);
+    await Promise.allSettled(added);
+    await Promise.all(added);
+  }
+
+  function fill(): Promise<void> {
+    const hasRoom = () => Promise.all([requireCapacity('disk'), requireCapacity('memory')]).then(Boolean, () => false);
+    filling = shared('fill', async () => {
+      const stale = await own().where('bundle', '<>', bundles.current).execute();
+      const orphaned = await db.selectFrom('pool').select('instance_id').where(ofDeadServer(context)).execute();
+      for (const { instance_id } of [...stale, ...orphaned]) await discard(instance_id);
+      for (let count = await missing(); count > 0 && !signal.aborted && (await hasRoom()); count = await missing())
+        await addSome(Math.min(count, driver.sizing.refillsAtOnce));
+    });
+    return filling;
+  }
+
+  async function refill(): Promise<void> {
+    await pause(REFILL_DELAY_MS.empty, signal);
+    if ((await ready()) > 0) await pause(REFILL_DELAY_MS.stocked, signal);
+    await fill();
+  }
+
+  return {
+    fill,
+    ready,
+    async take(boxId, bundle) {
+      if (settings['pool-size'] === 0) return undefined;
+      inBackground(context, 'filling the pool', refill());
+      return db.transaction().execute(async (trx) => {
+        const oldest = trx
+          .selectFrom('pool')
+          .select('instance_id')
+          .where('ready', '=', 1)
+          .where('bundle', '=', bundle)
+          .orderBy('instance_id')
+          .limit(1);
+        const takeOldest = () =>
+          trx.deleteFrom('pool').where('instance_id', '=', oldest).returningAll().executeTakeFirst();
+        let taken = await takeOldest();
+        // Of two that go for the same one, the loser gets nothing, though there may be more.
+        while (!taken && (await oldest.executeTakeFirst())) taken = await takeOldest();
+        if (!taken) return undefined;
+        const ours = trx.updateTable('boxes').where('id', '=', boxId).where('lease_owner', '=', serverId);
+        // Throwing rolls back, which returns the instance to the pool.
+        if (!(await ours.set({ instance_id: taken.instance_id }).returning('id').executeTakeFirst()))
+          throw new Error('Another server has taken the box over.');
+        return taken;
+      });
+    },
+    async empty() {
+      await filling.catch(() => {});
+      await Promise.all((await own().execute()).map(({ instance_id }) => discard(instance_id)));
+    },
+  };
+}

@@ -1,0 +1,94 @@
+import { SandpenError } from '../../../api/errors.js';
+import { GiB } from '../../../api/limits.js';
+import { formatSize } from '../../../api/units.js';
+import type { BoxRow, Database, OrgRow } from '../../platform/database/schema.js';
+import { templateOf } from '../../resources/environments/index.js';
+import { recordedLayers } from '../../resources/images/rows.js';
+import type { Driver } from '../../runtime/driver.js';
+import { liveBoxes, settingsOf } from './rows.js';
+
+// An org's caps count what its boxes may use, and not what they use now. So a box that was admitted never meets them.
+
+/** The limit of a box that asks for none, in an org whose disk is capped. */
+const DEFAULT_DISK = GiB;
+
+const ASK_OPERATOR = 'or ask the operator for more: sandpen org set';
+
+export function readOrg(db: Database, id: string): Promise<OrgRow> {
+  return db.selectFrom('orgs').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+}
+
+/** Writing the org's row makes racing admissions take turns, on PostgreSQL too. */
+export function lockOrg(trx: Database, id: string): Promise<OrgRow> {
+  return trx
+    .updateTable('orgs')
+    .set((org) => ({ max_boxes: org.ref('max_boxes') }))
+    .where('id', '=', id)
+    .returningAll()
+    .executeTakeFirstOrThrow();
+}
+
+/** In a capped org, no box may go without a limit. */
+export function defaultsUnder(org: OrgRow, memory: number | null): { memory: number | null; disk: number | null } {
+  return {
+    memory: org.max_memory === null ? memory : Math.min(memory ?? Infinity, org.max_memory),
+    disk: org.max_disk === null ? null : Math.min(DEFAULT_DISK, org.max_disk),
+  };
+}
+
+function otherBoxes(db: Database, box: Pick<BoxRow, 'id' | 'org_id'>) {
+  return liveBoxes(db).where('org_id', '=', box.org_id).where('id', '<>', box.id);
+}
+
+const sum = (sizes: (number | null)[]): number => sizes.reduce<number>((total, size) => total + (size ?? 0), 0);
+
+export async function requireBoxQuota(trx: Database, org: OrgRow): Promise<void> {
+  if (org.max_boxes === null) return;
+  const { count } = await liveBoxes(trx)
+    .clearSelect()
+    .select((row) => row.fn.countAll<number>().as('count'))
+    .where('org_id', '=', org.id)
+    .executeTakeFirstOrThrow();
+  if (count >= org.max_boxes)
+    throw new SandpenError('quota_exceeded', `The org has ${count} of its quota of ${org.max_boxes} boxes.`);
+}
+
+/** Refuses to start a box if its memory limit, with those of the org's boxes that are up, is over the cap. */
+export async function requireMemoryQuota(trx: Database, org: OrgRow, box: BoxRow): Promise<void> {
+  if (org.max_memory === null) return;
+  const up = await otherBoxes(trx, box).where('state', 'in', ['starting', 'running', 'paused']).execute();
+  const used = sum(up.map((other) => settingsOf(other).memory));
+  const wanted = settingsOf(box).memory ?? 0;
+  if (used + wanted <= org.max_memory) return;
+  const facts = `Its boxes that are up have ${formatSize(used)}, and this one has ${formatSize(wanted)}`;
+  const message = `The org may use ${formatSize(org.max_memory)} of memory. ${facts}.`;
+  throw new SandpenError('quota_exceeded', message, `Stop a box, give this one less --memory, ${ASK_OPERATOR}`);
+}
+
+/** The org's objects, skills, images and snapshots, in bytes. It may measure snapshots, so call it outside a transaction. */
+export async function storedBytes(db: Database, driver: Pick<Driver, 'sizeOfLayer'>, org: OrgRow): Promise<number> {
+  if (org.max_disk === null) return 0;
+  const sizes: number[] = [];
+  for (const table of ['objects', 'skill_revisions'] as const) {
+    const total = db.selectFrom(table).select(({ fn }) => fn.sum<number | null>('size').as('bytes'));
+    sizes.push(Number((await total.where('org_id', '=', org.id).executeTakeFirstOrThrow()).bytes));
+  }
+  const imageLayers = new Map((await recordedLayers(db, org.id)).map(({ id, size }) => [id, size]));
+  const boxes = await liveBoxes(db).where('org_id', '=', org.id).execute();
+  const environments = await db.selectFrom('environments').selectAll().where('org_id', '=', org.id).execute();
+  const templates = [...boxes.map(settingsOf), ...environments.map(templateOf)];
+  for (const id of new Set(templates.flatMap(({ snapshots }) => snapshots)))
+    sizes.push((await driver.sizeOfLayer?.(id)) ?? 0);
+  return sum([...sizes, ...imageLayers.values()]);
+}
+
+/** Refuses `wanted` more bytes if they, with `stored` and the disks of the org's boxes, are over the cap. */
+export async function requireDiskQuota(db: Database, org: OrgRow, stored: number, wanted: number): Promise<void> {
+  if (org.max_disk === null) return;
+  const boxes = await liveBoxes(db).where('org_id', '=', org.id).execute();
+  const used = stored + sum(boxes.map((box) => settingsOf(box).disk));
+  if (used + wanted <= org.max_disk) return;
+  const message = `The org may use ${formatSize(org.max_disk)} of disk. It has ${formatSize(used)}, and this needs more than is left.`;
+  const hint = `Delete boxes, environments, images or objects, give a box less --disk, ${ASK_OPERATOR}`;
+  throw new SandpenError('quota_exceeded', message, hint);
+}

@@ -1,0 +1,148 @@
+import { RECONNECT_MS } from '../../../api/limits.js';
+import { theServer } from '../../platform/calls.js';
+import { BATCH } from '../../platform/database/batches.js';
+import type { BoxRow } from '../../platform/database/schema.js';
+import { inBackground, pause, repeat } from '../../platform/util/async.js';
+import type { BoxContext } from './context.js';
+import type { Converge } from './converge.js';
+import { meetDeadline } from './deadlines.js';
+import type { Lifecycle } from './lifecycle.js';
+import type { Pool } from './pool.js';
+import { liveBoxes } from './rows.js';
+import { transition } from './transitions.js';
+
+const EVERY_MS = { deadlines: 250, holds: 1000, deaths: 2000, pool: 10_000, strays: 600_000 };
+
+/** Between batches of boxes, so that checking very many takes a steady share of the server and no burst. */
+const BREATH_MS = 100;
+
+interface Parts {
+  pool: Pool;
+  converge: Converge;
+  lifecycle: Lifecycle;
+}
+
+/** Makes what exists agree with the database. */
+export interface Reconciler {
+  /** Call it before serving. With `alone`, no server has been looking after the boxes. */
+  recover(alone: boolean): Promise<void>;
+  /** One pass over the deadlines that are due. */
+  meetDeadlines(): Promise<void>;
+  /** One pass over the boxes that should have processes. `between` runs between batches. */
+  findDeaths(to: 'failed' | 'stopped', between?: () => Promise<void>): Promise<void>;
+  /** Destroys the instances that are neither a box's nor the pool's. */
+  clearStrays(): Promise<void>;
+  /** Runs until the server stops. */
+  run(): void;
+}
+
+export function createReconciler(context: BoxContext, { pool, converge, lifecycle }: Parts): Reconciler {
+  const { db, driver, clock, serverId, activity, bundles, hooks, signal } = context;
+  const leases = context.leases.on('boxes');
+  const each = <Item>(name: string, items: Item[], work: (item: Item) => Promise<unknown>) =>
+    Promise.all(items.map((item) => inBackground(context, name, work(item))));
+
+  const findDeaths: Reconciler['findDeaths'] = async (to, between) => {
+    for (const state of ['running', 'paused'] as const) {
+      const all = liveBoxes(db).where('state', '=', state).orderBy('id').limit(BATCH);
+      for (let after: string | undefined = ''; after !== undefined; ) {
+        const batch: BoxRow[] = await all.where('id', '>', after).execute();
+        // At start-up, a change that was under way is no reason to pass a box over: nobody is making it.
+        const boxes = batch.filter((box) => to === 'stopped' || box.lease_until === null);
+        await each('checking a box', boxes, (box) => lifecycle.checkLost(box, to));
+        after = batch[BATCH - 1]?.id;
+        if (after) await between?.();
+      }
+    }
+  };
+
+  /** The clients of throwaway boxes could not be heard, through no fault of theirs. */
+  async function reprieve(): Promise<void> {
+    const expires_at = clock.now() + RECONNECT_MS;
+    await db.updateTable('boxes').set({ expires_at }).where('expires_at', '<', expires_at).execute();
+  }
+
+  async function putToSleep(box: BoxRow): Promise<void> {
+    if (box.state === 'running' && (await hooks.isBusy?.(box))) return void (await activity.touch(db, box.id));
+    const [to, action] =
+      box.state === 'running' ? (['paused', 'box.pause'] as const) : (['stopped', 'box.stop'] as const);
+    const changed = await transition(context, box, { to, cause: 'idle', by: [theServer(box), action] });
+    if (changed) inBackground(context, 'putting an idle box to sleep', converge(box.id));
+  }
+
+  /** Only the deadline is in the query, so that both databases go by its index. */
+  function due(deadline: 'idle_at' | 'expires_at' | 'delete_at' | 'deadline_at'): Promise<BoxRow[]> {
+    return db
+      .selectFrom('boxes')
+      .selectAll()
+      .where(deadline, '<=', clock.now())
+      .orderBy(deadline)
+      .limit(BATCH)
+      .execute();
+  }
+
+  async function meetDeadlines(): Promise<void> {
+    await activity.renew();
+    const idle = (await due('idle_at')).filter((box) => box.lease_until === null && box.deleted_at === null);
+    await each('putting an idle box to sleep', idle, putToSleep);
+    const abandoned = (await due('expires_at')).filter((box) => box.state !== 'starting');
+    await each('deleting a throwaway box', abandoned, (box) => lifecycle.remove(theServer(box), box, 'abandoned'));
+    await each("ending a box's lifetime", await due('delete_at'), (box) =>
+      lifecycle.remove(theServer(box), box, 'lifetime'),
+    );
+    await each("meeting a box's deadline", await due('deadline_at'), (box) =>
+      meetDeadline(context, { converge, lifecycle }, box),
+    );
+    each('finishing a change to a box', await leases.takeLapsed(), ({ id }) => converge(id));
+  }
+
+  /** A pass fails when the database is away, and then no server could renew a tether. */
+  let lastPassFailed = false;
+  async function meetDeadlinesFairly(): Promise<void> {
+    if (lastPassFailed) await reprieve();
+    lastPassFailed = true;
+    await meetDeadlines();
+    lastPassFailed = false;
+  }
+
+  async function clearStrays(): Promise<void> {
+    // An instance is in the database before it exists, and moves from the pool to a box: read in that order.
+    const found = await driver.list();
+    const pooled = await db.selectFrom('pool').select('instance_id').execute();
+    const owned = await db.selectFrom('boxes').select('instance_id').where('instance_id', 'is not', null).execute();
+    const known = new Set([...pooled, ...owned].map(({ instance_id }) => instance_id));
+    for (const instance of found) {
+      if (!known.has(instance)) await inBackground(context, 'clearing a stray', driver.destroy(instance));
+    }
+  }
+
+  async function pruneBundles(): Promise<void> {
+    const started = liveBoxes(db).clearSelect().select('bundle').where('state', 'in', ['running', 'paused']);
+    const used = await started.union(db.selectFrom('environments').select('bundle')).execute();
+    await bundles.prune(used.flatMap(({ bundle }) => bundle ?? []));
+  }
+
+  return {
+    meetDeadlines,
+    findDeaths,
+    clearStrays,
+
+    async recover(alone) {
+      await db.deleteFrom('pool').where('server_id', '=', serverId).execute();
+      if (!alone) return;
+      await reprieve();
+      await findDeaths('stopped');
+    },
+
+    run() {
+      inBackground(context, 'filling the pool', pool.fill());
+      inBackground(context, 'clearing strays', clearStrays().then(driver.prune).then(pruneBundles));
+      repeat(context, 'meeting deadlines', EVERY_MS.deadlines, meetDeadlinesFairly);
+      // A slow pass must not make this server's boxes look idle or abandoned to the others.
+      repeat(context, 'renewing holds', EVERY_MS.holds, activity.renew);
+      repeat(context, 'checking boxes', EVERY_MS.deaths, () => findDeaths('failed', () => pause(BREATH_MS, signal)));
+      repeat(context, 'filling the pool', EVERY_MS.pool, pool.fill);
+      repeat(context, 'clearing strays', EVERY_MS.strays, clearStrays);
+    },
+  };
+}

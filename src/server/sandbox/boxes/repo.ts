@@ -1,0 +1,32 @@
+import { SandpenError } from '../../../api/errors.js';
+import { type Destination, ruleFor } from '../../../api/hosts.js';
+import { destinationOf } from '../../platform/net/dialler.js';
+
+export interface Repo {
+  url: URL;
+  branch: string | undefined;
+  to: Destination;
+  /** What its box must be allowed. */
+  rules: string[];
+}
+
+/** Reads `URL[#BRANCH]`. No error repeats the text, which may hold a password. */
+export function parseRepo(text: string): Repo {
+  const [, address = '', branch] = /^([^#]*)(?:#(.+)?)?$/s.exec(text.trim()) ?? [];
+  const url = /^https?:\/\//i.test(address) && URL.canParse(address) ? new URL(address) : undefined;
+  if (!url) {
+    const hint = 'Give one like https://example.com/team/app.git#main. For a folder on this machine, use --upload.';
+    throw new SandpenError('invalid_request', 'A repo must have an HTTP or HTTPS URL.', hint);
+  }
+  // Forges also take a token in place of the user's name, and no name is that long.
+  if (url.password || /^(gh[a-z]_|github_pat_|glpat-|.{32})/.test(url.username)) {
+    const hint = `Store it with \`sandpen vault set NAME --host ${url.host}\`, and pass --secret NAME.`;
+    throw new SandpenError(
+      'invalid_request',
+      "The repo's URL holds a password or token, which the box could read.",
+      hint,
+    );
+  }
+  const to = destinationOf(url);
+  return { url, branch, to, rules: [ruleFor(to)] };
+}

@@ -1,0 +1,18 @@
+import { SandpenError } from '../../../api/errors.js';
+import type { Settings } from '../../../api/settings.js';
+import { formatSize } from '../../../api/units.js';
+import type { Driver } from '../../runtime/driver.js';
+
+/** Refuses while less than the reserve is free, or would be once `coming` more bytes have arrived. */
+export type RequireCapacity = (kind: 'disk' | 'memory', coming?: number) => Promise<void>;
+
+export function createCapacityCheck(driver: Driver, settings: Settings): RequireCapacity {
+  return async (kind, coming = 0) => {
+    const [free, reserve] = [(await driver.room())[kind], settings[`${kind}-reserve`]];
+    if (free - coming >= reserve) return;
+    const facts = `${formatSize(free)} is free, and it keeps ${formatSize(reserve)} in reserve`;
+    const remedy = kind === 'disk' ? 'Delete files or boxes' : 'Stop or delete boxes';
+    const hint = `${remedy} (sandpen box list), or lower the server's --${kind}-reserve.`;
+    throw new SandpenError('host_full', `The server is short of ${kind}: ${facts}.`, hint);
+  };
+}

@@ -1,0 +1,72 @@
+import type { boxRoutes } from '../../../api/boxes.js';
+import type { snapshotRoutes } from '../../../api/environments.js';
+import type { Call, HandlersOf } from '../../platform/calls.js';
+import type { Core } from '../../platform/core.js';
+import { fetchPage } from '../../platform/database/paging.js';
+import { pause } from '../../platform/util/async.js';
+import { requireScopes } from '../../resources/auth/keys.js';
+import { presentEnvironment } from '../../resources/environments/index.js';
+import type { Boxes } from './index.js';
+import { withLabels } from './labels.js';
+import { findBox, liveBoxes, readBox } from './rows.js';
+
+const TETHER_BEAT_MS = 5000;
+
+export function boxHandlers({ db }: Core, boxes: Boxes): HandlersOf<typeof boxRoutes> {
+  type Named = Pick<Call<'GET /v1/boxes/{id}'>, 'caller' | 'params'>;
+  const find = ({ caller, params }: Named) => findBox(db, caller.org_id, params.id);
+  const apply = (verb: 'pause' | 'stop' | 'wake') => async (call: Named) =>
+    boxes.present(await boxes.apply(verb, call.caller, (await find(call)).id));
+
+  async function* tether(id: string, signal: AbortSignal): AsyncGenerator<string> {
+    using _ = await boxes.tether(id);
+    // A client takes an error for the loss of its box, so a database that is away must not end this.
+    while (!(await readBox(db, id).catch(() => undefined))?.deleted_at) {
+      yield '\n';
+      await pause(TETHER_BEAT_MS, signal);
+    }
+  }
+
+  return {
+    'POST /v1/boxes': async ({ caller, body, identify }) =>
+      boxes.present(await boxes.create(caller, (await identify('box')).id, body)),
+
+    'GET /v1/boxes': async ({ caller: { org_id }, query }) =>
+      fetchPage(
+        withLabels(liveBoxes(db), query.labels).where((row) => row.and({ org_id, state: query.state })),
+        query,
+        await boxes.presenter(),
+      ),
+
+    'GET /v1/boxes/{id}': async (call) => boxes.present(await find(call)),
+    'POST /v1/boxes/{id}/pause': apply('pause'),
+    'POST /v1/boxes/{id}/stop': apply('stop'),
+    // Its start command would run with its secrets.
+    'POST /v1/boxes/{id}/wake': (call) => boxes.target(call.caller, call.params.id).then(() => apply('wake')(call)),
+    'PUT /v1/boxes/{id}/deadline': async (call) =>
+      boxes.present(await boxes.setDeadline(call.caller, (await find(call)).id, call.body)),
+    'DELETE /v1/boxes/{id}/deadline': async (call) =>
+      boxes.present(await boxes.setDeadline(call.caller, (await find(call)).id, null)),
+    'DELETE /v1/boxes/{id}': async (call) => boxes.remove(call.caller, await find(call)),
+    'GET /v1/boxes/{id}/tether': async (call) => ({ chunks: tether((await find(call)).id, call.signal) }),
+  };
+}
+
+export function snapshotHandlers(boxes: Boxes): HandlersOf<typeof snapshotRoutes> {
+  return {
+    async 'POST /v1/boxes/{id}/fork'({ caller, params, body, identify }) {
+      const [{ box_id }, { id }] = [await boxes.target(caller, params.id), await identify('box')];
+      return {
+        items: (await boxes.fork(caller, box_id, id, body.count)).map(await boxes.presenter()),
+        next_cursor: null,
+      };
+    },
+
+    async 'POST /v1/boxes/{id}/promote'({ caller, params, body, identify }) {
+      requireScopes(caller, ['boxes:write']);
+      const [{ box_id }, { id }] = [await boxes.target(caller, params.id), await identify('environment')];
+      const { live, ...asked } = body;
+      return presentEnvironment(await boxes[live ? 'promoteLive' : 'promote'](caller, box_id, id, asked), boxes.driver);
+    },
+  };
+}

@@ -1,0 +1,118 @@
+import type { CreateBox } from '../../../api/boxes.js';
+import { SandpenError } from '../../../api/errors.js';
+import { LIMITS } from '../../../api/limits.js';
+import type { Settings } from '../../../api/settings.js';
+import { formatSize } from '../../../api/units.js';
+import type { Caller } from '../../platform/calls.js';
+import { isPrivate, msOf } from '../../platform/core.js';
+import { findEnvironment, layersOf, type Template, templateOf } from '../../resources/environments/index.js';
+import type { Variables } from '../../resources/vault/variables.js';
+import type { Driver, Limits } from '../../runtime/driver.js';
+import type { BoxContext } from './context.js';
+import { defaultsUnder, readOrg } from './quotas.js';
+import { parseRepo } from './repo.js';
+import type { StoredSettings } from './rows.js';
+
+const HOST_IMAGE = 'host';
+
+/** A create's body. When the server asks on its own, some of the variables may come sealed from a row. */
+export type BoxRequest = Omit<CreateBox, 'env'> & {
+  env?: Variables;
+  /** Skips the quotas and the disk's reserve. For a brief helper without which a box could not wake to clean up. */
+  exempt?: boolean;
+};
+
+export function defaultLimits({ enforced, sizing }: Driver, settings: Settings): Limits {
+  return {
+    memory: enforced.memory ? settings['default-memory'] || null : null,
+    cpus: enforced.cpus ? sizing.usualCpus : null,
+  };
+}
+
+/** Whether a box that asks for it may be reached with no ticket. */
+export function allowsPublicPorts(settings: Settings): boolean {
+  return isPrivate(settings) || settings['public-ports'] === 'on';
+}
+
+type Origin = Template & Pick<StoredSettings, 'environment'>;
+
+/** `kept` keeps its layers from collection, until the box's row does. */
+async function originOf(
+  context: BoxContext,
+  caller: Caller,
+  asked: BoxRequest,
+): Promise<{ origin: Origin; kept?: Disposable }> {
+  const { db, images, signal } = context;
+  if (asked.environment !== undefined) {
+    if (asked.image !== undefined)
+      throw new SandpenError('invalid_request', 'An environment has its own image.', 'Leave --image out.');
+    const row = await findEnvironment(db, caller.org_id, asked.environment);
+    const origin = { ...templateOf(row), environment: { name: row.name, version: row.version } };
+    const kept = await images.hold(layersOf(origin));
+    // It may have been deleted before the hold began.
+    await findEnvironment(db, caller.org_id, `${row.name}@${row.version}`).catch((error) => {
+      kept[Symbol.dispose]();
+      throw error;
+    });
+    return { origin, kept };
+  }
+  const blank = { snapshots: [], builtOn: null, env: {}, allow: [], secrets: [], start: null, environment: null };
+  const { image = context.settings['default-image'] } = asked;
+  if (image === HOST_IMAGE && !context.driver.puller)
+    return { origin: { ...blank, image, imageLayers: null, imageEnv: {} } };
+
+  const kept = await images.resolve(caller, image, signal);
+  // These describe the image's own user, who is not ours.
+  const { HOME: _home, USER: _user, ...imageEnv } = kept.variables;
+  return { origin: { ...blank, image: kept.name, imageLayers: kept.layers, imageEnv }, kept };
+}
+
+/** A box that asks for more CPUs than the host has gets them all, since programs are written for hosts of any size. */
+async function requireWithinHost(driver: Driver, { memory = 0, cpus = 0 }: BoxRequest): Promise<void> {
+  if (cpus > LIMITS.cpus) {
+    const hint = `Ask for at most ${Math.min(driver.sizing.maxCpus, LIMITS.cpus)} with --cpus.`;
+    throw new SandpenError('invalid_request', `No box can have ${cpus} CPUs.`, hint);
+  }
+  const total = memory > 0 ? (await driver.capacity?.())?.memory : undefined;
+  if (total === undefined || memory <= total) return;
+  const message = `A box cannot have ${formatSize(memory)} of memory: the server has ${formatSize(total)} in all.`;
+  throw new SandpenError('invalid_request', message, 'Ask for less with --memory.');
+}
+
+/** Fills in the defaults, and refuses what this host would otherwise ignore. */
+export async function settleSettings(
+  context: BoxContext,
+  caller: Caller,
+  asked: BoxRequest,
+): Promise<{ stored: StoredSettings } & Disposable> {
+  const { driver, settings } = context;
+  for (const limit of ['memory', 'cpus', 'disk'] as const) {
+    if (asked[limit] === undefined || driver.enforced[limit]) continue;
+    const hint = `Leave --${limit} out, or see what the host lacks: sandpen doctor`;
+    throw new SandpenError('unsupported', `This host cannot enforce a limit on a box's ${limit}.`, hint);
+  }
+  await requireWithinHost(driver, asked);
+  const defaults = defaultLimits(driver, settings);
+  const capped = defaultsUnder(await readOrg(context.db, caller.org_id), defaults.memory);
+  if (asked.public_ports && !allowsPublicPorts(settings)) {
+    const hint = 'Its operator can start it with --public-ports on';
+    throw new SandpenError('forbidden', "This server opens no box's ports to the public.", hint);
+  }
+  const repoRules = asked.repo === undefined ? [] : parseRepo(asked.repo).rules;
+  const { origin, kept } = await originOf(context, caller, asked);
+  const stored = {
+    ...origin,
+    env: context.vault.variables.seal(caller.org_id, { ...origin.env, ...asked.env }),
+    allow: [...new Set([...origin.allow, ...(asked.allow ?? []), ...repoRules])],
+    secrets: [...new Set([...origin.secrets, ...(asked.secrets ?? [])])],
+    memory: asked.memory ?? capped.memory,
+    cpus: asked.cpus === undefined ? defaults.cpus : Math.min(asked.cpus, driver.sizing.maxCpus),
+    disk: asked.disk ?? capped.disk,
+    stopAfterMs: msOf(asked.stop_after ?? settings['default-stop-after']) || null,
+    deny: asked.deny,
+    headers: asked.headers && context.vault.headers.seal(caller, asked.headers),
+    labels: asked.labels,
+    publicPorts: asked.public_ports,
+  };
+  return { stored, [Symbol.dispose]: () => kept?.[Symbol.dispose]() };
+}

@@ -1,0 +1,79 @@
+import type { Actor } from '../../platform/calls.js';
+import type { BoxRow, Database } from '../../platform/database/schema.js';
+import { type Carried, publish, type Template } from '../../resources/environments/index.js';
+import type { BoxContext } from './context.js';
+import { type StoredSettings, settingsOf } from './rows.js';
+import { transition } from './transitions.js';
+
+/** Each layer costs a start very little, but an overlay takes only so many. */
+const MAX_SNAPSHOTS = 32;
+
+/** Work on a box's disk. It is written on the box's row first, so whichever server converges the box finishes it. */
+export type Task = { kind: 'copy'; layer: string } | Promotion;
+
+export interface Promotion {
+  kind: 'promote';
+  /** The id of the environment's new version, too. */
+  layer: string;
+  name: string;
+  carried: Carried;
+  by: Actor;
+}
+
+export function taskOf({ task }: Pick<BoxRow, 'task'>): Task | undefined {
+  return task ? JSON.parse(task) : undefined;
+}
+
+/** The layers that a task on `layer` may make. */
+export function layersFor(layer: string): [own: string, flattened: string] {
+  return [layer, `${layer}f`];
+}
+
+/** A box's settings with a new snapshot on top. A long chain becomes one layer. */
+export async function withSnapshot({ driver, log }: BoxContext, box: BoxRow, layer: string): Promise<StoredSettings> {
+  const settings = settingsOf(box);
+  const [chain, [, flat]] = [[...settings.snapshots, layer], layersFor(layer)];
+  const builtOn = settings.imageLayers ? null : (settings.builtOn ?? driver.hostVersions);
+  if (!driver.snapshots.flatten) return { ...settings, builtOn, snapshots: [layer] };
+  if (chain.length > MAX_SNAPSHOTS) {
+    try {
+      await driver.snapshots.flatten(box.instance_id ?? '', chain, flat);
+      return { ...settings, builtOn, snapshots: [flat] };
+    } catch (err) {
+      log.warn({ err, box: box.id }, 'a chain of layers could not be flattened, and stays as it is');
+    }
+  }
+  return { ...settings, builtOn, snapshots: chain };
+}
+
+/** Makes the disk that `settings` describe the environment's next version. */
+export async function publishPromotion(
+  { clock, audit }: BoxContext,
+  trx: Database,
+  box: BoxRow,
+  { image, imageLayers, imageEnv, snapshots, builtOn }: StoredSettings,
+  { layer, name, carried, by }: Omit<Promotion, 'kind'>,
+): Promise<void> {
+  const template: Template = { image, imageLayers, imageEnv, snapshots, builtOn, ...carried };
+  await publish(trx, {
+    id: layer,
+    org_id: box.org_id,
+    name,
+    box_id: box.id,
+    template: JSON.stringify(template),
+    created_at: clock.now(),
+  });
+  await audit(trx, by, 'environment.create', layer, { name });
+}
+
+/** The box must have no process. It gets its own disk back as a layer, and starts again, as the environment appears. */
+export async function finishPromotion(context: BoxContext, box: BoxRow, promotion: Promotion): Promise<void> {
+  await context.driver.snapshots.move(box.instance_id ?? '', promotion.layer);
+  const settings = await withSnapshot(context, box, promotion.layer);
+  await transition(context, box, {
+    to: 'starting',
+    fenced: true,
+    columns: { settings: JSON.stringify(settings), task: null },
+    inTransaction: (trx) => publishPromotion(context, trx, box, settings, promotion),
+  });
+}

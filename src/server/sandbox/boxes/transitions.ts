@@ -1,0 +1,119 @@
+import { RECONNECT_MS } from '../../../api/limits.js';
+import type { BoxState } from '../../../api/states.js';
+import { type Actor, theServer } from '../../platform/calls.js';
+import type { BoxRow, Database } from '../../platform/database/schema.js';
+import type { BoxCause } from '../../platform/events.js';
+import { withRetries } from '../../platform/util/async.js';
+import type { BoxContext } from './context.js';
+import { notRunning, readBox, type StoredSettings, settingsOf } from './rows.js';
+
+export type AuditRecord = readonly [actor: Actor, action: string, details?: object];
+
+interface Transition {
+  /** Left out, the box stays in its state. */
+  to?: BoxState | 'deleted';
+  cause?: BoxCause;
+  columns?: Partial<BoxRow>;
+  /** Recorded in the audit trail, when given. */
+  by?: AuditRecord;
+  /** For the outcome of work under the box's lease: it is refused if another server has taken the lease since. */
+  fenced?: boolean;
+  inTransaction?(trx: Database): Promise<void>;
+}
+
+export const NO_DEADLINE = { deadline_at: null, deadline_action: null };
+
+function columnsFor(box: BoxRow, to: BoxState | 'deleted', now: number): Partial<BoxRow> {
+  const settings = settingsOf(box);
+  const after = (ms: number | null) => ms && now + ms;
+  switch (to) {
+    case 'deleted':
+      return {
+        deleted_at: now,
+        idle_at: null,
+        expires_at: null,
+        delete_at: null,
+        ...NO_DEADLINE,
+        host_secret: null,
+        settings: JSON.stringify({ ...settings, env: {}, headers: [] }),
+      };
+    case 'running':
+      return {
+        state: to,
+        error: null,
+        active_at: now,
+        idle_at: after(box.idle_timeout_ms),
+        // Its client can hold a throwaway box only once it runs, however long the start took.
+        ...(box.state === 'starting' && box.expires_at !== null && { expires_at: after(RECONNECT_MS) }),
+      };
+    default:
+      return { state: to, error: null, idle_at: to === 'paused' ? after(settings.stopAfterMs) : null };
+  }
+}
+
+/**
+ * Writes down what a box should become, provided that it is still as `box` shows it. Returns the new row, or
+ * nothing if another change came first. The lease that it takes stays until the driver has made it so.
+ */
+export async function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
+  const { db, bus, audit, clock, hooks, leases, serverId, signal } = context;
+  const { to, cause = 'asked', columns, by, fenced = false, inTransaction } = change;
+  const goesToSleep = box.state === 'running' && (to === 'paused' || to === 'stopped') && cause !== 'lost';
+  if (goesToSleep) await withRetries(signal, async () => hooks.beforeSleep?.(box));
+  // A box that stops for a task is about to run again.
+  const deadline = goesToSleep && !columns?.task && NO_DEADLINE;
+  const now = clock.now();
+
+  async function write(trx: Database): Promise<BoxRow | undefined> {
+    const changed = await trx
+      .updateTable('boxes')
+      .set({
+        ...(to && columnsFor(box, to, now)),
+        ...deadline,
+        ...leases.on('boxes').unlessTaken(),
+        ...columns,
+        version: box.version + 1,
+      })
+      .where('id', '=', box.id)
+      .where('version', '=', box.version)
+      .$if(fenced, (query) => query.where('lease_owner', '=', serverId))
+      // Activity moves a deadline without changing the version.
+      .$if(cause === 'idle', (query) => query.where('idle_at', '<=', now))
+      .$if(cause === 'abandoned', (query) => query.where('expires_at', '<=', now))
+      .$if(cause === 'deadline', (query) => query.where('deadline_at', '<=', now))
+      .returningAll()
+      .executeTakeFirst();
+    if (!changed) return undefined;
+    await inTransaction?.(trx);
+    if (by) await audit(trx, by[0], by[1], box.id, cause === 'asked' ? by[2] : { cause });
+    if (to) await bus.announce(trx, 'box.changed', { box: changed, cause });
+    return changed;
+  }
+  // The condition on the version makes it safe to repeat a write whose outcome is unknown.
+  return withRetries(signal, () => db.transaction().execute(write));
+}
+
+/** Changes a box's settings. The lease that it takes stays until a live guest has the new claim. */
+export async function amend(
+  context: BoxContext,
+  id: string,
+  by: AuditRecord | undefined,
+  change: (settings: StoredSettings) => StoredSettings,
+): Promise<void> {
+  for (;;) {
+    const box = await withRetries(context.signal, () => readBox(context.db, id));
+    if (box.deleted_at !== null) throw notRunning(box);
+    if (await transition(context, box, { columns: { settings: JSON.stringify(change(settingsOf(box))) }, by })) return;
+  }
+}
+
+/** Records that a box's processes are gone. One that the driver ended on purpose is stopped, and any other has failed. */
+export async function recordDeath(context: BoxContext, box: BoxRow, { fenced = false } = {}): Promise<void> {
+  const instance = box.instance_id ?? '';
+  const eviction = context.driver.evictionOf?.(instance);
+  const error = eviction ?? (await context.driver.causeOfDeath(instance));
+  const to = eviction ? 'stopped' : 'failed';
+  const by = [theServer(box), eviction ? 'box.stop' : 'box.fail'] as const;
+  if (await transition(context, box, { to, cause: 'lost', columns: { error }, by, fenced }))
+    context.log.warn({ box: box.id, cause: error }, `a box ${to}`);
+}

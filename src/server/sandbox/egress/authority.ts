@@ -1,0 +1,127 @@
+import { KeyObject, randomBytes, webcrypto } from 'node:crypto';
+import { isIP } from 'node:net';
+import { join } from 'node:path';
+import { createSecureContext, type SecureContext } from 'node:tls';
+import { messageOf, SandpenError } from '../../../api/errors.js';
+import type { Clock } from '../../platform/core.js';
+import { bare } from '../../platform/net/upstream-proxy.js';
+import { type KeyFolder, lacksKey, readKey, writeKey } from '../../resources/vault/key-folder.js';
+
+export const CA_KEY = 'ca.pem';
+
+const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
+const DAY_MS = 86_400_000;
+const CACHED_HOSTS = 1000;
+
+/** The server's own CA, which only boxes trust. */
+export interface Authority {
+  certificate(): Promise<string>;
+  contextFor(host: string): Promise<SecureContext>;
+}
+
+type X509 = typeof import('@peculiar/x509');
+
+const newKeys = () => webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
+const privatePem = (key: webcrypto.CryptoKey) =>
+  KeyObject.from(key).export({ type: 'pkcs8', format: 'pem' }).toString();
+
+function validity(clock: Clock, days: number): { serialNumber: string; notBefore: Date; notAfter: Date } {
+  const now = clock.now();
+  return {
+    serialNumber: `01${randomBytes(15).toString('hex')}`,
+    notBefore: new Date(now - DAY_MS),
+    notAfter: new Date(now + days * DAY_MS),
+  };
+}
+
+/** Loading the library takes a while, and a server with no secrets never needs it. */
+async function loadLibrary(): Promise<X509> {
+  await import('reflect-metadata');
+  const x509 = await import('@peculiar/x509');
+  x509.cryptoProvider.set(webcrypto as Parameters<typeof x509.cryptoProvider.set>[1]);
+  return x509;
+}
+
+/** A certificate and then its key, as PEM. */
+export async function newAuthority(clock: Clock): Promise<string> {
+  const x509 = await loadLibrary();
+  const keys = await newKeys();
+  const root = await x509.X509CertificateGenerator.createSelfSigned({
+    ...validity(clock, 30 * 365),
+    name: `CN=Sandpen egress ${randomBytes(4).toString('hex')}`,
+    keys,
+    signingAlgorithm: ALGORITHM,
+    extensions: [
+      new x509.BasicConstraintsExtension(true, 0, true),
+      new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
+      await x509.SubjectKeyIdentifierExtension.create(keys.publicKey),
+    ],
+  });
+  return `${root.toString('pem')}\n${privatePem(keys.privateKey)}`;
+}
+
+async function readRoot(x509: X509, folder: KeyFolder) {
+  const pem = readKey(folder, CA_KEY);
+  try {
+    const [certificate = new ArrayBuffer(0), key = new ArrayBuffer(0)] = x509.PemConverter.decode(pem);
+    const root = new x509.X509Certificate(certificate);
+    return { root, signingKey: await webcrypto.subtle.importKey('pkcs8', key, ALGORITHM, false, ['sign']) };
+  } catch (cause) {
+    const message = `${join(folder.path, CA_KEY)} is not a certificate followed by its P-256 key: ${messageOf(cause)}`;
+    throw new SandpenError('setup_failed', message, `Delete it, and make another: sandpen server keys ${folder.path}`);
+  }
+}
+
+async function load(folder: KeyFolder, clock: Clock) {
+  const x509 = await loadLibrary();
+  if (lacksKey(folder, CA_KEY)) writeKey(folder, CA_KEY, await newAuthority(clock));
+  const [{ root, signingKey }, leafKeys] = [await readRoot(x509, folder), await newKeys()];
+
+  async function issue(host: string): Promise<SecureContext> {
+    const leaf = await x509.X509CertificateGenerator.create({
+      ...validity(clock, 30),
+      subject: 'O=Sandpen',
+      issuer: root.subject,
+      publicKey: leafKeys.publicKey,
+      signingKey,
+      signingAlgorithm: ALGORITHM,
+      // Python's strict checks want each of these.
+      extensions: [
+        new x509.SubjectAlternativeNameExtension([{ type: isIP(bare(host)) ? 'ip' : 'dns', value: bare(host) }]),
+        new x509.BasicConstraintsExtension(false, undefined, true),
+        new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
+        new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
+        await x509.AuthorityKeyIdentifierExtension.create(root.publicKey),
+      ],
+    });
+    // The cheapest strong cipher, since this server does the work for every box.
+    const ciphers = 'TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:ECDHE+AESGCM:ECDHE+CHACHA20';
+    return createSecureContext({
+      ciphers,
+      honorCipherOrder: true,
+      cert: leaf.toString('pem'),
+      key: privatePem(leafKeys.privateKey),
+    });
+  }
+  return { certificate: `${root.toString('pem')}\n`, issue };
+}
+
+export function createAuthority(folder: KeyFolder, clock: Clock): Authority {
+  const contexts = new Map<string, Promise<SecureContext>>();
+  let loading: ReturnType<typeof load> | undefined;
+  const loaded = () => {
+    loading ??= load(folder, clock);
+    return loading;
+  };
+
+  return {
+    certificate: async () => (await loaded()).certificate,
+    contextFor(host) {
+      const today = `${host} ${Math.floor(clock.now() / DAY_MS)}`;
+      if (contexts.size >= CACHED_HOSTS) contexts.clear();
+      const context = contexts.get(today) ?? loaded().then(({ issue }) => issue(host));
+      contexts.set(today, context);
+      return context;
+    },
+  };
+}

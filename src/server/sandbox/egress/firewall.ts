@@ -1,0 +1,89 @@
+import { createHmac, timingSafeEqual } from 'node:crypto';
+import { readIfPresent } from '../../../api/home.js';
+import type { Claim } from '../../../protocol/guest.js';
+import { CA_BUNDLE_FILE, CA_FILE, PROXY } from '../../../protocol/paths.js';
+import type { Core } from '../../platform/core.js';
+import type { BoxRow } from '../../platform/database/schema.js';
+import type { Vault } from '../../resources/vault/index.js';
+import { labelOf, liveBoxes, settingsOf } from '../boxes/rows.js';
+import type { Authority } from './authority.js';
+import { placeholderOf } from './inject.js';
+import { type Policy, rulesOf } from './policy.js';
+
+const each = (names: string, value: string) => Object.fromEntries(names.split(' ').map((name) => [name, value]));
+
+const PROXY_VARIABLES = {
+  ...each('HTTP_PROXY HTTPS_PROXY http_proxy https_proxy', `http://${PROXY.host}:${PROXY.port}`),
+  ...each('NO_PROXY no_proxy', 'localhost,127.0.0.1,::1,0.0.0.0,sandpen'),
+};
+const TRUST_VARIABLES = {
+  NODE_EXTRA_CA_CERTS: CA_FILE,
+  ...each(
+    'SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO AWS_CA_BUNDLE',
+    CA_BUNDLE_FILE,
+  ),
+};
+
+/** Reads each box's policy from the database, so a change holds from the next connection or request on. */
+export interface Firewall {
+  /** The firewall's part of a claim. `defaults` give way to the box's own variables, and those to `secrets`. */
+  handoff(
+    box: BoxRow,
+    hostSecret: string,
+  ): Promise<Pick<Claim, 'egress'> & Record<'defaults' | 'secrets', Record<string, string>>>;
+  /** The policy of the box that a token belongs to, for as long as that start of the box lasts. */
+  policyOf(token: string): Promise<Policy | undefined>;
+}
+
+export function boxOfToken(token: string): string {
+  return token.split('.')[0] ?? '';
+}
+
+function tokenOf(id: string, hostSecret: string): string {
+  return `${id}.${createHmac('sha256', hostSecret).update('egress').digest('hex')}`;
+}
+
+export function createFirewall({ db, settings }: Core, vault: Vault, authority: Authority): Firewall {
+  // What the server trusts, such as the CA of the operator's own proxy, a box needs to trust in a tunnel.
+  const extraFile = readIfPresent(process.env.NODE_EXTRA_CA_CERTS || '/dev/null') ?? '';
+  const extra = extraFile.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g)?.join('\n') ?? '';
+
+  async function load(box: BoxRow): Promise<Policy> {
+    const { allow, deny = [], secrets, headers = [] } = settingsOf(box);
+    const label = box.expires_at === null ? labelOf(box) : undefined;
+    return {
+      label,
+      allow,
+      deny,
+      secrets: await vault.find(box.org_id, secrets),
+      headers: headers
+        .filter(({ names }) => names.length > 0)
+        .map((stored) => ({ host: stored.host, reveal: () => vault.headers.open(box.org_id, stored) })),
+      maxAllow: settings['max-allow'],
+    };
+  }
+
+  return {
+    async handoff(box, hostSecret) {
+      const policy = await load(box);
+      const rules = rulesOf(policy);
+      // Node starts slower with certificates of its own, so a box that needs none gets none.
+      const own = settingsOf(box).secrets.length + policy.headers.length > 0 ? await authority.certificate() : '';
+      const certificates = `${own}${rules.length > 0 ? extra : ''}` || undefined;
+      return {
+        egress: { token: tokenOf(box.id, hostSecret), rules, certificates },
+        defaults: { ...PROXY_VARIABLES, ...(certificates && TRUST_VARIABLES) },
+        secrets: Object.fromEntries(
+          policy.secrets.map(({ name, plain, reveal }) => [name, plain ? reveal() : placeholderOf(name)]),
+        ),
+      };
+    },
+
+    async policyOf(token) {
+      const box = await liveBoxes(db).where('id', '=', boxOfToken(token)).executeTakeFirst();
+      if (!box?.host_secret || (box.state !== 'running' && box.state !== 'paused')) return undefined;
+      const [given, expected] = [Buffer.from(token), Buffer.from(tokenOf(box.id, box.host_secret))];
+      return given.length === expected.length && timingSafeEqual(given, expected) ? load(box) : undefined;
+    },
+  };
+}

@@ -1,0 +1,143 @@
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { ERRORS, SandpenError } from '../../../api/errors.js';
+import { normalizeHost, parseDestination } from '../../../api/hosts.js';
+import { LIMITS } from '../../../api/limits.js';
+import { Greeting } from '../../../protocol/guest.js';
+import { readLine } from '../../../protocol/splice.js';
+import type { Platform } from '../../platform/index.js';
+import type { Dialler } from '../../platform/net/dialler.js';
+import { headText } from '../../platform/net/headers.js';
+import { serveAll } from '../../platform/net/serve.js';
+import type { Authority } from './authority.js';
+import { isStillAllowed, Visit } from './connection.js';
+import type { Firewall } from './firewall.js';
+import { type Interception, relayRequest } from './requests.js';
+import { type TunnelParts, tunnel } from './tunnel.js';
+
+const GREETING_MS = 10_000;
+
+/** The one way out of a box. */
+export interface EgressProxy {
+  accept(socket: Socket): void;
+  /** Closes the connections that are no longer allowed. */
+  recheck(): Promise<void>;
+}
+
+/** The status line says it all too, since that is all that most programs show of a CONNECT that failed. */
+function wordsOf({ code, message, hint }: SandpenError): { status: number; line: string; body: string } {
+  return {
+    status: ERRORS[code].status,
+    line: `${message} ${hint}`.replace(/[^ -~]/g, '?'),
+    body: `${message}\n${hint}\n`,
+  };
+}
+
+export function createProxy(
+  platform: Platform,
+  firewall: Firewall,
+  dialler: Dialler,
+  authority: Authority,
+): EgressProxy {
+  const { log, signal } = platform;
+  const visits = new Map<string, Set<Visit>>();
+  const served = new WeakMap<object, { visit: Visit; inside?: Interception }>();
+
+  function explained(err: unknown): SandpenError {
+    if (err instanceof SandpenError) return err;
+    if (!signal.aborted) log.error({ err }, 'the egress proxy failed');
+    return new SandpenError('internal', "Sandpen's egress proxy failed.", "The server's log has the details.");
+  }
+
+  function onRequest(request: IncomingMessage, response: ServerResponse): void {
+    const { visit, inside } = served.get(request.socket) ?? {};
+    if (!visit) return void response.destroy();
+    relayRequest(dialler, visit, inside, request, response).catch((error) => {
+      const { status, line, body } = wordsOf(explained(error));
+      if (response.headersSent) response.destroy();
+      else
+        response
+          .writeHead(status, line, { 'content-type': 'text/plain; charset=utf-8', connection: 'close' })
+          .end(body);
+    });
+  }
+
+  const http = serveAll(createServer({ maxHeaderSize: 1 << 16, requireHostHeader: false }), onRequest);
+  const parts: TunnelParts = { dialler, authority, serveInside: serve };
+
+  function serve(socket: Socket, visit: Visit, inside?: Interception): void {
+    served.set(socket, { visit, inside });
+    http.emit('connection', socket);
+    socket.resume();
+  }
+
+  http.on('connect', ({ url = '' }, socket, head) => {
+    const { visit, inside } = served.get(socket) ?? {};
+    const to = parseDestination(url);
+    if (!visit || inside || !to) return void socket.end(headText('HTTP/1.1 400 CONNECT needs HOST:PORT', []));
+    if (head.length > 0) socket.unshift(head);
+    tunnel(parts, visit, to, () => socket.write(headText('HTTP/1.1 200 Connected', []))).catch((error) => {
+      const { status, line, body } = wordsOf(explained(error));
+      if (socket.destroyed) return;
+      socket
+        .resume()
+        .end(`${headText(`HTTP/1.1 ${status} ${line}`, [['Content-Length', `${Buffer.byteLength(body)}`]])}${body}`);
+    });
+  });
+
+  function enrol(token: string, socket: Socket): Visit | undefined {
+    const open = visits.get(token) ?? new Set();
+    if (open.size >= LIMITS.connections || socket.destroyed) return undefined;
+    const visit = new Visit(platform, firewall, token, socket);
+    visits.set(token, open.add(visit));
+    socket.once('close', () => open.delete(visit) && open.size === 0 && visits.delete(token));
+    return visit;
+  }
+
+  async function greet(socket: Socket): Promise<void> {
+    const timer = setTimeout(() => socket.destroy(), GREETING_MS);
+    const greeting = parseGreeting(await readLine(socket).finally(() => clearTimeout(timer)));
+    const visit = greeting && (await firewall.policyOf(greeting.token)) && enrol(greeting.token, socket);
+    if (!visit) return void socket.destroy();
+    if (greeting.host === undefined) return serve(socket, visit);
+
+    const [host, port] = [normalizeHost(greeting.host), greeting.port];
+    if (host && port) return tunnel(parts, visit, { host, port }, () => {});
+    if (host) await visit.admit({ host });
+    socket.destroy();
+  }
+
+  signal.addEventListener('abort', () => {
+    for (const open of visits.values()) for (const { socket } of open) socket.destroy();
+  });
+
+  return {
+    accept(socket) {
+      socket.on('error', () => {});
+      greet(socket).catch((error) => {
+        explained(error);
+        socket.destroy();
+      });
+    },
+    async recheck() {
+      for (const [token, open] of [...visits]) {
+        // Only what was admitted before the policy is read: a later admission has seen a later policy.
+        const before = [...open].map(({ socket, destinations }) => ({
+          socket,
+          reached: structuredClone([...destinations.values()]),
+        }));
+        const policy = await firewall.policyOf(token);
+        for (const { socket, reached } of before)
+          if (!policy || !reached.every((to) => isStillAllowed(policy, to))) socket.destroy();
+      }
+    },
+  };
+}
+
+function parseGreeting(line = ''): Greeting | undefined {
+  try {
+    return Greeting.parse(JSON.parse(line));
+  } catch {
+    return undefined;
+  }
+}

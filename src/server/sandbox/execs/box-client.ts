@@ -1,0 +1,164 @@
+import { stripVTControlCharacters } from 'node:util';
+import { SandpenError } from '../../../api/errors.js';
+import type { ExecResult, StartExec } from '../../../api/execs.js';
+import type { FileEntry } from '../../../api/files.js';
+import { formatDuration } from '../../../api/units.js';
+import { guestReplies } from '../../../protocol/guest.js';
+import { WORKSPACE } from '../../../protocol/paths.js';
+import type { Bytes } from '../../platform/blobs/blobs.js';
+import { type Actor, type Caller, theServer } from '../../platform/calls.js';
+import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { newId } from '../../platform/util/ids.js';
+import type { SharedFolder } from '../../runtime/driver.js';
+import type { Guest } from '../boxes/guest-client.js';
+import type { Boxes } from '../boxes/index.js';
+import { liveBoxes } from '../boxes/rows.js';
+import type { BoxRequest } from '../boxes/settings.js';
+import { bounded } from '../files/uploads.js';
+import { collectResult } from './buffered.js';
+import { waitForExec } from './deadline.js';
+import type { Execs } from './index.js';
+
+const QUOTED_LINES = 10;
+const QUOTED_CHARACTERS = 1500;
+
+export interface WorkContext extends Platform {
+  boxes: Boxes;
+  execs: Execs;
+}
+
+/** The files and commands of a box that the server itself works in. */
+export class BoxClient {
+  readonly guest: Guest;
+  readonly #context: WorkContext;
+  readonly #actor: Actor;
+  readonly #id: string;
+  readonly #signal: AbortSignal;
+
+  constructor(context: WorkContext, actor: Actor, box: BoxRow, signal: AbortSignal) {
+    this.#context = context;
+    this.#actor = actor;
+    this.#id = box.id;
+    this.guest = context.boxes.guestOf(box);
+    this.#signal = signal;
+  }
+
+  async write(path: string, content: Bytes): Promise<FileEntry> {
+    using conversation = await this.guest.open('file.write', { path }, this.#signal);
+    return await conversation.send(this.#whileRoom(content), guestReplies.entry);
+  }
+
+  async unpack(path: string, tar: Bytes): Promise<void> {
+    using conversation = await this.guest.open('archive.write', { path }, this.#signal);
+    await conversation.send(this.#whileRoom(tar), guestReplies.done);
+  }
+
+  async mkdir(path: string): Promise<void> {
+    await this.guest.ask('file.mkdir', { path }, guestReplies.done, this.#signal);
+  }
+
+  stat(path: string): Promise<FileEntry> {
+    return this.guest.ask('file.stat', { path }, guestReplies.entry, this.#signal);
+  }
+
+  read(path: string, max = Infinity): Bytes {
+    return this.#whileRoom(this.#receive('file.read', path), max);
+  }
+
+  /** As `read`, but a file that cannot be read fails here, before a reply has begun. */
+  async open(path: string): Promise<Bytes> {
+    const chunks = this.#receive('file.read', path)[Symbol.asyncIterator]();
+    const first = await chunks.next();
+    return (async function* () {
+      if (!first.done) yield first.value;
+      yield* { [Symbol.asyncIterator]: () => chunks };
+    })();
+  }
+
+  pack(path: string): Bytes {
+    return this.#whileRoom(this.#receive('archive.read', path));
+  }
+
+  start(id: string, asked: StartExec): Promise<ExecRow> {
+    const { boxes, execs } = this.#context;
+    const awake = () => boxes.awake(this.#actor, this.#id);
+    const target = { box_id: this.#id, session_id: null, cwd: WORKSPACE, awake };
+    return execs.start(this.#actor, target, id, { ...asked, detach: true });
+  }
+
+  /** A success has all of its output, unless the caller, who must then not parse it, allows less. */
+  async exec(asked: StartExec & { timeout: number }, { allowTruncated = false } = {}): Promise<ExecResult> {
+    const { execs } = this.#context;
+    const message = `A command in a helper box did not end in ${formatDuration(asked.timeout)}.`;
+    const bound = { timeout_ms: asked.timeout * 1000, message, signal: this.#signal };
+    const ended = await waitForExec(this.#context, await this.start(newId('exec'), asked), bound);
+    const result = await collectResult(execs, ended, 'utf8', this.#signal);
+    if (result.exit_code !== 0 || !result.truncated || allowTruncated) return result;
+    const hint = "Check that the server's disk has room: sandpen doctor";
+    throw new SandpenError('too_large', 'A command in a helper box printed more than could be kept.', hint);
+  }
+
+  async *#receive(op: 'file.read' | 'archive.read', path: string): Bytes {
+    using conversation = await this.guest.open(op, { path }, this.#signal);
+    await conversation.expect(guestReplies.done);
+    for await (const { data } of conversation.receive(guestReplies.done)) yield data;
+  }
+
+  #whileRoom(content: Bytes, max = Infinity): Bytes {
+    return bounded(content, { stated: 0, max, requireCapacity: this.#context.boxes.requireCapacity });
+  }
+}
+
+type Asker = { caller: Caller; signal: AbortSignal };
+type HelperSettings = BoxRequest & { folders?: SharedFolder[] };
+
+/** A throwaway box for one job. If the server dies meanwhile, the next one deletes it. */
+export async function openHelperBox(
+  context: WorkContext,
+  { caller, signal }: Asker,
+  { folders, ...settings }: HelperSettings,
+): Promise<{ bench: BoxClient } & AsyncDisposable> {
+  const { db, boxes } = context;
+  const [id, asked] = [newId('box'), { ...settings, throwaway: true, idle_timeout: 0 }];
+  async function remove(): Promise<void> {
+    const box = await liveBoxes(db).where('id', '=', id).executeTakeFirst();
+    if (box) await boxes.remove(theServer(box), box);
+  }
+
+  signal.throwIfAborted();
+  using settled = await boxes.settle(caller, asked);
+  const box = await boxes.createFrom(caller, id, { ...settled.stored, folders }, asked).catch(async (error) => {
+    // A start that a shutdown cuts short is kept for its client's return, and this one has no client.
+    await remove();
+    throw error;
+  });
+  const tether = await boxes.tether(id);
+  return {
+    bench: new BoxClient(context, caller, box, signal),
+    async [Symbol.asyncDispose]() {
+      tether[Symbol.dispose]();
+      await remove();
+    },
+  };
+}
+
+export async function inHelperBox<Result>(
+  context: WorkContext,
+  asker: Asker,
+  settings: HelperSettings,
+  work: (bench: BoxClient) => Promise<Result>,
+): Promise<Result> {
+  await using helper = await openHelperBox(context, asker, settings);
+  return await work(helper.bench);
+}
+
+/** The end of what a program said, to follow a sentence. It is fit for either database. */
+export function quoted(said: string): string {
+  const lines = stripVTControlCharacters(said.slice(-QUOTED_CHARACTERS))
+    .replaceAll('\0', '')
+    .trimEnd()
+    .split(/\r?\n/)
+    .slice(-QUOTED_LINES);
+  return lines.join('') === '' ? '' : `\n${lines.map((line) => `  ${line}`).join('\n')}`;
+}

@@ -1,0 +1,110 @@
+import { ignore, SandpenError } from '../../../api/errors.js';
+import type { StartExec } from '../../../api/execs.js';
+import type { ExecSpec } from '../../../protocol/guest.js';
+import { guestReplies } from '../../../protocol/guest.js';
+import type { Actor } from '../../platform/calls.js';
+import { BATCH } from '../../platform/database/batches.js';
+import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { ofDeadServer } from '../../platform/membership.js';
+import { untilAborted } from '../../platform/util/async.js';
+import { bareGuest, withTimeout } from '../boxes/guest-client.js';
+import type { Boxes } from '../boxes/index.js';
+import type { Target } from '../boxes/target.js';
+import { followBox } from './ending.js';
+import { type CountOutput, createCountOutput } from './kept-output.js';
+import { createWatch, type Watch } from './monitor.js';
+import { createReadOutput, type ReadOutput } from './output.js';
+import { withRetries } from './retry.js';
+import { draftExec, noteRefusal, readExec, runningExecs } from './rows.js';
+import { runStartCommands } from './start-command.js';
+import { countTail, saveTailSoFar } from './tails.js';
+
+export interface Execs {
+  /** Returns once the guest has the command. Starting an id again attaches to it. */
+  start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow>;
+  wait(exec: ExecRow, signal: AbortSignal): Promise<ExecRow>;
+  read: ReadOutput;
+  countOutput: CountOutput;
+  /** Ends the command's whole tree, and returns once it has ended. The box must be running. */
+  kill(exec: ExecRow, box: BoxRow, grace: number, signal: AbortSignal): Promise<ExecRow>;
+  /** Watches the commands that the last server on this data folder did. */
+  recover(): Promise<void>;
+  /** Watches those of servers that have gone. */
+  adopt(): Promise<void>;
+}
+
+export function createExecs(platform: Platform, boxes: Boxes): Execs {
+  const { db, bus, audit, clock, serverId } = platform;
+  const watch: Watch = createWatch(platform, boxes);
+  const countOutput = createCountOutput(platform);
+  bus.on('exec.ended', (trx, { exec }) => countTail(trx, countOutput, exec));
+  bus.on('box.changed', (trx, { box }) => followBox(platform, trx, box));
+  bus.on('egress.refused', (trx, { box_id, refusal }) => noteRefusal(trx, box_id, refusal));
+
+  runStartCommands(platform, boxes, watch);
+  boxes.hooks.beforeSleep = async (box) => {
+    const running = await runningExecs(db).where('box_id', '=', box.id).execute();
+    const guest = bareGuest(boxes.driver, box.instance_id ?? '', box.host_secret ?? '');
+    await Promise.allSettled(running.map(({ id }) => saveTailSoFar(db, guest, id)));
+  };
+
+  boxes.hooks.isBusy = async (box) => {
+    const running = await runningExecs(db).where('box_id', '=', box.id).execute();
+    return running.some(({ spec }) => !(JSON.parse(spec ?? '{}') as Partial<ExecSpec>).background);
+  };
+
+  /** Returns the box, unless it is not ready or the id is taken. */
+  function record(actor: Actor, exec: ExecRow): Promise<BoxRow | undefined> {
+    return db.transaction().execute(async (trx) => {
+      const box = await boxes.touch(trx, exec.box_id);
+      if (box?.lease_until !== null) return undefined;
+      const insert = trx
+        .insertInto('execs')
+        .values({ ...exec, server_id: serverId })
+        .onConflict((conflict) => conflict.doNothing());
+      if (!(await insert.executeTakeFirst()).numInsertedOrUpdatedRows) return undefined;
+      await audit(trx, actor, 'exec.start', exec.id, { box_id: exec.box_id });
+      await bus.announce(trx, 'exec.started', { exec });
+      return box;
+    });
+  }
+
+  async function start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow> {
+    for (; ; await target.awake()) {
+      const exec = draftExec(id, { ...target, org_id: actor.org_id }, asked, clock);
+      const box = await record(actor, exec);
+      if (box) return withTimeout(watch(exec, box).started).then(() => (asked.with_pid ? readExec(db, id) : exec));
+
+      const earlier = await db.selectFrom('execs').selectAll().where('id', '=', id).executeTakeFirst();
+      if (earlier?.reason === 'start_failed') throw new SandpenError('invalid_request', earlier.message ?? '');
+      if (earlier?.ended_at === null) await withTimeout(watch(earlier).started);
+      if (earlier) return readExec(db, id);
+    }
+  }
+
+  const wait: Execs['wait'] = (exec, signal) => untilAborted(watch(exec).ended, signal);
+
+  return {
+    start,
+    wait,
+    countOutput,
+    read: createReadOutput(platform, boxes, watch),
+    async kill(exec, box, grace, signal) {
+      await untilAborted(watch(exec).started, signal).catch(ignore('not_found', 'wrong_state'));
+      const request = { id: exec.id, grace };
+      const ask = () => boxes.guestOf(box).ask('exec.kill', request, guestReplies.done, signal);
+      await withRetries(signal, ask).catch(ignore('not_found'));
+      return wait(await readExec(db, exec.id), signal);
+    },
+    async recover() {
+      for (const exec of await runningExecs(db).where('server_id', '=', serverId).execute()) watch(exec);
+    },
+
+    async adopt() {
+      const orphans = runningExecs(db).clearSelect().select('id').where(ofDeadServer(platform)).limit(BATCH);
+      const adoption = db.updateTable('execs').set({ server_id: serverId }).where('id', 'in', orphans);
+      for (const exec of await adoption.where(ofDeadServer(platform)).returningAll().execute()) watch(exec);
+    },
+  };
+}

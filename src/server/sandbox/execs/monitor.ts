@@ -1,0 +1,119 @@
+import { hasCode, messageOf } from '../../../api/errors.js';
+import type { DataFrame } from '../../../protocol/frames.js';
+import { type ExecSpec, type GuestExit, guestReplies } from '../../../protocol/guest.js';
+import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { inBackground, pause } from '../../platform/util/async.js';
+import type { Boxes } from '../boxes/index.js';
+import { readBox } from '../boxes/rows.js';
+import { type End, storeEnd } from './ending.js';
+import { EXPLANATIONS, readExec } from './rows.js';
+import { type ExecWithTail, receiveTail } from './tails.js';
+
+const RETRY_MS = 500;
+/** With these, a guest says that it will not run a command. Any other error is the server's or the connection's. */
+const REFUSALS = guestReplies.error.shape.error.shape.code.options;
+
+interface Monitor {
+  /** Settles once the guest has the command, or has refused it. */
+  started: Promise<void>;
+  ended: Promise<ExecWithTail>;
+}
+
+/** Starts a recorded command unless its guest has it already, and stores its end. One monitor serves all who wait. */
+export type Watch = (exec: ExecRow, box?: BoxRow) => Monitor;
+
+export function createWatch(platform: Platform, boxes: Boxes): Watch {
+  const { db, signal } = platform;
+  const monitors = new Map<string, Monitor>();
+
+  function end({ id, box_id }: ExecRow, how: End, tail?: DataFrame[]): Promise<ExecRow> {
+    return db.transaction().execute(async (trx) => {
+      await boxes.touch(trx, box_id);
+      return storeEnd(platform, trx, id, how, tail);
+    });
+  }
+
+  async function attend(exec: ExecRow, box: BoxRow, onStart: () => void): Promise<ExecWithTail> {
+    const request = { id: exec.id, spec: JSON.parse(exec.spec ?? '{}') };
+    using conversation = await boxes.guestOf(box).open('exec.watch', request, signal);
+    const { pid } = await conversation.expect(guestReplies.started);
+    if (pid) await db.updateTable('execs').set({ pid }).where('id', '=', exec.id).execute();
+    onStart();
+    const exit = await conversation.expect(guestReplies.exit);
+    const tail = await receiveTail(conversation, exit.output_bytes);
+    const ended = await end(exec, endOf(exit), tail);
+    conversation.acknowledge();
+    // The end of the box may have been stored first.
+    return ended.state === 'exited' ? { ...ended, tail } : ended;
+  }
+
+  async function storeRefusal(exec: ExecRow, refusal: unknown, start: Outcome): Promise<ExecRow> {
+    const ended = await end(exec, { state: 'failed', reason: 'start_failed', message: messageOf(refusal) });
+    // A guest also forgets a command whose end another server has stored.
+    if (ended.state !== 'exited') start.reject(refusal);
+    return ended;
+  }
+
+  async function run(first: ExecRow, known: BoxRow | undefined, start: Outcome): Promise<ExecWithTail> {
+    const { background }: Partial<ExecSpec> = JSON.parse(first.spec ?? '{}');
+    using _ = background ? undefined : boxes.hold(first.box_id);
+    for (let exec = first, box = known; ; box = undefined) {
+      try {
+        if (!box) {
+          // In this order, a command that still runs is sure to belong to this start of the box.
+          box = await readBox(db, exec.box_id);
+          exec = await readExec(db, exec.id);
+        }
+        if (exec.ended_at !== null) return exec;
+        return await attend(exec, box, start.resolve).catch((error) => {
+          if (signal.aborted || !hasCode(error, ...REFUSALS)) throw error;
+          return storeRefusal(exec, error, start);
+        });
+      } catch (error) {
+        signal.throwIfAborted();
+        // The guest still has the command, whether it was its answer or our database that broke.
+        if (!hasCode(error, 'box_failed'))
+          platform.log.warn({ err: error, exec: exec.id }, 'a command will be watched again');
+        await pause(RETRY_MS, signal);
+      }
+    }
+  }
+
+  return (exec, box) => {
+    if (exec.ended_at !== null) return { started: Promise.resolve(), ended: Promise.resolve(exec) };
+    const existing = monitors.get(exec.id);
+    if (existing) return existing;
+
+    const start = outcome();
+    const ended = run(exec, box, start).finally(() => monitors.delete(exec.id));
+    ended.then(start.resolve, start.reject);
+    inBackground(platform, 'watching a command', ended);
+    monitors.set(exec.id, { started: start.promise, ended });
+    return { started: start.promise, ended };
+  };
+}
+
+/** The API has one reason for both kinds of OOM kill, and the message tells them apart. */
+function endOf({ reason, ...exit }: GuestExit): End {
+  return {
+    ...exit,
+    state: 'exited',
+    reason: reason === 'host_out_of_memory' ? 'out_of_memory' : reason,
+    message: reason && EXPLANATIONS[reason],
+  };
+}
+
+interface Outcome {
+  promise: Promise<void>;
+  resolve(): void;
+  reject(error: unknown): void;
+}
+
+/** `Promise.withResolvers`, which Node 20 lacks, for a promise that nobody may be waiting on. */
+function outcome(): Outcome {
+  const settle = { resolve: () => {}, reject: (_: unknown) => {} };
+  const promise = new Promise<void>((resolve, reject) => Object.assign(settle, { resolve: () => resolve(), reject }));
+  promise.catch(() => {});
+  return { promise, ...settle };
+}

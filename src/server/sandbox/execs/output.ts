@@ -1,0 +1,112 @@
+import { hasCode } from '../../../api/errors.js';
+import type { OutputEvent } from '../../../api/execs.js';
+import { LIMITS } from '../../../api/limits.js';
+import { guestReplies } from '../../../protocol/guest.js';
+import type { Core } from '../../platform/core.js';
+import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
+import { pause, untilAborted } from '../../platform/util/async.js';
+import type { Boxes } from '../boxes/index.js';
+import { readBox } from '../boxes/rows.js';
+import type { Watch } from './monitor.js';
+import { isTransient, RETRY_DELAYS_MS } from './retry.js';
+import { presentExec, readExec } from './rows.js';
+import { type ExecWithTail, readTail, type Tail } from './tails.js';
+
+interface Reading {
+  offset: number;
+  follow: boolean;
+  /** If this reader drops it will not be back, so the command is not held back for it. */
+  once?: boolean;
+  signal: AbortSignal;
+}
+
+/** Each byte from the offset once, a `gap` for any that are no longer kept, and then `end`. It wakes no box. */
+export type ReadOutput = (exec: ExecRow, reading: Reading) => Promise<AsyncGenerator<OutputEvent>>;
+
+export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): ReadOutput {
+  async function* fromGuest(exec: ExecRow, box: BoxRow, reading: Reading): AsyncGenerator<OutputEvent> {
+    const { offset, follow, once, signal } = reading;
+    using _ = boxes.hold(box.id);
+    await untilAborted(watch(exec).started, signal);
+    using conversation = await boxes.guestOf(box).open('exec.read', { id: exec.id, offset, follow, once }, signal);
+    for (let frames = conversation.receive(guestReplies.skipOrDone); ; ) {
+      const { done, value } = await frames.next();
+      const from = reading.offset;
+      if (!done) {
+        reading.offset += value.data.length;
+        yield { type: value.kind, offset: from, data: value.data };
+        continue;
+      }
+      if (value.skip === undefined) return;
+      reading.offset = value.skip > from ? value.skip : await conversation.reject();
+      yield { type: 'gap', offset: from, bytes: reading.offset - from, paused: false };
+      frames = conversation.receive(guestReplies.skipOrDone);
+    }
+  }
+
+  async function* read(first: ExecWithTail, reading: Reading): AsyncGenerator<OutputEvent> {
+    let exec = first;
+    const running = exec.ended_at === null;
+    const stored = !running && isInTail(exec, reading) ? await readTail(db, exec) : undefined;
+    if (stored && stored.start <= reading.offset) {
+      yield* fromTail(stored, reading, false);
+      return yield { type: 'end', exec: presentExec(exec) };
+    }
+
+    const box = await readBox(db, exec.box_id);
+    const isUp = box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
+    const paused = isUp && box.state === 'paused';
+    const waits = paused && reading.follow && running;
+    // A follower gets what was saved at the pause now, unless that would cost it a gap which waiting would not.
+    if (waits && isInTail(exec, reading)) yield* fromTail(await readTail(db, exec), reading, paused);
+    try {
+      if (isUp && (waits || !paused)) {
+        yield* fromGuest(exec, box, reading);
+        // The command may have ended since, and its tail would then show a gap for bytes that the guest still has.
+        if (running && !reading.follow) return yield { type: 'end', exec: presentExec(exec) };
+      } else if (!isUp && running) exec = await readExec(db, exec.id);
+    } catch (error) {
+      // The guest lets go of a command some time after its end is stored, and so does a box that ends.
+      if (!hasCode(error, 'not_found', 'wrong_state')) throw error;
+      if (running) exec = await readExec(db, exec.id);
+    }
+    if (reading.follow) exec = await untilAborted(watch(exec).ended, reading.signal);
+    // A short output that the server has dropped is not worth waking its box for: the guest keeps that only briefly.
+    const inBox = paused && !waits && (exec.output_bytes ?? 0) > LIMITS.tailBytes;
+    yield* fromTail(await readTail(db, exec), reading, inBox);
+    yield { type: 'end', exec: presentExec(exec) };
+  }
+
+  /** Goes on from the same offset after a broken connection or a failed query. */
+  async function* resuming(exec: ExecWithTail, reading: Reading): AsyncGenerator<OutputEvent> {
+    for (let failures = 0; ; failures++) {
+      const before = reading.offset;
+      try {
+        return yield* read(failures === 0 || exec.tail ? exec : await readExec(db, exec.id), reading);
+      } catch (error) {
+        if (reading.offset > before) failures = 0;
+        const ms = RETRY_DELAYS_MS[failures];
+        if (ms === undefined || reading.signal.aborted || !isTransient(error)) throw error;
+        await pause(ms, reading.signal);
+      }
+    }
+  }
+
+  return async (exec, reading) => resuming(exec, { ...reading });
+}
+
+function* fromTail({ frames, start, end }: Tail, reading: Reading, paused: boolean): Generator<OutputEvent> {
+  const from = reading.offset;
+  if (from < start) yield { type: 'gap', offset: from, bytes: start - from, paused };
+  let offset = start;
+  for (const { kind, data } of frames) {
+    const seen = Math.max(0, from - offset);
+    if (seen < data.length) yield { type: kind, offset: offset + seen, data: data.subarray(seen) };
+    offset += data.length;
+  }
+  reading.offset = Math.max(from, end);
+}
+
+function isInTail({ output_bytes }: ExecRow, { offset }: Reading): boolean {
+  return (output_bytes ?? 0) - offset <= LIMITS.tailBytes;
+}

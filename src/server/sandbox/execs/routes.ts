@@ -1,0 +1,115 @@
+import { Readable } from 'node:stream';
+import { ignore } from '../../../api/errors.js';
+import type { execRoutes } from '../../../api/execs.js';
+import { type GuestRequests, guestReplies } from '../../../protocol/guest.js';
+import type { Call, HandlersOf } from '../../platform/calls.js';
+import { fetchPage } from '../../platform/database/paging.js';
+import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import type { Boxes } from '../boxes/index.js';
+import { readBox } from '../boxes/rows.js';
+import type { FindTarget, Target } from '../boxes/target.js';
+import { collectResult } from './buffered.js';
+import { encodeOutput } from './encodings.js';
+import type { Execs } from './index.js';
+import { withRetries } from './retry.js';
+import { execsOf, findExec, presentExec, readExec } from './rows.js';
+
+type OfExec = Pick<Call<'GET /v1/{holder}/{id}/execs/{exec}'>, 'caller' | 'params' | 'signal'>;
+
+export function execHandlers(
+  platform: Platform,
+  boxes: Boxes,
+  execs: Execs,
+  findTarget: FindTarget,
+): HandlersOf<typeof execRoutes> {
+  const { db, audit } = platform;
+
+  async function find(call: OfExec): Promise<{ target: Target; exec: ExecRow }> {
+    const target = await findTarget(call);
+    return { target, exec: await findExec(db, target, call.params.exec) };
+  }
+
+  /** To tell something to a command that has ended is no error: the caller could not have known. */
+  async function tell<Op extends 'exec.signal' | 'exec.resize'>(call: OfExec, op: Op, fields: GuestRequests[Op]) {
+    const { target, exec } = await find(call);
+    if (exec.ended_at !== null) return;
+    const ask = async () => boxes.guestOf(await target.awake()).ask(op, fields, guestReplies.done, call.signal);
+    await withRetries(call.signal, ask).catch(ignore('not_found'));
+  }
+
+  /** Only the connecting is tried again, since `input` can be read only once. */
+  async function feed(
+    findBox: () => Promise<BoxRow>,
+    request: GuestRequests['exec.stdin'],
+    input: AsyncIterable<Uint8Array>,
+    signal: AbortSignal,
+  ) {
+    const open = async () => boxes.guestOf(await findBox()).open('exec.stdin', request, signal);
+    using conversation = await withRetries(signal, open);
+    return await conversation.send(input, guestReplies.stdin).catch(ignore('not_found'));
+  }
+
+  return {
+    async 'POST /v1/{holder}/{id}/exec'(call) {
+      const { caller, signal } = call;
+      const { stdin, encoding, ...launch } = call.body;
+      const [target, { id }] = [await findTarget(call), await call.identify('exec')];
+      const exec = await execs.start(caller, target, id, { ...launch, stdin: stdin !== undefined, detach: true });
+      if (stdin !== undefined && exec.ended_at === null) {
+        // The input is all here, so it is delivered even if the client leaves.
+        const input = Readable.from([Buffer.from(stdin, encoding)]);
+        await feed(() => readBox(db, exec.box_id), { id, offset: 0, close: true }, input, platform.signal);
+      }
+      return collectResult(execs, await execs.wait(exec, signal), encoding, signal);
+    },
+
+    async 'POST /v1/{holder}/{id}/execs'(call) {
+      const [target, { id }] = [await findTarget(call), await call.identify('exec')];
+      return presentExec(await execs.start(call.caller, target, id, call.body));
+    },
+
+    async 'GET /v1/{holder}/{id}/execs'(call) {
+      const all = execsOf(db, await findTarget(call));
+      return fetchPage(call.query.state ? all.where('state', '=', call.query.state) : all, call.query, presentExec);
+    },
+
+    async 'GET /v1/{holder}/{id}/execs/{exec}'(call) {
+      const { exec } = await find(call);
+      if (call.query.wait && exec.ended_at === null) {
+        // Release output back-pressure first: the caller is not reading, so the command would deadlock.
+        const guest = boxes.guestOf(await readBox(db, exec.box_id));
+        const unhold = () => guest.ask('exec.unhold', { id: exec.id }, guestReplies.done, call.signal);
+        withRetries(call.signal, unhold).catch(() => {});
+      }
+      return presentExec(call.query.wait ? await execs.wait(exec, call.signal) : exec);
+    },
+
+    async 'GET /v1/{holder}/{id}/execs/{exec}/output'(call) {
+      const { exec } = await find(call);
+      return encodeOutput(await execs.read(exec, { ...call.query, signal: call.signal }), call.headers.accept);
+    },
+
+    async 'POST /v1/{holder}/{id}/execs/{exec}/stdin'(call) {
+      const { offset } = call.query;
+      const { target, exec } = await find(call);
+      const closed = { offset: offset ?? 0, open: false };
+      if (exec.ended_at !== null) return closed;
+      return (await feed(() => target.awake(), { ...call.query, id: exec.id }, call.upload, call.signal)) ?? closed;
+    },
+
+    'POST /v1/{holder}/{id}/execs/{exec}/signal': async (call) =>
+      tell(call, 'exec.signal', { ...call.body, id: call.params.exec, token: (await call.identify('request')).id }),
+
+    'POST /v1/{holder}/{id}/execs/{exec}/resize': (call) =>
+      tell(call, 'exec.resize', { id: call.params.exec, size: call.body }),
+
+    async 'POST /v1/{holder}/{id}/execs/{exec}/kill'(call) {
+      const { target, exec } = await find(call);
+      if (exec.ended_at !== null) return presentExec(exec);
+      const box = await target.awake();
+      await audit(db, call.caller, 'exec.kill', exec.id, { box_id: box.id });
+      return presentExec(await execs.kill(await readExec(db, exec.id), box, call.body.grace, call.signal));
+    },
+  };
+}

@@ -1,0 +1,87 @@
+import { sql } from 'kysely';
+import { LIMITS } from '../../../api/limits.js';
+import { concat, type DataFrame, FrameDecoder, frameHeader } from '../../../protocol/frames.js';
+import { guestReplies } from '../../../protocol/guest.js';
+import type { Database, ExecRow } from '../../platform/database/schema.js';
+import type { Guest, GuestCall } from '../boxes/guest-client.js';
+import type { CountOutput } from './kept-output.js';
+import { withRetries } from './retry.js';
+
+/** A guest that does not answer must not hold up a pause or a stop. */
+const PEEK_MS = 2000;
+
+/** Those who waited for a command get its tail with its row, so that no trim can come between its end and their read. */
+export type ExecWithTail = ExecRow & { tail?: DataFrame[] };
+
+/** The last frames of a command's output, and the offsets at which they start and end. */
+export interface Tail {
+  frames: DataFrame[];
+  start: number;
+  end: number;
+}
+
+export async function receiveTail(conversation: GuestCall, outputBytes: number): Promise<DataFrame[]> {
+  const tail: DataFrame[] = [];
+  let bytes = 0;
+  for await (const frame of conversation.receive(guestReplies.done)) {
+    bytes += frame.data.length;
+    if (bytes > Math.min(outputBytes, LIMITS.tailBytes)) return conversation.reject();
+    // A copy, since a frame keeps the whole read that it came in.
+    tail.push({ kind: frame.kind, data: Buffer.from(frame.data) });
+  }
+  return tail;
+}
+
+export async function storeTail(trx: Database, exec_id: string, tail: DataFrame[]): Promise<void> {
+  if (tail.length === 0) return;
+  const frames = concat(tail.flatMap(({ kind, data }) => [frameHeader(kind, data.length), data]));
+  await trx
+    .insertInto('exec_tails')
+    .values({ exec_id, frames })
+    .onConflict((conflict) => conflict.column('exec_id').doUpdateSet({ frames }))
+    .execute();
+}
+
+/** Call as the command ends. Its tail may have been stored just now, or when its box was paused. */
+export async function countTail(trx: Database, count: CountOutput, { id, org_id, output_bytes }: ExecRow) {
+  if (!output_bytes) return;
+  const size = sql<number>`length(frames)`.as('bytes');
+  const stored = await trx.selectFrom('exec_tails').select(size).where('exec_id', '=', id).executeTakeFirst();
+  if (stored) await count(trx, { org_id, exec_id: id, bytes: stored.bytes });
+}
+
+export async function readTail(db: Database, exec: ExecWithTail): Promise<Tail> {
+  if (exec.tail) return tailOf(exec.tail, exec.output_bytes);
+  const { frames, output_bytes } = await db
+    .selectFrom('execs')
+    .leftJoin('exec_tails', 'exec_id', 'id')
+    .select(['frames', 'output_bytes'])
+    .where('id', '=', exec.id)
+    .executeTakeFirstOrThrow();
+  const decoded = frames ? [...new FrameDecoder().push(frames)] : [];
+  return tailOf(
+    decoded.filter((frame) => frame.kind !== 'message'),
+    output_bytes,
+  );
+}
+
+function tailOf(frames: DataFrame[], outputBytes: number | null): Tail {
+  const end = outputBytes ?? 0;
+  return { frames, start: frames.reduce((start, { data }) => start - data.length, end), end };
+}
+
+/** Keeps what a running command has written so far, for when its guest can no longer be asked. */
+export function saveTailSoFar(db: Database, guest: Guest, id: string): Promise<void> {
+  const signal = AbortSignal.timeout(PEEK_MS);
+  return withRetries(signal, () => peekAndStore(db, guest, id, signal));
+}
+
+async function peekAndStore(db: Database, guest: Guest, id: string, signal: AbortSignal): Promise<void> {
+  using conversation = await guest.open('exec.peek', { id }, signal);
+  const { output_bytes } = await conversation.expect(guestReplies.peek);
+  const tail = await receiveTail(conversation, output_bytes);
+  await db.transaction().execute(async (trx) => {
+    const running = trx.updateTable('execs').set({ output_bytes }).where('id', '=', id).where('ended_at', 'is', null);
+    if (await running.returning('id').executeTakeFirst()) await storeTail(trx, id, tail);
+  });
+}

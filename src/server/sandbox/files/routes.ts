@@ -1,0 +1,103 @@
+import { posix } from 'node:path';
+import type { z } from 'zod';
+import { ignore } from '../../../api/errors.js';
+import type { fileRoutes } from '../../../api/files.js';
+import { type GuestOp, type GuestRequests, guestReplies } from '../../../protocol/guest.js';
+import { pathTaken } from '../../../protocol/place.js';
+import type { Call, Download, HandlersOf } from '../../platform/calls.js';
+import type { Platform } from '../../platform/index.js';
+import type { GuestCall } from '../boxes/guest-client.js';
+import type { Boxes } from '../boxes/index.js';
+import type { FindTarget } from '../boxes/target.js';
+import { bounded } from './uploads.js';
+import { fileEvents } from './watch.js';
+
+type FileOp = Extract<GuestOp, `${'file' | 'archive'}.${string}`>;
+type FileCall = Omit<Call<'GET /v1/{holder}/{id}/files/stat'>, 'query' | 'body'>;
+
+/** These leave no trace in the audit trail. */
+const LOOKING: FileOp[] = ['file.list', 'file.stat', 'file.watch'];
+
+async function* asLines(events: AsyncIterable<object>): AsyncGenerator<string> {
+  for await (const event of events) yield `${JSON.stringify(event)}\n`;
+}
+
+export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindTarget): HandlersOf<typeof fileRoutes> {
+  const { db, audit, settings } = platform;
+
+  /** The box stays awake for as long as the call lasts. */
+  async function open<Op extends FileOp>(call: FileCall, op: Op, fields: GuestRequests[Op]): Promise<GuestCall> {
+    const target = await findTarget(call);
+    const box = await target.awake();
+    boxes.holdUntil(box.id, call.signal);
+
+    const paths = {
+      path: posix.resolve(target.cwd, fields.path),
+      ...('to' in fields && { to: posix.resolve(target.cwd, fields.to) }),
+    };
+    if (!LOOKING.includes(op)) await audit(db, call.caller, op, box.id, paths);
+    return boxes.guestOf(box).open(op, { ...fields, ...paths }, call.signal);
+  }
+
+  async function ask<Op extends FileOp, Reply extends z.ZodType>(
+    call: FileCall,
+    op: Op,
+    fields: GuestRequests[Op],
+    reply: Reply,
+  ) {
+    using conversation = await open(call, op, fields);
+    return await conversation.expect(reply);
+  }
+
+  async function upload<Op extends FileOp, Reply extends z.ZodType>(
+    call: FileCall,
+    op: Op,
+    fields: GuestRequests[Op],
+    reply: Reply,
+  ) {
+    const stated = Number(call.headers['content-length'] ?? 0);
+    const limits = { stated, max: settings['max-upload'], requireCapacity: boxes.requireCapacity };
+    using conversation = await open(call, op, fields);
+    return await conversation.send(bounded(call.upload, limits), reply);
+  }
+
+  async function download(call: FileCall, op: 'file.read' | 'archive.read', path: string): Promise<Download> {
+    const conversation = await open(call, op, { path });
+    await conversation.expect(guestReplies.done);
+    async function* chunks(): AsyncGenerator<Uint8Array> {
+      for await (const { data } of conversation.receive(guestReplies.done)) yield data;
+    }
+    return { chunks: chunks() };
+  }
+
+  const { done, entry, entries } = guestReplies;
+
+  /**
+   * The guest of a box that 0.1.0 started ignores `exclusive`. No guest puts a file in place before its upload has
+   * ended, so the server looks too, just before that end.
+   */
+  async function* unlessTaken(call: FileCall, path: string): AsyncGenerator<Uint8Array> {
+    yield* call.upload;
+    if (await ask(call, 'file.stat', { path, follow: false }, entry).catch(ignore('not_found'))) throw pathTaken(path);
+  }
+
+  return {
+    'GET /v1/{holder}/{id}/files': (call) => ask(call, 'file.list', call.query, entries),
+    'GET /v1/{holder}/{id}/files/stat': (call) => ask(call, 'file.stat', call.query, entry),
+    'GET /v1/{holder}/{id}/files/watch': async (call) => ({
+      chunks: asLines(await fileEvents(await open(call, 'file.watch', call.query))),
+    }),
+    'GET /v1/{holder}/{id}/files/content': (call) => download(call, 'file.read', call.query.path),
+    'PUT /v1/{holder}/{id}/files/content': (call) => {
+      const { path, exclusive } = call.query;
+      return upload(exclusive ? { ...call, upload: unlessTaken(call, path) } : call, 'file.write', call.query, entry);
+    },
+    'GET /v1/{holder}/{id}/files/archive': (call) => download(call, 'archive.read', call.query.path),
+    'PUT /v1/{holder}/{id}/files/archive': async (call) => void (await upload(call, 'archive.write', call.query, done)),
+    'POST /v1/{holder}/{id}/files/mkdir': async (call) => void (await ask(call, 'file.mkdir', call.body, done)),
+    async 'POST /v1/{holder}/{id}/files/move'(call) {
+      await ask(call, 'file.move', { ...call.body, token: (await call.identify('request')).id }, done);
+    },
+    'DELETE /v1/{holder}/{id}/files': async (call) => void (await ask(call, 'file.remove', call.query, done)),
+  };
+}

@@ -1,0 +1,47 @@
+import { pipeline } from 'node:stream/promises';
+import type { gateRoutes } from '../../../api/network.js';
+import { parsePort } from '../../../api/units.js';
+import type { HandlersOf } from '../../platform/calls.js';
+import { msOf, timeOf } from '../../platform/core.js';
+import type { Platform } from '../../platform/index.js';
+import type { Boxes } from '../boxes/index.js';
+import { notRunning, readBox } from '../boxes/rows.js';
+import type { FindTarget } from '../boxes/target.js';
+import { SIGN_IN_PATH } from './browser.js';
+import { originOf } from './origins.js';
+import type { Tickets } from './tickets.js';
+
+export function gateHandlers(
+  platform: Platform,
+  boxes: Boxes,
+  tickets: Tickets,
+  findTarget: FindTarget,
+): HandlersOf<typeof gateRoutes> {
+  const { db, clock, audit } = platform;
+  return {
+    async 'POST /v1/{holder}/{id}/ports/{port}/tickets'(call) {
+      const { caller, params, body } = call;
+      const box = await readBox(db, (await findTarget(call)).box_id);
+      if (box.deleted_at !== null) throw notRunning(box);
+      const door = { box_id: box.id, port: parsePort(params.port) };
+      const expires_at = Math.min(clock.now() + msOf(body.ttl), caller.expires_at ?? Infinity);
+      const [url, ticket] = [
+        originOf(platform, door, call.origin),
+        await tickets.sign(door, { key_id: caller.key_id, expires_at }),
+      ];
+      await audit(db, caller, 'ticket.create', box.id, { port: door.port, expires_at: timeOf(expires_at) });
+      return { url, ticket, expires_at: timeOf(expires_at), link: `${url}${SIGN_IN_PATH}?ticket=${ticket}` };
+    },
+
+    async 'POST /v1/{holder}/{id}/ports/{port}/relay'(call) {
+      const [target, port] = [await findTarget(call), parsePort(call.params.port)];
+      const box = await target.awake();
+      boxes.holdUntil(box.id, call.signal);
+      await audit(db, call.caller, 'port.relay', box.id, { port });
+      const socket = await boxes.guestOf(box).connect(port, call.signal);
+      pipeline(call.upload, socket, { signal: call.signal }).catch(() => {});
+      call.signal.addEventListener('abort', () => socket.destroy());
+      return { chunks: socket };
+    },
+  };
+}

@@ -1,0 +1,63 @@
+import type { z } from 'zod';
+import type { usageRoutes } from '../../../api/usage.js';
+import { guestReplies } from '../../../protocol/guest.js';
+import type { HandlersOf } from '../../platform/calls.js';
+import type { Core } from '../../platform/core.js';
+import type { BoxRow } from '../../platform/database/schema.js';
+import { pause } from '../../platform/util/async.js';
+import type { Boxes } from '../boxes/index.js';
+import { readBox, settingsOf } from '../boxes/rows.js';
+import type { FindTarget } from '../boxes/target.js';
+
+const RECHECK_MS = 250;
+
+const isRunning = (box: BoxRow) => box.state === 'running' && box.deleted_at === null;
+
+export function usageHandlers({ db }: Core, boxes: Boxes, findTarget: FindTarget): HandlersOf<typeof usageRoutes> {
+  async function untilAsleep(id: string, signal: AbortSignal): Promise<undefined> {
+    do await pause(RECHECK_MS, signal);
+    while (!signal.aborted && isRunning(await readBox(db, id)));
+  }
+
+  /** Looking is no activity, and takes no hold. So the box may freeze, or go, before it has answered. */
+  async function glance<Schema extends z.ZodType>(
+    box: BoxRow,
+    op: 'usage' | 'port.list',
+    schema: Schema,
+    signal: AbortSignal,
+  ): Promise<z.output<Schema> | undefined> {
+    if (!isRunning(box)) return undefined;
+    const settled = new AbortController();
+    const either = AbortSignal.any([signal, settled.signal]);
+    try {
+      return await Promise.race([boxes.guestOf(box).ask(op, {}, schema, either), untilAsleep(box.id, either)]);
+    } catch (error) {
+      if (isRunning(await readBox(db, box.id))) throw error;
+      return undefined;
+    } finally {
+      settled.abort();
+    }
+  }
+
+  return {
+    async 'GET /v1/{holder}/{id}/metrics'(call) {
+      const box = await boxes.settled((await findTarget(call)).box_id);
+      const [{ cpus, memory }, { after }] = [settingsOf(box), call.query];
+      const { samples = [] } = (await glance(box, 'usage', guestReplies.usage, call.signal)) ?? {};
+      const items = samples
+        .filter(({ time }) => !after || Date.parse(time) > Date.parse(after))
+        .map((sample) => ({
+          ...sample,
+          cpu_count: cpus ?? sample.cpu_count,
+          memory_total: memory ?? sample.memory_total,
+        }));
+      return { items, next_cursor: null };
+    },
+
+    async 'GET /v1/{holder}/{id}/ports'(call) {
+      const box = await boxes.settled((await findTarget(call)).box_id);
+      const { ports = [] } = (await glance(box, 'port.list', guestReplies.ports, call.signal)) ?? {};
+      return { items: ports.map((port) => ({ port })), next_cursor: null };
+    },
+  };
+}

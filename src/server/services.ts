@@ -1,0 +1,196 @@
+import type { Home } from '../api/home.js';
+import { backupHandlers } from './admin/backup/routes.js';
+import { withDiskQuota } from './admin/disk-quota.js';
+import { createMetrics } from './admin/metrics.js';
+import { resealAll } from './admin/reseal.js';
+import { runRetention } from './admin/retention/index.js';
+import { serverHandlers } from './admin/routes.js';
+import { providerOf } from './features/agents/adapters/index.js';
+import { createCronjobs } from './features/agents/cron/index.js';
+import { createTerminals } from './features/agents/terminals/index.js';
+import { terminalHandlers } from './features/agents/terminals/routes.js';
+import { createNotifications } from './features/agents/webhooks/index.js';
+import { createWorkspaces } from './features/agents/workspaces/index.js';
+import { workspaceHandlers } from './features/agents/workspaces/routes.js';
+import { createRepos } from './features/repos/index.js';
+import { createSessions } from './features/sessions/index.js';
+import { sessionHandlers } from './features/sessions/routes.js';
+import { createSkills } from './features/skills/index.js';
+import { consoleHandlers } from './frontends/console/routes.js';
+import { createSignIns } from './frontends/console/sign-ins.js';
+import { createKeyless } from './frontends/dispatch/keyless.js';
+import { dispatchHandlers } from './frontends/dispatch/routes.js';
+import { createE2b } from './frontends/e2b/index.js';
+import type { Service } from './frontends/http/serve.js';
+import { createMcpRoute } from './frontends/mcp/route.js';
+import type { Blobs } from './platform/blobs/blobs.js';
+import { openBlobs } from './platform/blobs/open.js';
+import type { Core } from './platform/core.js';
+import { createPlatform } from './platform/index.js';
+import { joinServers } from './platform/membership.js';
+import { createDialler } from './platform/net/dialler.js';
+import { describeSetup } from './platform/shared-setup.js';
+import { inBackground, repeat } from './platform/util/async.js';
+import { forgetOldAttempts } from './resources/auth/idempotency.js';
+import { createKeyWatch } from './resources/auth/key-watch.js';
+import { ensureOwner, OWNER_KEY } from './resources/auth/owner.js';
+import { accessHandlers } from './resources/auth/routes.js';
+import { bundleHandlers } from './resources/bundles/routes.js';
+import { shareBundles } from './resources/bundles/shared.js';
+import { environmentHandlers } from './resources/environments/routes.js';
+import { createImages } from './resources/images/index.js';
+import { imageHandlers } from './resources/images/routes.js';
+import { createStorage } from './resources/storage/index.js';
+import { storageHandlers } from './resources/storage/routes.js';
+import { createVault } from './resources/vault/index.js';
+import { keyFolderOf, readKey } from './resources/vault/key-folder.js';
+import { openKeyring } from './resources/vault/keyring.js';
+import { vaultHandlers } from './resources/vault/routes.js';
+import type { BoxParts } from './sandbox/boxes/context.js';
+import { type Boxes, createBoxes } from './sandbox/boxes/index.js';
+import { unusedLayers } from './sandbox/boxes/layers.js';
+import { boxHandlers, snapshotHandlers } from './sandbox/boxes/routes.js';
+import type { FindTarget } from './sandbox/boxes/target.js';
+import { type Authority, createAuthority } from './sandbox/egress/authority.js';
+import { createFirewall } from './sandbox/egress/firewall.js';
+import { createProxy } from './sandbox/egress/proxy.js';
+import { egressHandlers } from './sandbox/egress/routes.js';
+import { createExecs } from './sandbox/execs/index.js';
+import { execHandlers } from './sandbox/execs/routes.js';
+import { fileHandlers } from './sandbox/files/routes.js';
+import { bounded } from './sandbox/files/uploads.js';
+import { createGate } from './sandbox/gate/index.js';
+import { gateHandlers } from './sandbox/gate/routes.js';
+import { createTickets } from './sandbox/gate/tickets.js';
+import { usageHandlers } from './sandbox/usage/routes.js';
+
+export type OpenDriver = (lent: { blobs: Blobs; authority: Authority }) => Promise<BoxParts['driver']>;
+
+export interface Services extends Service {
+  boxes: Boxes;
+  /** Starts the proxy, the timers and the pool, once the server's own ports are known. They end with the core's signal. */
+  run(): Promise<void>;
+  /** Call once the core's signal has aborted. */
+  finish(): Promise<void>;
+}
+
+/** Builds the floors from the ground up, and takes over what an earlier server left. */
+export async function createServices(
+  core: Core,
+  home: Home,
+  { openDriver, bundles: ownBundles }: Pick<BoxParts, 'bundles'> & { openDriver: OpenDriver },
+  stop: () => void,
+): Promise<Services> {
+  const platform = createPlatform(core);
+  const keys = keyFolderOf(platform.settings['keys-dir'], home.data);
+  const owner = await ensureOwner(platform, home.ownerKeyFile, keys.given ? readKey(keys, OWNER_KEY) : undefined);
+  const keyWatch = createKeyWatch(platform);
+  const signIns = createSignIns(platform);
+  const keyring = openKeyring(keys);
+  const blobs = await openBlobs(platform.settings, home.data);
+  const storage = createStorage(platform, blobs);
+  const bundles = shareBundles(platform, ownBundles, storage.blobTracker);
+  const [vault, dialler] = [createVault(platform, keyring), createDialler(platform)];
+  const authority = createAuthority(keys, platform.clock);
+  if (keys.given) await authority.certificate();
+  const driver = await openDriver({ blobs, authority });
+  const firewall = createFirewall(platform, vault, authority);
+  const proxy = createProxy(platform, firewall, dialler, authority);
+  const images = createImages(platform, {
+    driver,
+    dialler,
+    vault,
+    dataDir: home.data,
+    unusedElsewhere: (layers) => unusedLayers(platform.db, layers),
+  });
+  const boxes: Boxes = createBoxes(platform, { driver, firewall, vault, bundles, images });
+  const tickets = createTickets(keyring.ticketKey, platform.clock);
+  const execs = createExecs(platform, boxes);
+  const repos = createRepos(platform, boxes, execs, vault);
+  const sessions = createSessions(platform, boxes, execs);
+
+  const skills = createSkills({ ...platform, boxes, execs, storage, vault, driver });
+  const workspaces = createWorkspaces({ ...platform, boxes, execs, vault }, home, owner.org_id);
+  const notifications = createNotifications(platform, keyring, owner);
+  const terminals = createTerminals({ ...platform, boxes, execs, vault, workspaces, notifications });
+  const cronjobs = createCronjobs(workspaces.context, terminals);
+  const metrics = createMetrics(platform, boxes);
+  const findTarget: FindTarget = ({ caller, params }) =>
+    ({ boxes, sessions, terminals })[params.holder].target(caller, params.id);
+  const e2b = createE2b(platform, {
+    boxes,
+    execs,
+    vault,
+    keyWatch,
+    serverKey: keyring.ticketKey,
+    handlers: () => features.handlers,
+    observe: metrics.observe,
+  });
+
+  const membership = await joinServers(platform, () => describeSetup(platform.settings, home.data, keyring, blobs));
+  if (membership.alone) await inBackground(platform, 'encrypting stored values anew', resealAll(platform.db, keyring));
+  await boxes.reconciler.recover(membership.alone);
+  await execs.recover();
+  await inBackground(platform, 'removing unused layers', images.collect());
+  await execs.adopt();
+
+  const features: Services = {
+    handlers: withDiskQuota(platform.db, driver, {
+      ...accessHandlers(platform, owner, keyWatch, driver.enforced),
+      ...boxHandlers(platform, boxes),
+      ...snapshotHandlers(boxes),
+      ...environmentHandlers(platform, { bundles, vault, driver, collect: images.collect }),
+      ...bundleHandlers(platform, bundles, boxes.pool.fill),
+      ...execHandlers(platform, boxes, execs, findTarget),
+      ...fileHandlers(platform, boxes, findTarget),
+      ...vaultHandlers(platform, vault, providerOf, async (org_id, name) => {
+        await proxy.recheck();
+        await boxes.spreadSecret(org_id, name);
+      }),
+      ...imageHandlers(images),
+      ...egressHandlers(platform, boxes, vault, proxy, findTarget),
+      ...gateHandlers(platform, boxes, tickets, findTarget),
+      ...consoleHandlers(platform, signIns, driver),
+      ...usageHandlers(platform, boxes, findTarget),
+      ...sessionHandlers(platform, boxes, sessions),
+      ...backupHandlers(platform, { home, owner, keys, blobs, bundles, images, boxes, places: workspaces.places }),
+      ...serverHandlers(platform, { boxes, driver, bundles, metrics, stop }),
+      ...storageHandlers(platform, storage, (upload, stated) =>
+        bounded(upload, { stated, max: platform.settings['max-upload'], requireCapacity: boxes.requireCapacity }),
+      ),
+      ...skills.handlers,
+      ...workspaceHandlers(workspaces.context, cronjobs.noteEmpty),
+      ...cronjobs.handlers,
+      ...terminalHandlers(terminals),
+      ...dispatchHandlers(terminals, workspaces.context),
+    }),
+    boxes,
+    keyWatch,
+    mcp: createMcpRoute(platform),
+    gate: createGate(platform, boxes, tickets, keyWatch, e2b.authenticator),
+    e2b,
+    signIns,
+    admitKeyless: createKeyless(platform, owner),
+    observe: metrics.observe,
+    async run() {
+      await driver.serveEgress(proxy.accept, platform.signal);
+      repeat(platform, 'checking open connections', 1000, proxy.recheck);
+      boxes.reconciler.run();
+      for (const feature of [skills, terminals, notifications, cronjobs]) feature.run();
+      runRetention(platform, driver);
+      repeat(platform, 'adopting commands', 2000, execs.adopt);
+      repeat(platform, 'checking the pins of git repos', 500, workspaces.restorePins);
+      repeat(platform, 'adopting clones', 2000, repos.adopt);
+      repeat(platform, 'removing unused layers', 600_000, images.collect);
+      repeat(platform, 'freeing stored bytes', 60_000, storage.blobTracker.sweep);
+      repeat(platform, 'sharing the bundle', 60_000, bundles.share);
+      repeat(platform, 'ending sessions', 250, sessions.sweep);
+      repeat(platform, 'checking the keys of open streams', 1000, keyWatch.recheck);
+      repeat(platform, 'checking the sandboxes of open streams', 500, e2b.recheck);
+      repeat(platform, 'forgetting old sign-ins', 600_000, signIns.forgetExpired);
+      repeat(platform, 'forgetting idempotency keys', 600_000, () => forgetOldAttempts(platform));
+    },
+    finish: () => cronjobs.finish().then(boxes.finish).finally(membership.leave),
+  };
+  return features;
+}
