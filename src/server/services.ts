@@ -127,7 +127,7 @@ export async function createServices(
     observe: metrics.observe,
   });
 
-  const membership = await joinServers(platform, () => describeSetup(platform.settings, home.data, keyring, blobs));
+  const membership = await joinServers(platform, () => describeSetup(platform.settings, home.data, keyring.fingerprint, blobs));
   if (membership.alone) await inBackground(platform, 'encrypting stored values anew', resealAll(platform.db, keyring));
   await boxes.reconciler.recover(membership.alone);
   await execs.recover();

@@ -5,8 +5,9 @@ import type { BoxRow, Database, ExecRow } from './database/schema.js';
 /** Why a box changed, where its new state does not say. */
 export type BoxCause = 'asked' | 'booted' | 'idle' | 'lost' | 'abandoned' | 'lifetime' | 'deadline';
 
-interface Events {
-  /** Its state changed, or it was deleted. */
+/** Changes in the database. Their listeners run inside the transaction that makes the change. */
+interface Changes {
+  /** A box's state changed, or it was deleted. */
   'box.changed': { box: BoxRow; cause: BoxCause };
   /** A box that is to have a repo is being recorded. */
   'repo.asked': { box_id: string; caller: Caller; repo: string };
@@ -15,19 +16,17 @@ interface Events {
   'egress.refused': { box_id: string; refusal: Exec['refused'][number] };
 }
 
-type Listener<Type extends keyof Events> = (trx: Database, event: Events[Type]) => Promise<void>;
-
 /**
- * How a feature learns of changes on the floors below it. Listeners run in turn, inside the transaction that made
- * the change: what they write commits with it, and what they throw undoes it.
+ * How a lower layer tells the layers above it of a change. Listeners run in turn: what they write commits with the
+ * change, and what they throw undoes it.
  */
 export interface Bus {
-  on<Type extends keyof Events>(type: Type, listener: Listener<Type>): void;
-  announce<Type extends keyof Events>(trx: Database, type: Type, event: Events[Type]): Promise<void>;
+  on<Type extends keyof Changes>(type: Type, listener: (trx: Database, event: Changes[Type]) => Promise<void>): void;
+  announce<Type extends keyof Changes>(trx: Database, type: Type, event: Changes[Type]): Promise<void>;
 }
 
 export function createBus(): Bus {
-  const listeners: { [Type in keyof Events]: Listener<Type>[] } = {
+  const listeners: { [Type in keyof Changes]: ((trx: Database, event: Changes[Type]) => Promise<void>)[] } = {
     'box.changed': [],
     'repo.asked': [],
     'exec.started': [],
@@ -35,9 +34,27 @@ export function createBus(): Bus {
     'egress.refused': [],
   };
   return {
-    on: (type, listener) => void listeners[type].push(listener),
+    on(type, listener) {
+      listeners[type].push(listener);
+    },
     async announce(trx, type, event) {
       for (const listener of listeners[type]) await listener(trx, event);
     },
   };
+}
+
+/**
+ * The same for a moment outside any transaction, where listeners may do slow work and may answer. They all run at once,
+ * so none can depend on the order in which they were added.
+ */
+export class AsyncEvent<Subject, Answer = void> {
+  readonly #listeners: ((subject: Subject) => Promise<Answer>)[] = [];
+
+  on(listener: (subject: Subject) => Promise<Answer>): void {
+    this.#listeners.push(listener);
+  }
+
+  emit(subject: Subject): Promise<Answer[]> {
+    return Promise.all(this.#listeners.map((listener) => listener(subject)));
+  }
 }

@@ -1,18 +1,32 @@
 import { type Audit, createAudit } from './audit.js';
 import type { Core } from './core.js';
 import { type Bus, createBus } from './events.js';
+import { createJobs, type Jobs } from './jobs.js';
 import { createLeaseBook, type LeaseBook } from './leases.js';
 import { createLocks, type Exclusively } from './locks.js';
+import { createNotifier, type Notifier } from './notifier.js';
 
-/** What the features above this floor are given. */
+/** The mechanisms that every layer above this one shares. A function should `Pick` the few that it uses. */
 export interface Platform extends Core {
   bus: Bus;
+  notifier: Notifier;
+  jobs: Jobs;
   audit: Audit;
+  /** For what is held and not worked on, such as a pin on a layer. Work belongs in `jobs`. */
   leases: LeaseBook;
   exclusively: Exclusively;
 }
 
 export function createPlatform(core: Core): Platform {
   const leases = createLeaseBook(core);
-  return { ...core, leases, exclusively: createLocks(core, leases), bus: createBus(), audit: createAudit(core.clock) };
+  const notifier = createNotifier(core);
+  return {
+    ...core,
+    bus: createBus(),
+    notifier,
+    jobs: createJobs(core, leases, notifier),
+    audit: createAudit(core.clock),
+    leases,
+    exclusively: createLocks(core, leases, notifier),
+  };
 }

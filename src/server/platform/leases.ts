@@ -5,14 +5,14 @@ import type { Tables } from './database/schema.js';
 import type { LeaseColumns } from './database/server-tables.js';
 import { repeat } from './util/async.js';
 
-/** How long the work of a server that has died lies still. */
+/** How long a dead server's work waits before another server may take it. */
 export const LEASE_MS = 10_000;
 export const RENEW_MS = 2000;
 
 export const NO_LEASE = { lease_owner: null, lease_until: null };
 
-type Leased = LeaseColumns & { id: string };
-type LeasedTable = { [Name in keyof Tables]: Tables[Name] extends Leased ? Name : never }[keyof Tables];
+export type Leased = LeaseColumns & { id: string };
+export type LeasedTable = { [Name in keyof Tables]: Tables[Name] extends Leased ? Name : never }[keyof Tables];
 
 interface Kept extends Disposable {
   /** Aborts when the lease turns out to be lost, and when the server stops. */
@@ -23,7 +23,7 @@ interface Kept extends Disposable {
  * Gives the work on a row to one server at a time. A lease that is neither kept nor released lapses, whether its
  * server died or its work threw. A server that stalled learns of its loss late, so make the last write conditional.
  */
-interface Leases<Row> {
+export interface Leases<Row> {
   /** For a row that is being inserted, or that an update's own condition wins. */
   fresh(): LeaseColumns;
   /** The same for any update. A server that is at work on the row stays so, and must look again before it releases. */
@@ -32,7 +32,9 @@ interface Leases<Row> {
   isOurs(row: LeaseColumns): boolean;
   /** Returns the row, if its lease was ours or had lapsed. */
   take(id: string): Promise<Row | undefined>;
-  /** Takes a batch of those that have lapsed. Call it on a timer. */
+  /** When the first of the table's leases lapses, if there is any. */
+  nextLapse(): Promise<number | null>;
+  /** Takes a batch of the rows whose leases have lapsed. */
   takeLapsed(): Promise<Row[]>;
   /** Renews it until the result is disposed. */
   keep(id: string): Kept;
@@ -98,6 +100,10 @@ export function createLeaseBook(core: Core): LeaseBook {
           .where('id', '=', id)
           .where((row) => row.or([row('lease_owner', '=', serverId), row('lease_until', '<=', clock.now())]))
           .executeTakeFirst(),
+      async nextLapse() {
+        const leased = db.selectFrom(table).select('lease_until').where('lease_until', 'is not', null);
+        return (await leased.orderBy('lease_until').limit(1).executeTakeFirst())?.lease_until ?? null;
+      },
       takeLapsed() {
         const now = clock.now();
         const lapsed = db.selectFrom(table).select('id').where('lease_until', '<=', now).orderBy('lease_until');

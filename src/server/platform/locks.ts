@@ -1,8 +1,11 @@
+import type { Notifier } from './notifier.js';
+import { sha256 } from './util/ids.js';
 import type { Core } from './core.js';
 import type { LeaseBook } from './leases.js';
-import { createKeyedMutex, pause, withRetries } from './util/async.js';
+import { createKeyedMutex, withRetries } from './util/async.js';
 
-const RETRY_MS = 100;
+/** A holder that has died sends no notification, so a waiter also tries this often. */
+const RETRY_MS = 1000;
 
 /**
  * Runs the jobs of one name in turn, on whichever servers they are. Never call it inside a transaction.
@@ -12,8 +15,9 @@ const RETRY_MS = 100;
  */
 export type Exclusively = <Result>(name: string, work: (held: AbortSignal) => Promise<Result>) => Promise<Result>;
 
-export function createLocks({ db, clock, log, serverId, signal }: Core, book: LeaseBook): Exclusively {
-  const [leases, inTurn] = [book.on('locks'), createKeyedMutex()];
+export function createLocks({ db, clock, log, serverId, signal }: Core, book: LeaseBook, notifier: Notifier): Exclusively {
+  const leases = book.on('locks');
+  const inTurn = createKeyedMutex();
 
   const tryLock = (id: string) =>
     db
@@ -32,7 +36,10 @@ export function createLocks({ db, clock, log, serverId, signal }: Core, book: Le
 
   return (name, work) =>
     inTurn(name, async () => {
-      while (!(await withRetries(signal, () => tryLock(name)))) await pause(RETRY_MS, signal);
+      // A name may hold a path of any length.
+      const topic = `lock:${sha256(name)}`;
+      using releases = notifier.subscribe([topic], signal);
+      while (!(await withRetries(signal, () => tryLock(name)))) await releases.wait(RETRY_MS);
       using lease = leases.keep(name);
       try {
         return await work(lease.signal);
@@ -40,6 +47,7 @@ export function createLocks({ db, clock, log, serverId, signal }: Core, book: Le
         // If this fails, the lease lapses by itself, and the work's own outcome is what the caller needs.
         const ours = db.deleteFrom('locks').where('id', '=', name).where('lease_owner', '=', serverId);
         await ours.execute().catch((err) => log.warn({ err, lock: name }, 'a lock was not released'));
+        await notifier.notify(db, topic);
       }
     });
 }

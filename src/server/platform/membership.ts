@@ -1,3 +1,4 @@
+import { SERVERS_TOPIC } from './jobs.js';
 import { type Expression, expressionBuilder, type SqlBool, sql } from 'kysely';
 import { VERSION } from '../../api/version.js';
 import type { Core } from './core.js';
@@ -23,18 +24,31 @@ export function ofDeadServer({ clock, serverId }: Core): Expression<SqlBool> {
 
 /** Call it once every feature has named its leases. `describe` runs on one server at a time. */
 export async function joinServers(platform: Platform, describe: () => Promise<Setup>): Promise<Membership> {
-  const { db, clock, serverId, leases, exclusively, settings } = platform;
+  const { db, clock, serverId, leases, notifier, exclusively, settings } = platform;
   await leases.giveUp();
   // The data folder's lock keeps all others from a SQLite file.
   if (!settings['database-url']) return { alone: true, leave: leases.giveUp };
 
+  let known = '';
+  /** One query renews this server's heartbeat and reads the others', so that a death is noticed without a further poll. */
   async function beat(setup: Setup): Promise<void> {
     const row = { id: serverId, version: VERSION, setup: JSON.stringify(setup), alive_until: clock.now() + LEASE_MS };
-    await db
-      .insertInto('servers')
-      .values(row)
-      .onConflict((conflict) => conflict.column('id').doUpdateSet(row))
+    const others = await db
+      .with('heartbeat', (query) =>
+        query
+          .insertInto('servers')
+          .values(row)
+          .onConflict((conflict) => conflict.column('id').doUpdateSet(row)),
+      )
+      .selectFrom('servers')
+      .select('id')
+      .where('id', '<>', serverId)
+      .where('alive_until', '>', clock.now())
+      .orderBy('id')
       .execute();
+    const alive = others.map(({ id }) => id).join();
+    if (alive !== known) await notifier.notify(db, SERVERS_TOPIC);
+    known = alive;
   }
 
   return exclusively('joining', async () => {
@@ -48,6 +62,8 @@ export async function joinServers(platform: Platform, describe: () => Promise<Se
     const others = await db.selectFrom('servers').select('setup').where('id', '<>', serverId).execute();
     for (const other of others) requireSameSetup(setup, JSON.parse(other.setup));
     await beat(setup);
+    // The others may not have seen this server's last life end, and its leases have just been given up.
+    await notifier.notify(db, SERVERS_TOPIC);
     const beating = repeat(platform, 'showing that this server lives', RENEW_MS, () => beat(setup));
     return {
       alone: others.length === 0,
@@ -55,6 +71,7 @@ export async function joinServers(platform: Platform, describe: () => Promise<Se
         await beating;
         await leases.giveUp();
         await db.deleteFrom('servers').where('id', '=', serverId).execute();
+        await notifier.notify(db, SERVERS_TOPIC);
       },
     };
   });

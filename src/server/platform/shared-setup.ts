@@ -5,7 +5,6 @@ import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { ignore, SandpenError } from '../../api/errors.js';
 import type { Settings } from '../../api/settings.js';
-import type { Keyring } from '../resources/vault/keyring.js';
 import type { Blobs } from './blobs/blobs.js';
 import { newSecret } from './util/ids.js';
 
@@ -41,11 +40,11 @@ async function markOf(blobs: Blobs): Promise<string> {
 export async function describeSetup(
   settings: Settings,
   dataDir: string,
-  keyring: Keyring,
+  keyFingerprint: string,
   blobs: Blobs,
 ): Promise<Setup> {
   const boxes = settings.driver === 'local' ? `${hostname()}:${realpathSync(join(dataDir, 'instances'))}` : 'cluster';
-  return { format: ROW_FORMAT, boxes, keys: keyring.fingerprint, storage: await markOf(blobs) };
+  return { format: ROW_FORMAT, boxes, keys: keyFingerprint, storage: await markOf(blobs) };
 }
 
 /** A server that cannot see another's boxes would take them all for dead. */

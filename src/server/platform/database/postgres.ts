@@ -1,3 +1,4 @@
+import { withTransactionHooks } from './after-commit.js';
 import type { Socket } from 'node:net';
 import {
   CompiledQuery,
@@ -49,5 +50,5 @@ export async function postgresDialect(
     client.on('error', () => {});
     socket.setTimeout(silenceMs).on('timeout', () => socket.destroy(new Error('The database has gone silent.')));
   });
-  return Object.assign(new PostgresDialect({ pool }), { createDriver: () => new Driver({ pool }) });
+  return withTransactionHooks(Object.assign(new PostgresDialect({ pool }), { createDriver: () => new Driver({ pool }) }));
 }

@@ -1,3 +1,4 @@
+import { withTransactionHooks } from './after-commit.js';
 import { type Dialect, type SqliteDatabase, SqliteDialect, type SqliteStatement } from 'kysely';
 import Libsql from 'libsql';
 
@@ -53,5 +54,5 @@ export function sqliteDialect(path: string): Dialect {
   // A commit is with the kernel when it returns, so it survives a SIGKILL. `makeDurable` is for power cuts.
   connection.exec('pragma journal_mode = wal; pragma synchronous = normal; pragma foreign_keys = on');
   connection.exec(`pragma busy_timeout = ${BUSY_TIMEOUT_MS}; pragma secure_delete = on`);
-  return new SqliteDialect({ database: adapt(connection) });
+  return withTransactionHooks(new SqliteDialect({ database: adapt(connection) }));
 }
