@@ -81,7 +81,7 @@ async function passes({ home, db, boxes: count }: Prepared, signal: AbortSignal)
   const settings = readSettings(findHome({ SANDPEN_HOME: home }));
   const base = createPlatform({ db, clock, log: pino({ level: 'error' }), settings, serverId, ports: [], signal });
   const sizing = { startsAtOnce: 1, refillsAtOnce: 1, usualCpus: 1, maxCpus: 1 };
-  const driver: Partial<BoxParts['driver']> = { isAlive: async () => true, sizing };
+  const driver = { runtime: { isAlive: async (_: string) => true }, host: { sizing } };
   const parts = { driver } as BoxParts;
   const [idle, busy] = [createBoxes(base, parts), createBoxes(base, parts)];
   for (let number = 1; number <= count; number++) busy.hold(idAt('b', number));

@@ -54,11 +54,10 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
   );
   try {
     const [installation, bundles] = [await installationId(db), await openBundles(home.data, Date)];
-    const bundle = bundles.folderOf(bundles.current);
     const core = { db, clock: Date, log, settings, serverId: folder.serverId, ports: [] as number[], signal };
     await keepHeadroom(folder.databaseFile);
     repeat(core, 'keeping room for the database', HEADROOM_EVERY_MS, () => keepHeadroom(folder.databaseFile));
-    const common = { dataDir: home.data, installation, bundle };
+    const common = { dataDir: home.data, installation, bundle: bundles.current, bundleFolder: bundles.folderOf };
     const openDriver: OpenDriver = (lent) =>
       runtime
         ? createLocalDriver({ ...common, runtime, reserve: settings['disk-reserve'], log, signal })
@@ -81,7 +80,7 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
       embedded,
       certificate: certFile && new X509Certificate(readFileSync(certFile)).toString(),
     });
-    log.info({ url: address, version: VERSION, enforced: features.boxes.driver.enforced }, 'listening');
+    log.info({ url: address, version: VERSION, enforced: features.boxes.driver.capabilities.enforced }, 'listening');
     onReady(address);
 
     if (!signal.aborted) await once(signal, 'abort');

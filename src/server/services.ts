@@ -127,7 +127,9 @@ export async function createServices(
     observe: metrics.observe,
   });
 
-  const membership = await joinServers(platform, () => describeSetup(platform.settings, home.data, keyring.fingerprint, blobs));
+  const membership = await joinServers(platform, () =>
+    describeSetup(platform.settings, home.data, keyring.fingerprint, blobs),
+  );
   if (membership.alone) await inBackground(platform, 'encrypting stored values anew', resealAll(platform.db, keyring));
   await boxes.reconciler.recover(membership.alone);
   await execs.recover();
@@ -136,7 +138,7 @@ export async function createServices(
 
   const features: Services = {
     handlers: withDiskQuota(platform.db, driver, {
-      ...accessHandlers(platform, owner, keyWatch, driver.enforced),
+      ...accessHandlers(platform, owner, keyWatch, driver.capabilities.enforced),
       ...boxHandlers(platform, boxes),
       ...snapshotHandlers(boxes),
       ...environmentHandlers(platform, { bundles, vault, driver, collect: images.collect }),
@@ -173,7 +175,7 @@ export async function createServices(
     admitKeyless: createKeyless(platform, owner),
     observe: metrics.observe,
     async run() {
-      await driver.serveEgress(proxy.accept, platform.signal);
+      await driver.runtime.serveEgress(proxy.accept, platform.signal);
       repeat(platform, 'checking open connections', 1000, proxy.recheck);
       boxes.reconciler.run();
       for (const feature of [skills, terminals, notifications, cronjobs]) feature.run();

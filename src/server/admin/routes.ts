@@ -56,7 +56,7 @@ export function serverHandlers(
       pid: process.pid,
       version: VERSION,
       driver: driver.name,
-      enforced: driver.enforced,
+      enforced: driver.capabilities.enforced,
       bundle: { hash: bundles.current, behind: bundles.current !== (await bundles.sourceHash()) },
       pool: { size: settings['pool-size'], ready: await boxes.pool.ready() },
     }),

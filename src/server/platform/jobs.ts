@@ -90,7 +90,10 @@ export function createJobs(core: Core, book: LeaseBook, notifier: Notifier): Job
       fenced(on, id) {
         // Kysely cannot type a query on a table that is itself a type parameter.
         const untyped = on as unknown as Kysely<Record<string, Leased>>;
-        const update = untyped.updateTable(table as string).where('id', '=', id).where('lease_owner', '=', serverId);
+        const update = untyped
+          .updateTable(table as string)
+          .where('id', '=', id)
+          .where('lease_owner', '=', serverId);
         return update as unknown as ReturnType<JobRunner<Table>['fenced']>;
       },
     };

@@ -1,8 +1,8 @@
-import type { Notifier } from './notifier.js';
-import { sha256 } from './util/ids.js';
 import type { Core } from './core.js';
 import type { LeaseBook } from './leases.js';
+import type { Notifier } from './notifier.js';
 import { createKeyedMutex, withRetries } from './util/async.js';
+import { sha256 } from './util/ids.js';
 
 /** A holder that has died sends no notification, so a waiter also tries this often. */
 const RETRY_MS = 1000;
@@ -15,7 +15,11 @@ const RETRY_MS = 1000;
  */
 export type Exclusively = <Result>(name: string, work: (held: AbortSignal) => Promise<Result>) => Promise<Result>;
 
-export function createLocks({ db, clock, log, serverId, signal }: Core, book: LeaseBook, notifier: Notifier): Exclusively {
+export function createLocks(
+  { db, clock, log, serverId, signal }: Core,
+  book: LeaseBook,
+  notifier: Notifier,
+): Exclusively {
   const leases = book.on('locks');
   const inTurn = createKeyedMutex();
 

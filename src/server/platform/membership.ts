@@ -1,9 +1,9 @@
-import { SERVERS_TOPIC } from './jobs.js';
 import { type Expression, expressionBuilder, type SqlBool, sql } from 'kysely';
 import { VERSION } from '../../api/version.js';
 import type { Core } from './core.js';
 import type { Tables } from './database/schema.js';
 import type { Platform } from './index.js';
+import { SERVERS_TOPIC } from './jobs.js';
 import { LEASE_MS, RENEW_MS } from './leases.js';
 import { requireSameSetup, type Setup } from './shared-setup.js';
 import { repeat } from './util/async.js';

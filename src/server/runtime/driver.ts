@@ -47,7 +47,7 @@ export interface Shape {
   /** The image's layers, bottom first. Null for `host`. */
   imageLayers: string[] | null;
   snapshots: string[];
-  /** The bundle's folder. */
+  /** The bundle's hash. */
   bundle: string;
   /** A limit on what it writes, in bytes. */
   disk: number | null;
@@ -75,73 +75,95 @@ export interface Snapshots {
   flatten?(instance: string, chain: string[], id: string): Promise<void>;
 }
 
-/** A driver that pulls images by name. The server then keeps none, and there is no `host` image. */
+/** How a driver that pulls images by name treats them. The server then keeps none, and there is no `host` image. */
 export interface Puller {
   /** The image of a box that names none, or names `host`. */
-  standIn: string;
+  defaultImage: string;
   /** The images that any key may name. A final `*` stands for anything. */
   open: string[];
 }
 
-/**
- * Makes boxes exist. An instance is one disk and, while it is started, the processes on it. Every method may be
- * called again after a crash, on an instance in any condition.
- */
-export interface Driver {
-  readonly name: string;
+/** Where drivers differ. The layers above ask for one of these, or for an optional method, and never for a name. */
+export interface Capabilities {
   readonly enforced: Enforced;
-  /** Without it, the guest pauses its own box. */
+  /** Without it, the guest pauses its own box with signals. */
   readonly canFreeze: boolean;
-  readonly sizing: { startsAtOnce: number; refillsAtOnce: number; usualCpus: number; maxCpus: number };
   /** The folders that a stop, a fork and a promote keep. */
   readonly lastingPaths: string[];
-  readonly puller?: Puller;
+  readonly pullsImages?: Puller;
+  /** Programs on the server's PATH can be made to run in boxes. */
+  readonly lendsPrograms: boolean;
   /** The folder that holds every shared folder. Absent where any of the server's will do, and null where none will. */
   readonly sharedRoot?: string | null;
   /** Without it, no pin may be a link or `covered`, and boxes have no `SHARED_VIEW_DIR`. */
   readonly canPinLinks?: boolean;
-  /** Absent where mounts are fixed at the start. */
-  readonly livePins?: LivePins;
-  /** The variables that the programs of the `host` image expect. */
-  readonly hostVariables: Record<string, string>;
-  /** The versions of the host's OS, Python and Node, on which what is installed in the `host` image may depend. */
-  readonly hostVersions: string;
-  readonly snapshots: Snapshots;
-  readonly layers: Layers;
-  /** Without it, there is no backup. */
-  readonly archive?: Archive;
+}
 
+/**
+ * Runs instances. An instance is one disk and, while it is started, the processes on it. Every method may be called
+ * again after a crash, on an instance in any condition.
+ */
+export interface Runtime {
   /** Resolves once the guest can be dialled. The instance must be new or stopped. */
   start(instance: string, boot: Boot): Promise<void>;
   /** Absent where limits are fixed at the start. */
   setLimits?(instance: string, limits: Limits): Promise<void>;
-  /** Refuses a pre-started instance that may not become a box of this image now. */
+  /** Throws if a pre-started instance may not become a box of this image now. */
   requireFit?(instance: string, image: string): Promise<void>;
+  /** Absent where mounts are fixed at the start. */
+  readonly livePins?: LivePins;
   dial(instance: string): Promise<Duplex>;
   /** Hands over each connection that a guest makes to the egress proxy, until the signal aborts. */
   serveEgress(accept: (socket: Socket) => void, signal: AbortSignal): Promise<void>;
-  /** Makes a program from the server's PATH run in every box, and returns its path there, if it can. */
-  lendProgram(program: string): Promise<string | undefined>;
-  canLend(program: string): Promise<boolean>;
   isAlive(instance: string): Promise<boolean>;
-  /** A sentence, for an instance that is not alive. */
+  /** A sentence for the user, about an instance that is not alive. */
   causeOfDeath(instance: string): Promise<string>;
   /** Why the driver itself ended the instance's processes, if it did. Absent where it never does. */
   evictionOf?(instance: string): string | undefined;
   setFrozen(instance: string, frozen: boolean): Promise<void>;
-  /** Ends its processes, quickly, and leaves the tidying to `stop` or `destroy`. */
+  /** Ends the instance's processes quickly, and leaves the clean-up to `stop` or `destroy`. */
   kill(instance: string): Promise<void>;
-  /** Leaves only the disk. */
+  /** Removes all of the instance but its disk. */
   stop(instance: string): Promise<void>;
   destroy(instance: string): Promise<void>;
   /** The instances of this installation. */
   list(): Promise<string[]>;
-  /** Removes the builds of the `host` image, and the outdated programs, that no started instance uses. */
-  prune(): Promise<void>;
+}
+
+/** Keeps what instances start from. Layers and snapshots go by opaque ids, whatever they are made of. */
+export interface Disks {
+  readonly snapshots: Snapshots;
+  readonly layers: Layers;
+  /** Without it, there is no backup. */
+  readonly archive?: Archive;
   /** The room that a snapshot takes, in bytes. Absent where snapshots lie on no disk of the driver's. */
   sizeOfLayer?(id: string): Promise<number>;
+}
+
+/** The machine, or the cluster, on which boxes run. */
+export interface HostInfo {
+  readonly sizing: { startsAtOnce: number; refillsAtOnce: number; usualCpus: number; maxCpus: number };
+  /** The variables that the programs of the `host` image expect. */
+  readonly variables: Record<string, string>;
+  /** The versions of the host's OS, Python and Node, on which what is installed in the `host` image may depend. */
+  readonly versions: string;
   /** What is left for more boxes, in bytes. */
-  room(): Promise<{ disk: number; memory: number }>;
-  /** All that the host has, where boxes have one host. */
-  capacity?(): Promise<{ disk: number; memory: number }>;
+  free(): Promise<{ disk: number; memory: number }>;
+  /** All that the host has. Absent where boxes have no one host. */
+  total?(): Promise<{ disk: number; memory: number }>;
+  /** Makes a program from the server's PATH run in every box, and returns its path there, if it can. */
+  lendProgram(program: string): Promise<string | undefined>;
+  canLend(program: string): Promise<boolean>;
+  /** Removes the builds of the `host` image, and the outdated programs, that no started instance uses. */
+  prune(): Promise<void>;
+}
+
+/** Makes boxes exist. Give a function the one part that it uses. */
+export interface Driver {
+  /** For people to read. */
+  readonly name: string;
+  readonly capabilities: Capabilities;
+  readonly runtime: Runtime;
+  readonly disks: Disks;
+  readonly host: HostInfo;
 }

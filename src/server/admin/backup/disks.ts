@@ -24,7 +24,7 @@ interface Parts {
  * client. It may have changed since the database was copied, so its row there is made to fit the disk.
  */
 export async function addDisks({ boxes, images, archive, copy, add, signal }: Parts) {
-  const { layers } = boxes.driver;
+  const { layers } = boxes.driver.disks;
   const added = new Set<string>();
   const summary: Pick<Summary, 'boxes' | 'left_out'> = { boxes: 0, left_out: [] };
 

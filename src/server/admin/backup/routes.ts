@@ -80,7 +80,7 @@ export function backupHandlers(platform: Platform, parts: Parts): HandlersOf<typ
     };
     const made = { version: VERSION, created_at: timeOf(clock.now()) };
     await add(MANIFEST, JSON.stringify({ ...made, run_by: archive.runBy, trees: 'packed' } satisfies Manifest));
-    using _ = await images.hold(await boxes.driver.layers.list());
+    using _ = await images.hold(await boxes.driver.disks.layers.list());
     await using records = await copyRecords();
     const copy = records.db;
     for (const table of PASSING) await copy.deleteFrom(table).execute();
@@ -106,7 +106,8 @@ export function backupHandlers(platform: Platform, parts: Parts): HandlersOf<typ
 
   return {
     async 'POST /v1/server/backup'({ caller, signal }) {
-      const { archive, name } = boxes.driver;
+      const { name } = boxes.driver;
+      const { archive } = boxes.driver.disks;
       if (caller.key_id !== owner.key_id) {
         const message = "A backup holds the key of the vault, so only the owner's key may take one.";
         throw new SandpenError('forbidden', message, "Run it on the server's machine, or use the key in owner.key.");

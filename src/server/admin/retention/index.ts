@@ -39,5 +39,5 @@ export function runRetention(platform: Platform, driver: Driver): void {
   repeat(platform, 'removing old logs and events', everyMs, () =>
     exclusively('retention', () => removeOldRows(platform)),
   );
-  repeat(platform, 'removing unused programs', EVERY_MS.most, driver.prune);
+  repeat(platform, 'removing unused programs', EVERY_MS.most, driver.host.prune);
 }

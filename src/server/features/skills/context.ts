@@ -10,5 +10,5 @@ export interface SkillContext extends Platform {
   execs: Execs;
   storage: Storage;
   vault: Vault;
-  driver: Pick<Driver, 'lendProgram' | 'puller'>;
+  driver: Pick<Driver, 'host' | 'capabilities'>;
 }

@@ -24,9 +24,9 @@ export function consoleHandlers(
   }
 
   async function describeHost(): Promise<Summary['host']> {
-    const total = await driver.capacity?.();
+    const total = await driver.host.total?.();
     if (!total) return null;
-    const free = await driver.room();
+    const free = await driver.host.free();
     const roomOf = (kind: 'disk' | 'memory') => ({
       free: free[kind],
       total: total[kind],

@@ -33,7 +33,11 @@ export function relayTopics(core: Core, url: string, receiver: Receiver): (topic
   /** Returns at once behind a pooler. Otherwise it throws when the connection breaks, or the server stops. */
   async function listen(): Promise<void> {
     const { Client } = (await import('pg')).default;
-    const client = new Client({ connectionString: url, connectionTimeoutMillis: SILENCE_MS, query_timeout: SILENCE_MS });
+    const client = new Client({
+      connectionString: url,
+      connectionTimeoutMillis: SILENCE_MS,
+      query_timeout: SILENCE_MS,
+    });
     const broken = new AbortController();
     client.on('error', (error) => broken.abort(error));
     client.on('notification', ({ payload = '' }) => {

@@ -1,4 +1,3 @@
-import { withTransactionHooks } from './after-commit.js';
 import type { Socket } from 'node:net';
 import {
   CompiledQuery,
@@ -9,6 +8,7 @@ import {
   type TransactionSettings,
 } from 'kysely';
 import type { Client } from 'pg';
+import { withTransactionHooks } from './after-commit.js';
 
 /** Nothing is set for a session: behind a transaction pooler, each transaction may get another. */
 class Driver extends PostgresDriver {
@@ -50,5 +50,7 @@ export async function postgresDialect(
     client.on('error', () => {});
     socket.setTimeout(silenceMs).on('timeout', () => socket.destroy(new Error('The database has gone silent.')));
   });
-  return withTransactionHooks(Object.assign(new PostgresDialect({ pool }), { createDriver: () => new Driver({ pool }) }));
+  return withTransactionHooks(
+    Object.assign(new PostgresDialect({ pool }), { createDriver: () => new Driver({ pool }) }),
+  );
 }

@@ -1,6 +1,6 @@
-import { withTransactionHooks } from './after-commit.js';
 import { type Dialect, type SqliteDatabase, SqliteDialect, type SqliteStatement } from 'kysely';
 import Libsql from 'libsql';
+import { withTransactionHooks } from './after-commit.js';
 
 const CACHED_STATEMENTS = 500;
 export const BUSY_TIMEOUT_MS = 5000;

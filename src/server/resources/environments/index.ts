@@ -70,9 +70,9 @@ export async function publish(trx: Database, row: Omit<EnvironmentRow, 'version'
 }
 
 /** What an environment's warnings depend on. */
-export type Ground = Pick<Driver, 'hostVersions' | 'lastingPaths'>;
+export type Ground = Pick<Driver, 'host' | 'capabilities'>;
 
-function gapsOf({ lastingPaths }: Ground): string[] {
+function gapsOf({ capabilities: { lastingPaths } }: Ground): string[] {
   if (lastingPaths.includes('/')) return [];
   return [`Of its source's files, it holds only ${lastingPaths.join(' and ')}. Put system packages in the image.`];
 }
@@ -92,7 +92,7 @@ export function presentEnvironment(row: EnvironmentRow, ground: Ground): Environ
     secrets,
     start,
     bundle,
-    warnings: [...warningsOf(template, ground.hostVersions), ...gapsOf(ground)],
+    warnings: [...warningsOf(template, ground.host.versions), ...gapsOf(ground)],
     created_at: timeOf(created_at),
   };
 }

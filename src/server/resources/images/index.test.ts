@@ -35,7 +35,11 @@ test('resolve pulls once, for those who may, and keeps the layers until it is di
   const reader = { ...caller, scopes: ['boxes:write'] };
 
   const present = new Set(['snapshot']);
-  const driver = { layers: layersIn(present), imageVariables: {}, room: async () => ({ disk: 1e9 }) };
+  const driver = {
+    capabilities: {},
+    disks: { layers: layersIn(present) },
+    host: { free: async () => ({ disk: 1e9 }) },
+  };
   const parts = { driver, dataDir, dialler: createDialler(base, {}), vault: { find: async () => [] } };
   const images = createImages(base, {
     ...parts,

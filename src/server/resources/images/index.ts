@@ -48,7 +48,7 @@ function missing(name: string, hint = 'See which there are: sandpen image list')
 export function createImages(platform: Platform, parts: Parts): Images {
   const { db, audit } = platform;
   const { driver } = parts;
-  const keeper = createLayerGC(platform, driver.layers, async (ids) => {
+  const keeper = createLayerGC(platform, driver.disks.layers, async (ids) => {
     const recorded = new Set((await recordedLayers(db)).map(({ id }) => id));
     return parts.unusedElsewhere(ids.filter((id) => !recorded.has(id)));
   });
@@ -64,7 +64,7 @@ export function createImages(platform: Platform, parts: Parts): Images {
       .filter((id, at, all) => all.lastIndexOf(id) === at);
     const held = await keeper.hold(layers);
     // It may have been removed before the hold began.
-    const present = await Promise.all(layers.map((id) => driver.layers.has(id).catch(() => false)));
+    const present = await Promise.all(layers.map((id) => driver.disks.layers.has(id).catch(() => false)));
     if (!present.every(Boolean)) return void held[Symbol.dispose]();
     return { name: row.name, layers, variables: JSON.parse(row.variables), ...held };
   }
@@ -92,15 +92,15 @@ export function createImages(platform: Platform, parts: Parts): Images {
     ...keeper,
 
     async resolve(caller, ref, signal) {
-      if (driver.puller)
+      if (driver.capabilities.pullsImages)
         return {
-          name: nameForPuller(driver.puller, caller, ref),
+          name: nameForPuller(driver.capabilities.pullsImages, caller, ref),
           layers: [],
           variables: {},
           ...(await keeper.hold([])),
         };
       if (isHostImage(ref))
-        return { name: HOST_IMAGE, layers: [], variables: driver.hostVariables, ...(await keeper.hold([])) };
+        return { name: HOST_IMAGE, layers: [], variables: driver.host.variables, ...(await keeper.hold([])) };
       const hold = () => holdImage(caller.org_id, ref);
       const image = (await hold()) ?? (await pullOnce(caller, ref, signal).then(hold));
       if (!image) throw missing(ref);
@@ -112,7 +112,7 @@ export function createImages(platform: Platform, parts: Parts): Images {
       const page = await fetchPage(query, { limit, cursor }, presentImage);
       // The built-in image is the oldest of all, and so comes last.
       if (page.items.length === limit) return { ...page, next_cursor: page.items.at(-1)?.id ?? null };
-      return { ...page, items: [...page.items, presentHostImage(driver.hostVariables)] };
+      return { ...page, items: [...page.items, presentHostImage(driver.host.variables)] };
     },
 
     async remove(actor, name) {

@@ -61,7 +61,7 @@ export function createIntake(
       using held = await keeper.hold(offer.layers.map((layer) => layer.id));
       const signal = AbortSignal.any([options.signal, held.signal]);
       const owned = new Map((await recordedLayers(platform.db, caller.org_id)).map((layer) => [layer.id, layer.size]));
-      const layers = await installLayers({ layers: driver.layers, room }, { offer, owned, ...options, signal });
+      const layers = await installLayers({ layers: driver.disks.layers, room }, { offer, owned, ...options, signal });
       const content = {
         digest: offer.digest,
         layers: JSON.stringify(layers),
@@ -79,7 +79,7 @@ export function createIntake(
 
   return {
     async pull(caller, request, options) {
-      refuseIfPuller(driver.puller);
+      refuseIfPuller(driver.capabilities.pullsImages);
       const reference = requireOwnName(request.reference);
       const earlier = options.id && (await findImage(platform.db, caller.org_id, options.id));
       if (earlier) return earlier;
@@ -96,7 +96,7 @@ export function createIntake(
     },
 
     async import(caller, name, archive, signal) {
-      refuseIfPuller(driver.puller);
+      refuseIfPuller(driver.capabilities.pullsImages);
       const reference = requireOwnName(name);
       if (DIGEST.test(reference.version)) {
         const hint = 'Give NAME or NAME:TAG.';

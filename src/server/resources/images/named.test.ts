@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
 import { nameForPuller } from './named.js';
 
-const puller = { standIn: 'example.com/sandpen:1', open: ['python:3.13', 'example.com/boxes/*'] };
+const puller = { defaultImage: 'example.com/sandpen:1', open: ['python:3.13', 'example.com/boxes/*'] };
 const name = (ref: string, scopes = ['boxes:write']) => nameForPuller(puller, { scopes }, ref);
 
 test('any key may name the default image and the open ones, however it spells them', () => {
-  expect(name('host')).toBe(puller.standIn);
-  for (const ref of [puller.standIn, 'docker.io/library/python:3.13', 'example.com/boxes/a/b:2'])
+  expect(name('host')).toBe(puller.defaultImage);
+  for (const ref of [puller.defaultImage, 'docker.io/library/python:3.13', 'example.com/boxes/a/b:2'])
     expect(name(ref)).toBe(ref);
 });
 

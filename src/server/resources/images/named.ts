@@ -6,8 +6,8 @@ import { requireReference } from './reference.js';
 import { isHostImage } from './rows.js';
 
 /** The name to give a driver that pulls for itself. Naming an image is then pulling it, which not every key may. */
-export function nameForPuller({ standIn, open }: Puller, caller: Caller, ref: string): string {
-  if (isHostImage(ref) || ref === standIn) return standIn;
+export function nameForPuller({ defaultImage, open }: Puller, caller: Caller, ref: string): string {
+  if (isHostImage(ref) || ref === defaultImage) return defaultImage;
   const { canonical } = requireReference(ref);
   const opens = (rule: string) =>
     rule.endsWith('*') ? canonical.startsWith(rule.slice(0, -1)) : canonical === requireReference(rule).canonical;

@@ -17,7 +17,7 @@ export interface Room {
 
 export function createRoom(driver: Driver, settings: Settings): Room {
   async function requireCapacity(coming: number): Promise<void> {
-    const [{ disk }, reserve] = [await driver.room(), settings['disk-reserve']];
+    const [{ disk }, reserve] = [await driver.host.free(), settings['disk-reserve']];
     if (disk - coming >= reserve) return;
     throw new SandpenError(
       'host_full',

@@ -49,49 +49,58 @@ export function createFakeDriver({ instances, layers }: FakeHost, step: Step): D
 
   return {
     name: 'fake',
-    enforced: { memory: true, cpus: true, processes: true, disk: true },
-    canFreeze: true,
-    sizing: { startsAtOnce: 4, refillsAtOnce: 1, usualCpus: 2, maxCpus: 2 },
-    lastingPaths: ['/'],
-    hostVariables: {},
-    hostVersions: 'no system',
-    snapshots: {
-      copy: named('copy', (id: string, layer: string) => snapshot(id, layer, 'copy')),
-      move: named('move', (id: string, layer: string) => snapshot(id, layer, 'move')),
-      flatten: named('flatten', (_: string, chain: string[], layer: string) => {
-        layers.set(
-          layer,
-          chain.flatMap((id) => layers.get(id) ?? []),
-        );
+    capabilities: {
+      enforced: { memory: true, cpus: true, processes: true, disk: true },
+      canFreeze: true,
+      lastingPaths: ['/'],
+      lendsPrograms: false,
+    },
+    runtime: {
+      start: named('start', (id, { secret, shape: { snapshots } }) => {
+        const { guest, files = [] } = instances.get(id) ?? {};
+        if (guest) throw new Error(`${id} has been started already.`);
+        instances.set(id, { guest: new FakeGuest(secret, step), files, snapshots });
       }),
+      setLimits: named('setLimits', (id) => void guestOf(id)),
+      dial: named('dial', (id) => guestOf(id).connect()),
+      isAlive: named('isAlive', (id) => instances.get(id)?.guest !== undefined),
+      causeOfDeath: named('causeOfDeath', () => 'Its guest was killed.'),
+      setFrozen: named('setFrozen', (id, frozen) => {
+        guestOf(id).frozen = frozen;
+      }),
+      kill: named('kill', end),
+      stop: named('stop', end),
+      destroy: named('destroy', (id) => void instances.delete(id)),
+      list: named('list', () => [...instances.keys()]),
+      serveEgress: async () => {},
     },
-    layers: {
-      add: named('addLayer', (id: string) => void layers.set(id, [])),
-      has: named('hasLayer', (id: string) => layers.has(id)),
-      list: named('listLayers', () => [...layers.keys()]),
-      remove: named('removeLayer', (id: string) => void layers.delete(id)),
+    disks: {
+      snapshots: {
+        copy: named('copy', (id: string, layer: string) => snapshot(id, layer, 'copy')),
+        move: named('move', (id: string, layer: string) => snapshot(id, layer, 'move')),
+        flatten: named('flatten', (_: string, chain: string[], layer: string) => {
+          layers.set(
+            layer,
+            chain.flatMap((id) => layers.get(id) ?? []),
+          );
+        }),
+      },
+      layers: {
+        add: named('addLayer', (id: string) => void layers.set(id, [])),
+        has: named('hasLayer', (id: string) => layers.has(id)),
+        list: named('listLayers', () => [...layers.keys()]),
+        remove: named('removeLayer', (id: string) => void layers.delete(id)),
+      },
     },
-    start: named('start', (id, { secret, shape: { snapshots } }) => {
-      const { guest, files = [] } = instances.get(id) ?? {};
-      if (guest) throw new Error(`${id} has been started already.`);
-      instances.set(id, { guest: new FakeGuest(secret, step), files, snapshots });
-    }),
-    setLimits: named('setLimits', (id) => void guestOf(id)),
-    dial: named('dial', (id) => guestOf(id).connect()),
-    isAlive: named('isAlive', (id) => instances.get(id)?.guest !== undefined),
-    causeOfDeath: named('causeOfDeath', () => 'Its guest was killed.'),
-    setFrozen: named('setFrozen', (id, frozen) => {
-      guestOf(id).frozen = frozen;
-    }),
-    kill: named('kill', end),
-    stop: named('stop', end),
-    destroy: named('destroy', (id) => void instances.delete(id)),
-    list: named('list', () => [...instances.keys()]),
-    room: named('room', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
-    capacity: named('capacity', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
-    serveEgress: async () => {},
-    lendProgram: async () => undefined,
-    canLend: async () => false,
-    prune: async () => {},
+    host: {
+      sizing: { startsAtOnce: 4, refillsAtOnce: 1, usualCpus: 2, maxCpus: 2 },
+      variables: {},
+      versions: 'no system',
+      free: named('room', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
+      total: named('capacity', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
+      lendProgram: async () => undefined,
+      canLend: async () => false,
+      prune: async () => {},
+    },
   };
 }

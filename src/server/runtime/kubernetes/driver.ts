@@ -15,7 +15,7 @@ import type { Boot, Driver, Shape } from '../driver.js';
 import { openCluster } from './cluster.js';
 import { ATTEMPT_MS, clusterServices, findLeak, notConfined, requirePrivateNetwork } from './confinement.js';
 import { type Authority, listenForGuests } from './link.js';
-import { type Blueprint, boxPod, LABELS, porterNameOf } from './manifests.js';
+import { type Blueprint, boxPod, LABELS, sidecarNameOf } from './manifests.js';
 import { createPods } from './pods.js';
 import { createProbe, type Findings } from './probe.js';
 import { sharedRootOf } from './shared-folders.js';
@@ -36,8 +36,9 @@ interface Options {
   installation: string;
   blobs: Blobs;
   authority: Authority;
-  /** The folder of the bundle that this Sandpen ships. The sidecar has the same, and need not be sent it. */
+  /** The hash of the bundle that this Sandpen ships. The sidecar has the same, and need not be sent it. */
   bundle: string;
+  bundleFolder(hash: string): string;
 }
 
 function required<Name extends SettingName>(settings: Settings, name: Name): NonNullable<Settings[Name]> {
@@ -68,7 +69,7 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
     workspacesClaim: settings['kubernetes-workspaces-claim'],
   };
   const sharedRoot = sharedRootOf(settings);
-  const standIn = settings['default-image'] === 'host' ? blueprint.sidecar.image : settings['default-image'];
+  const defaultImage = settings['default-image'] === 'host' ? blueprint.sidecar.image : settings['default-image'];
 
   const cluster = await openCluster(core, namespace, `${LABELS.installation}=${installation}`);
   const others = clusterServices();
@@ -80,7 +81,7 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
   const probe = createProbe(core, trial);
 
   async function destroy(instance: string): Promise<void> {
-    await Promise.all([pods.delete(instance), pods.delete(porterNameOf(instance))]);
+    await Promise.all([pods.delete(instance), pods.delete(sidecarNameOf(instance))]);
     await volumes.delete(instance);
   }
 
@@ -112,7 +113,7 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
       // A policy may reach a new pod late, or not reach its node at all. Nothing of the box's image has run yet.
       const leak = mustConfine && (await leakOf(sidecar, ATTEMPT_MS.box));
       if (leak) throw notConfined(leak);
-      if (!isOwnBundle) await sidecar.send('bundle', packFolder(shape.bundle));
+      if (!isOwnBundle) await sidecar.send('bundle', packFolder(options.bundleFolder(shape.bundle)));
       if (snapshot && !(await sidecar.look()).used) await sidecar.send('restore', tars.read(snapshot));
       await sidecar.finish();
     }
@@ -131,43 +132,52 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
 
   return {
     name: 'kubernetes',
-    get enforced() {
-      return { memory: true, cpus: true, processes: false, disk: probe.findings?.limitsDisks ?? false };
+    capabilities: {
+      get enforced() {
+        return { memory: true, cpus: true, processes: false, disk: probe.findings?.limitsDisks ?? false };
+      },
+      canFreeze: false,
+      lastingPaths: [WORKSPACE, DEFAULT_USER.home],
+      pullsImages: { defaultImage, open: settings['kubernetes-open-images'] },
+      sharedRoot,
+      lendsPrograms: false,
     },
-    canFreeze: false,
-    sizing: { ...AT_ONCE, usualCpus: settings['kubernetes-cpus'], maxCpus: Infinity },
-    lastingPaths: [WORKSPACE, DEFAULT_USER.home],
-    puller: { standIn, open: settings['kubernetes-open-images'] },
-    sharedRoot,
-    hostVariables: {},
-    hostVersions: '',
-    // After a move the volume keeps its files. They are just what the snapshot would put there.
-    snapshots: { copy: save, move: save },
-    layers: tars,
-    start,
-    async requireFit(instance, image) {
-      await probe.requireConfinement();
-      // During an upgrade, the pool also has the pods of replicas with other settings.
-      const box = (await pods.find(instance))?.spec?.containers[0];
-      if (box?.image !== image) throw new Error('Its pod has gone, or has another image.');
+    runtime: {
+      start,
+      async requireFit(instance, image) {
+        await probe.requireConfinement();
+        // During an upgrade, the pool also has the pods of replicas with other settings.
+        const box = (await pods.find(instance))?.spec?.containers[0];
+        if (box?.image !== image) throw new Error('Its pod has gone, or has another image.');
+      },
+      dial: pods.dial,
+      async serveEgress(handler) {
+        accept = handler;
+      },
+      isAlive: async (instance) => (await pods.find(instance)) !== undefined,
+      causeOfDeath: pods.causeOfDeath,
+      setFrozen: () => Promise.reject(new Error('A pod cannot be frozen.')),
+      kill: pods.delete,
+      stop: pods.end,
+      destroy,
+      list: volumes.list,
     },
-    dial: pods.dial,
-    async serveEgress(handler) {
-      accept = handler;
+    disks: {
+      // After a move the volume keeps its files. They are just what the snapshot would put there.
+      snapshots: { copy: save, move: save },
+      layers: tars,
     },
-    lendProgram: async () => undefined,
-    canLend: async () => false,
-    isAlive: async (instance) => (await pods.find(instance)) !== undefined,
-    causeOfDeath: pods.causeOfDeath,
-    setFrozen: () => Promise.reject(new Error('A pod cannot be frozen.')),
-    kill: pods.delete,
-    stop: pods.end,
-    destroy,
-    list: volumes.list,
-    prune: async () => {},
-    async room() {
-      const { bavail, bsize } = statfsSync(options.dataDir);
-      return { disk: bavail * bsize, memory: Infinity };
+    host: {
+      sizing: { ...AT_ONCE, usualCpus: settings['kubernetes-cpus'], maxCpus: Infinity },
+      variables: {},
+      versions: '',
+      lendProgram: async () => undefined,
+      canLend: async () => false,
+      prune: async () => {},
+      async free() {
+        const { bavail, bsize } = statfsSync(options.dataDir);
+        return { disk: bavail * bsize, memory: Infinity };
+      },
     },
   };
 }

@@ -188,13 +188,13 @@ export function porterPod(
   instance: string,
   { nodeName, withoutVolume }: { nodeName?: string | undefined; withoutVolume?: boolean | undefined } = {},
 ): V1Pod {
-  const name = porterNameOf(instance);
+  const name = sidecarNameOf(instance);
   const volumes = withoutVolume ? [] : [diskOf(instance)];
   const mounts = volumes.map((volume) => ({ name: volume.name, mountPath: VOLUME_DIR, readOnly: true }));
   const containers = [sidecar(blueprint, name, ['wait'], mounts)];
   return pod(blueprint, name, instance, { containers, volumes, ...(nodeName && { nodeName }) });
 }
 
-export function porterNameOf(instance: string): string {
+export function sidecarNameOf(instance: string): string {
   return `${instance}-sidecar`;
 }

@@ -4,7 +4,7 @@ import { Channel } from '../../../protocol/channel.js';
 import type { SidecarRequests } from '../../../protocol/pod.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
 import { newSecret } from '../../platform/util/ids.js';
-import { type Blueprint, porterNameOf, porterPod } from './manifests.js';
+import { type Blueprint, porterPod, sidecarNameOf } from './manifests.js';
 import type { Launched, Pods } from './pods.js';
 
 const Failure = z.object({ error: z.string() });
@@ -106,7 +106,7 @@ export async function withSidecar<Result>(
   instance: string,
   work: (sidecar: Sidecar) => Promise<Result>,
 ): Promise<Result> {
-  const [name, secret, box] = [porterNameOf(instance), newSecret(), await pods.find(instance)];
+  const [name, secret, box] = [sidecarNameOf(instance), newSecret(), await pods.find(instance)];
   // A server that died, or the copy before this, may have left one.
   await pods.end(name);
   try {

@@ -30,8 +30,9 @@ interface Options {
   installation: string;
   /** The runtime's full path. */
   runtime: string;
-  /** The folder of a bundle, for trials. */
+  /** The hash of a bundle, for trials. */
   bundle: string;
+  bundleFolder(hash: string): string;
   /** The free space that no box may take. */
   reserve: number;
   log: Logger;
@@ -50,45 +51,56 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
 
   return {
     name: 'local',
-    enforced: { memory: has('memory'), cpus: has('cpu'), processes: has('pids'), disk: canLimitDisks(host) },
-    // runsc cannot delete a box that died while it was paused.
-    canFreeze: has('freezer') && !isGvisor(host.runtime),
-    // A start also waits on the kernel, so a few for each core keep them all busy. More only makes each one slower.
-    sizing: { startsAtOnce: cores * 3, refillsAtOnce: 1, usualCpus: cores, maxCpus: cores },
-    lastingPaths: ['/'],
-    hostVariables: HOST_IMAGE_VARIABLES,
-    hostVersions: hostVersions(),
-    snapshots: createSnapshots(host, options.reserve),
-    archive: createArchive(host),
-    async start(id, boot) {
-      await disks.prepare(id, boot).catch(explainFullDisk);
-      await instance(id).start(boot.secret, boot.limits, boot.shape).catch(explainFullDisk);
-      pins.record(id, boot.shape.folders);
+    capabilities: {
+      enforced: { memory: has('memory'), cpus: has('cpu'), processes: has('pids'), disk: canLimitDisks(host) },
+      // runsc cannot delete a box that died while it was paused.
+      canFreeze: has('freezer') && !isGvisor(host.runtime),
+      lastingPaths: ['/'],
+      canPinLinks: true,
+      ...(!isGvisor(host.runtime) && { livePins: pins }),
+      lendsPrograms: true,
     },
-    canPinLinks: true,
-    // gVisor keeps a table of mounts of its own.
-    ...(!isGvisor(host.runtime) && { livePins: pins }),
-    sizeOfLayer: createLayerSizes(host),
-    layers: await openLayers(host.layersDir, host.ids, host.enter),
-    setLimits: (id, limits) => instance(id).setLimits(limits),
-    dial: (id) => instance(id).dial(),
-    serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
-    lendProgram: createTools(join(options.dataDir, 'tools'), host.enter),
-    canLend: async (program) => (await findOnPath(program)) !== undefined,
-    isAlive: async (id) => instance(id).isAlive(),
-    causeOfDeath: async () => 'Its guest was killed, or the box or the host ran out of memory.',
-    evictionOf: disks.evictionOf,
-    setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
-    kill: (id) => instance(id).kill(),
-    stop: (id) => instance(id).stop(),
-    destroy: (id) =>
-      instance(id)
-        .destroy()
-        .then(() => disks.forget(id)),
-    list: () => readdir(host.instancesDir),
-    prune: () => prune(host),
-    capacity: async () => ({ disk: disks.space.total(), memory: memory().total }),
-    room: async () => ({ disk: disks.space.scarcest(), memory: memory().free }),
+    runtime: {
+      async start(id, boot) {
+        await disks.prepare(id, boot).catch(explainFullDisk);
+        await instance(id)
+          .start(boot.secret, boot.limits, { ...boot.shape, bundle: options.bundleFolder(boot.shape.bundle) })
+          .catch(explainFullDisk);
+        pins.record(id, boot.shape.folders);
+      },
+      setLimits: (id, limits) => instance(id).setLimits(limits),
+      dial: (id) => instance(id).dial(),
+      serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
+      isAlive: async (id) => instance(id).isAlive(),
+      causeOfDeath: async () => 'Its guest was killed, or the box or the host ran out of memory.',
+      evictionOf: disks.evictionOf,
+      setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
+      kill: (id) => instance(id).kill(),
+      stop: (id) => instance(id).stop(),
+      destroy: (id) =>
+        instance(id)
+          .destroy()
+          .then(() => disks.forget(id)),
+      list: () => readdir(host.instancesDir),
+    },
+    disks: {
+      snapshots: createSnapshots(host, options.reserve),
+      archive: createArchive(host),
+      // gVisor keeps a table of mounts of its own.
+      sizeOfLayer: createLayerSizes(host),
+      layers: await openLayers(host.layersDir, host.ids, host.enter),
+    },
+    host: {
+      // A start also waits on the kernel, so a few for each core keep them all busy. More only makes each one slower.
+      sizing: { startsAtOnce: cores * 3, refillsAtOnce: 1, usualCpus: cores, maxCpus: cores },
+      variables: HOST_IMAGE_VARIABLES,
+      versions: hostVersions(),
+      lendProgram: createTools(join(options.dataDir, 'tools'), host.enter),
+      canLend: async (program) => (await findOnPath(program)) !== undefined,
+      prune: () => prune(host),
+      total: async () => ({ disk: disks.space.total(), memory: memory().total }),
+      free: async () => ({ disk: disks.space.scarcest(), memory: memory().free }),
+    },
   };
 }
 
@@ -127,7 +139,7 @@ async function prepareHost({ dataDir, installation, runtime }: Options): Promise
 }
 
 /** On cgroup v2, only a trial shows whether systemd, or a container around us, lets the runtime make a cgroup. */
-async function withWorkingCgroups(host: Host, { bundle, log }: Options): Promise<Host> {
+async function withWorkingCgroups(host: Host, { bundle, bundleFolder, log }: Options): Promise<Host> {
   if (host.cgroups.manager === 'v1' || host.cgroups.manager === 'none') return host;
   async function trial(candidate: Host): Promise<void> {
     const instance = new Instance(candidate, newId('instance'));
@@ -135,7 +147,7 @@ async function withWorkingCgroups(host: Host, { bundle, log }: Options): Promise
       .start(
         newSecret(),
         { memory: null, cpus: null },
-        { image: 'host', imageLayers: null, snapshots: [], bundle, disk: null },
+        { image: 'host', imageLayers: null, snapshots: [], bundle: bundleFolder(bundle), disk: null },
       )
       .finally(() => instance.destroy());
   }

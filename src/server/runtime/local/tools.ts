@@ -6,7 +6,7 @@ import { TOOLS_DIR } from '../../../protocol/paths.js';
 import { singleflight } from '../../platform/util/async.js';
 import { fsyncPath } from '../../platform/util/files.js';
 import { sha256 } from '../../platform/util/ids.js';
-import type { Driver } from '../driver.js';
+import type { HostInfo } from '../driver.js';
 import type { Enter } from './enter.js';
 import { publicPartsOf } from './public-files.js';
 
@@ -72,7 +72,7 @@ export async function pruneTools(toolsDir: string, oldestStart: number): Promise
 }
 
 /** Every box has the folder mounted, read-only. A copy never changes, so an upgrade disturbs no running program. */
-export function createTools(toolsDir: string, enter: Enter): Driver['lendProgram'] {
+export function createTools(toolsDir: string, enter: Enter): HostInfo['lendProgram'] {
   const shared = singleflight<void>();
 
   async function copy(program: string, file: string, folder: string): Promise<void> {

@@ -15,7 +15,7 @@ export type Boot = (box: BoxRow, held: AbortSignal) => Promise<{ host_secret: st
 
 export function createBoot(context: BoxContext, pool: Pool): Boot {
   const { db, driver, settings, log, bundles, serverId, requireCapacity } = context;
-  const queue = createSemaphore(driver.sizing.startsAtOnce);
+  const queue = createSemaphore(driver.host.sizing.startsAtOnce);
 
   function hasUsualLimits(box: BoxRow): boolean {
     const [{ memory, cpus }, usual] = [settingsOf(box), defaultLimits(driver, settings)];
@@ -24,8 +24,10 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
 
   function suitsPool(box: BoxRow): boolean {
     const { image, imageLayers } = settingsOf(box);
-    const hasUsualImage = driver.puller ? image === driver.puller.standIn : !imageLayers;
-    return hasUsualImage && (driver.setLimits !== undefined || hasUsualLimits(box));
+    const hasUsualImage = driver.capabilities.pullsImages
+      ? image === driver.capabilities.pullsImages.defaultImage
+      : !imageLayers;
+    return hasUsualImage && (driver.runtime.setLimits !== undefined || hasUsualLimits(box));
   }
 
   async function claim(box: BoxRow, { instance_id, boot_secret }: PreStarted, held: AbortSignal): Promise<string> {
@@ -36,8 +38,8 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
 
   async function adopt(box: BoxRow, instance: PreStarted, held: AbortSignal): Promise<string> {
     const { image, memory, cpus } = settingsOf(box);
-    await driver.requireFit?.(instance.instance_id, image);
-    if (!hasUsualLimits(box)) await driver.setLimits?.(instance.instance_id, { memory, cpus });
+    await driver.runtime.requireFit?.(instance.instance_id, image);
+    if (!hasUsualLimits(box)) await driver.runtime.setLimits?.(instance.instance_id, { memory, cpus });
     return claim(box, instance, held);
   }
 
@@ -53,13 +55,13 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     const ours = db.updateTable('boxes').where('id', '=', box.id).where('lease_owner', '=', serverId);
     if (!(await ours.set({ instance_id: instance.instance_id }).returning('id').executeTakeFirst()))
       throw new Error('Another server has taken the box over.');
-    if (used) await driver.stop(used);
+    if (used) await driver.runtime.stop(used);
     await Promise.all([requireCapacity('memory'), bundles.obtain(bundle)]);
     const stored = settingsOf(box);
-    const shape = { ...stored, folders, bundle: bundles.folderOf(bundle) };
+    const shape = { ...stored, folders, bundle };
     const hasRun = box.bundle !== null;
     held.throwIfAborted();
-    await driver.start(instance.instance_id, { secret: instance.boot_secret, limits: stored, shape, hasRun });
+    await driver.runtime.start(instance.instance_id, { secret: instance.boot_secret, limits: stored, shape, hasRun });
     return claim(box, instance, held);
   }
 

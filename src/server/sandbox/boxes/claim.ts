@@ -19,7 +19,7 @@ export async function deliverClaim(
     identity: { box_id: box.id, org_id: box.org_id, name: box.name },
     host_secret,
     foreign_image: imageLayers !== null,
-    env: { ...(imageLayers ? imageEnv : driver.hostVariables), ...defaults, ...managed, ...secrets },
+    env: { ...(imageLayers ? imageEnv : driver.host.variables), ...defaults, ...managed, ...secrets },
     egress,
     folders: folders?.map(({ path }) => path),
   };

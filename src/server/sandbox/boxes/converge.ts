@@ -36,7 +36,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   const inSpareTime = createSemaphore(1);
 
   async function setFrozen(box: BoxRow, instance: string, frozen: boolean): Promise<void> {
-    if (driver.canFreeze) return driver.setFrozen(instance, frozen);
+    if (driver.capabilities.canFreeze) return driver.runtime.setFrozen(instance, frozen);
     const guest = bareGuest(driver, instance, box.host_secret ?? '');
     await guest.ask(frozen ? 'freeze' : 'thaw', {}, guestReplies.done, signal);
   }
@@ -45,7 +45,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   async function renewClaim(box: BoxRow, instance: string, { held, isLast }: Attempt): Promise<void> {
     const secret = box.host_secret ?? '';
     await deliverClaim(context, bareGuest(driver, instance, secret), box, secret, held).catch(async (err) => {
-      if ((mayPass(err) && !isLast) || held.aborted || !(await driver.isAlive(instance))) throw err;
+      if ((mayPass(err) && !isLast) || held.aborted || !(await driver.runtime.isAlive(instance))) throw err;
       log.warn({ err, box: box.id }, 'a box did not take its new claim');
     });
   }
@@ -62,9 +62,9 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
 
   async function bringDown(box: BoxRow): Promise<void> {
     const instance = box.instance_id;
-    if (instance && box.deleted_at === null) await driver.stop(instance);
+    if (instance && box.deleted_at === null) await driver.runtime.stop(instance);
     // A power cut must not bring back the row of a box whose disk has gone.
-    else if (instance) await inSpareTime(() => makeDurable(db).then(() => driver.destroy(instance)));
+    else if (instance) await inSpareTime(() => makeDurable(db).then(() => driver.runtime.destroy(instance)));
     await release(box);
     const layers = box.deleted_at === null ? [] : layersOfBox(box);
     if (layers.length > 0) await context.images.collect(layers);
@@ -73,7 +73,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   /** A box that has died unnoticed cannot be frozen, and need not be. */
   async function holdStill(box: BoxRow, instance: string): Promise<void> {
     await setFrozen(box, instance, true).catch(async (error) => {
-      if (await driver.isAlive(instance)) throw error;
+      if (await driver.runtime.isAlive(instance)) throw error;
     });
   }
 
@@ -81,7 +81,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   async function copyDisk(box: BoxRow, instance: string, layer: string, attempt: Attempt): Promise<void> {
     try {
       if (box.state === 'running' || box.state === 'paused') await holdStill(box, instance);
-      await driver.snapshots.copy(instance, layer);
+      await driver.disks.snapshots.copy(instance, layer);
     } catch (error) {
       if (mayPass(error) && !attempt.isLast) throw error;
       attempt.failures.push(error);
@@ -92,14 +92,14 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   }
 
   async function promote(box: BoxRow, instance: string, task: Promotion, attempt: Attempt): Promise<void> {
-    await driver.stop(instance);
+    await driver.runtime.stop(instance);
     // Only the task says where the disk has gone, so it must outlast a power cut before the disk moves.
     await makeDurable(db);
     try {
       await finishPromotion(context, box, task);
     } catch (error) {
       // Once the disk has become the layer, the only way on is forwards.
-      if ((mayPass(error) && !attempt.isLast) || (await driver.layers.has(task.layer))) throw error;
+      if ((mayPass(error) && !attempt.isLast) || (await driver.disks.layers.has(task.layer))) throw error;
       attempt.failures.push(error);
       await transition(context, box, { to: 'starting', columns: { task: null }, fenced: true });
     }
@@ -137,7 +137,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   /** The server is stopping. The next one starts the box afresh, and nothing would watch its processes until then. */
   async function abandonStart(id: string): Promise<void> {
     const box = await readBox(db, id);
-    if (box.state === 'starting' && box.instance_id && leases.isOurs(box)) await driver.stop(box.instance_id);
+    if (box.state === 'starting' && box.instance_id && leases.isOurs(box)) await driver.runtime.stop(box.instance_id);
   }
 
   /** Only the death of its processes fails a box that has started. Any other error leaves the change to be tried again. */
@@ -146,7 +146,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
       await setFrozen(box, instance, box.state === 'paused');
       if (box.state === 'running') await renewClaim(box, instance, attempt);
     } catch (error) {
-      if (signal.aborted || (await driver.isAlive(instance))) throw error;
+      if (signal.aborted || (await driver.runtime.isAlive(instance))) throw error;
       await recordDeath(context, box, { fenced: true });
       return;
     }

@@ -142,5 +142,5 @@ export function withTimeout<Answer>(answer: Promise<Answer>): Promise<Answer> {
 /** For a guest whose box has no row to consult: one that is nobody's yet, or is being changed. */
 export function bareGuest(driver: Driver, instance: string, secret: string): Guest {
   const explainLoss = async () => new RetryableError('box_failed', "The box's guest has gone.");
-  return new Guest({ dial: () => driver.dial(instance), secret, explainLoss });
+  return new Guest({ dial: () => driver.runtime.dial(instance), secret, explainLoss });
 }

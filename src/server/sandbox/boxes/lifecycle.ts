@@ -68,7 +68,7 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
         : remove(actor, await readBox(db, box.id), cause);
     const instance = deleted.instance_id;
     try {
-      if (instance) await withRetries(signal, () => driver.kill(instance));
+      if (instance) await withRetries(signal, () => driver.runtime.kill(instance));
     } finally {
       inBackground(context, 'clearing a deleted box', converge(box.id));
     }
@@ -77,7 +77,7 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
   }
 
   async function checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean> {
-    if (box.instance_id && (await driver.isAlive(box.instance_id))) return false;
+    if (box.instance_id && (await driver.runtime.isAlive(box.instance_id))) return false;
     if (to === 'failed') await recordDeath(context, box);
     else await transition(context, box, { to, cause: 'lost', by: [theServer(box), 'box.stop'] });
     await converge(box.id);
@@ -105,7 +105,7 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
     checkLost,
     guestOf: (box) =>
       new Guest({
-        dial: () => driver.dial(box.instance_id ?? ''),
+        dial: () => driver.runtime.dial(box.instance_id ?? ''),
         secret: box.host_secret ?? '',
         explainLoss: () => explainLoss(box),
       }),

@@ -35,21 +35,21 @@ export function createPool(context: BoxContext): Pool {
 
   async function discard(instance_id: string): Promise<void> {
     const row = db.deleteFrom('pool').where('instance_id', '=', instance_id).returning('instance_id');
-    if (await row.executeTakeFirst()) await driver.destroy(instance_id);
+    if (await row.executeTakeFirst()) await driver.runtime.destroy(instance_id);
   }
 
   async function addOne(): Promise<void> {
     const [instance_id, secret, bundle] = [newId('instance'), newSecret(), bundles.current];
-    const image = driver.puller
-      ? { image: driver.puller.standIn, imageLayers: [] }
+    const image = driver.capabilities.pullsImages
+      ? { image: driver.capabilities.pullsImages.defaultImage, imageLayers: [] }
       : { image: 'host', imageLayers: null };
-    const shape = { ...image, snapshots: [], disk: null, bundle: bundles.folderOf(bundle) };
+    const shape = { ...image, snapshots: [], disk: null, bundle };
     await db
       .insertInto('pool')
       .values({ instance_id, server_id: serverId, boot_secret: secret, bundle, ready: 0 })
       .execute();
     try {
-      await driver.start(instance_id, { secret, shape, limits: defaultLimits(driver, settings) });
+      await driver.runtime.start(instance_id, { secret, shape, limits: defaultLimits(driver, settings) });
       await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
     } catch (error) {
       await discard(instance_id);
@@ -72,7 +72,7 @@ export function createPool(context: BoxContext): Pool {
       const orphaned = await db.selectFrom('pool').select('instance_id').where(ofDeadServer(context)).execute();
       for (const { instance_id } of [...stale, ...orphaned]) await discard(instance_id);
       for (let count = await missing(); count > 0 && !signal.aborted && (await hasRoom()); count = await missing())
-        await addSome(Math.min(count, driver.sizing.refillsAtOnce));
+        await addSome(Math.min(count, driver.host.sizing.refillsAtOnce));
     });
     return filling;
   }

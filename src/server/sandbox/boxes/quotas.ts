@@ -66,7 +66,7 @@ export async function requireMemoryQuota(trx: Database, org: OrgRow, box: BoxRow
 }
 
 /** The org's objects, skills, images and snapshots, in bytes. It may measure snapshots, so call it outside a transaction. */
-export async function storedBytes(db: Database, driver: Pick<Driver, 'sizeOfLayer'>, org: OrgRow): Promise<number> {
+export async function storedBytes(db: Database, driver: Pick<Driver, 'disks'>, org: OrgRow): Promise<number> {
   if (org.max_disk === null) return 0;
   const sizes: number[] = [];
   for (const table of ['objects', 'skill_revisions'] as const) {
@@ -78,7 +78,7 @@ export async function storedBytes(db: Database, driver: Pick<Driver, 'sizeOfLaye
   const environments = await db.selectFrom('environments').selectAll().where('org_id', '=', org.id).execute();
   const templates = [...boxes.map(settingsOf), ...environments.map(templateOf)];
   for (const id of new Set(templates.flatMap(({ snapshots }) => snapshots)))
-    sizes.push((await driver.sizeOfLayer?.(id)) ?? 0);
+    sizes.push((await driver.disks.sizeOfLayer?.(id)) ?? 0);
   return sum([...sizes, ...imageLayers.values()]);
 }
 

@@ -107,12 +107,12 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
 
   async function clearStrays(): Promise<void> {
     // An instance is in the database before it exists, and moves from the pool to a box: read in that order.
-    const found = await driver.list();
+    const found = await driver.runtime.list();
     const pooled = await db.selectFrom('pool').select('instance_id').execute();
     const owned = await db.selectFrom('boxes').select('instance_id').where('instance_id', 'is not', null).execute();
     const known = new Set([...pooled, ...owned].map(({ instance_id }) => instance_id));
     for (const instance of found) {
-      if (!known.has(instance)) await inBackground(context, 'clearing a stray', driver.destroy(instance));
+      if (!known.has(instance)) await inBackground(context, 'clearing a stray', driver.runtime.destroy(instance));
     }
   }
 
@@ -136,7 +136,7 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
 
     run() {
       inBackground(context, 'filling the pool', pool.fill());
-      inBackground(context, 'clearing strays', clearStrays().then(driver.prune).then(pruneBundles));
+      inBackground(context, 'clearing strays', clearStrays().then(driver.host.prune).then(pruneBundles));
       repeat(context, 'meeting deadlines', EVERY_MS.deadlines, meetDeadlinesFairly);
       // A slow pass must not make this server's boxes look idle or abandoned to the others.
       repeat(context, 'renewing holds', EVERY_MS.holds, activity.renew);

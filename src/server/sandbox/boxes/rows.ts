@@ -57,7 +57,11 @@ export function notRunning(box: BoxRow): SandpenError {
   return new SandpenError('wrong_state', message, `Wake it: sandpen box wake ${label}`);
 }
 
-export function presentBox(box: BoxRow, { enforced, hostVersions, lastingPaths }: Driver, sourceHash: string): Box {
+export function presentBox(
+  box: BoxRow,
+  { capabilities: { enforced, lastingPaths }, host }: Driver,
+  sourceHash: string,
+): Box {
   const settings = settingsOf(box);
   const { image, environment, memory, cpus, disk, env, allow, secrets, stopAfterMs } = settings;
   return {
@@ -72,7 +76,7 @@ export function presentBox(box: BoxRow, { enforced, hostVersions, lastingPaths }
     environment: environment && `${environment.name}@${environment.version}`,
     bundle: box.bundle,
     bundle_behind: box.bundle !== null && box.bundle !== sourceHash,
-    warnings: warningsOf(settings, hostVersions),
+    warnings: warningsOf(settings, host.versions),
     stop_after: (stopAfterMs ?? 0) / 1000,
     delete_at: timeOf(box.delete_at),
     deadline:

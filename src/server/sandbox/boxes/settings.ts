@@ -22,7 +22,7 @@ export type BoxRequest = Omit<CreateBox, 'env'> & {
   exempt?: boolean;
 };
 
-export function defaultLimits({ enforced, sizing }: Driver, settings: Settings): Limits {
+export function defaultLimits({ capabilities: { enforced }, host: { sizing } }: Driver, settings: Settings): Limits {
   return {
     memory: enforced.memory ? settings['default-memory'] || null : null,
     cpus: enforced.cpus ? sizing.usualCpus : null,
@@ -58,7 +58,7 @@ async function originOf(
   }
   const blank = { snapshots: [], builtOn: null, env: {}, allow: [], secrets: [], start: null, environment: null };
   const { image = context.settings['default-image'] } = asked;
-  if (image === HOST_IMAGE && !context.driver.puller)
+  if (image === HOST_IMAGE && !context.driver.capabilities.pullsImages)
     return { origin: { ...blank, image, imageLayers: null, imageEnv: {} } };
 
   const kept = await images.resolve(caller, image, signal);
@@ -70,10 +70,10 @@ async function originOf(
 /** A box that asks for more CPUs than the host has gets them all, since programs are written for hosts of any size. */
 async function requireWithinHost(driver: Driver, { memory = 0, cpus = 0 }: BoxRequest): Promise<void> {
   if (cpus > LIMITS.cpus) {
-    const hint = `Ask for at most ${Math.min(driver.sizing.maxCpus, LIMITS.cpus)} with --cpus.`;
+    const hint = `Ask for at most ${Math.min(driver.host.sizing.maxCpus, LIMITS.cpus)} with --cpus.`;
     throw new SandpenError('invalid_request', `No box can have ${cpus} CPUs.`, hint);
   }
-  const total = memory > 0 ? (await driver.capacity?.())?.memory : undefined;
+  const total = memory > 0 ? (await driver.host.total?.())?.memory : undefined;
   if (total === undefined || memory <= total) return;
   const message = `A box cannot have ${formatSize(memory)} of memory: the server has ${formatSize(total)} in all.`;
   throw new SandpenError('invalid_request', message, 'Ask for less with --memory.');
@@ -87,7 +87,7 @@ export async function settleSettings(
 ): Promise<{ stored: StoredSettings } & Disposable> {
   const { driver, settings } = context;
   for (const limit of ['memory', 'cpus', 'disk'] as const) {
-    if (asked[limit] === undefined || driver.enforced[limit]) continue;
+    if (asked[limit] === undefined || driver.capabilities.enforced[limit]) continue;
     const hint = `Leave --${limit} out, or see what the host lacks: sandpen doctor`;
     throw new SandpenError('unsupported', `This host cannot enforce a limit on a box's ${limit}.`, hint);
   }
@@ -106,7 +106,7 @@ export async function settleSettings(
     allow: [...new Set([...origin.allow, ...(asked.allow ?? []), ...repoRules])],
     secrets: [...new Set([...origin.secrets, ...(asked.secrets ?? [])])],
     memory: asked.memory ?? capped.memory,
-    cpus: asked.cpus === undefined ? defaults.cpus : Math.min(asked.cpus, driver.sizing.maxCpus),
+    cpus: asked.cpus === undefined ? defaults.cpus : Math.min(asked.cpus, driver.host.sizing.maxCpus),
     disk: asked.disk ?? capped.disk,
     stopAfterMs: msOf(asked.stop_after ?? settings['default-stop-after']) || null,
     deny: asked.deny,

@@ -62,7 +62,7 @@ export function createSnapshotting(
       const columns = { task: JSON.stringify({ kind: 'copy', layer } satisfies Task) };
       if (!(await transition(context, box, { columns, by }))) continue;
       await settled(source);
-      if (await context.driver.layers.has(layer)) return box;
+      if (await context.driver.disks.layers.has(layer)) return box;
       throw new SandpenError('box_failed', `The disk of ${labelOf(box)} could not be copied.`, 'Try again.');
     }
   }

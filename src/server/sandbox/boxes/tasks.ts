@@ -33,11 +33,11 @@ export function layersFor(layer: string): [own: string, flattened: string] {
 export async function withSnapshot({ driver, log }: BoxContext, box: BoxRow, layer: string): Promise<StoredSettings> {
   const settings = settingsOf(box);
   const [chain, [, flat]] = [[...settings.snapshots, layer], layersFor(layer)];
-  const builtOn = settings.imageLayers ? null : (settings.builtOn ?? driver.hostVersions);
-  if (!driver.snapshots.flatten) return { ...settings, builtOn, snapshots: [layer] };
+  const builtOn = settings.imageLayers ? null : (settings.builtOn ?? driver.host.versions);
+  if (!driver.disks.snapshots.flatten) return { ...settings, builtOn, snapshots: [layer] };
   if (chain.length > MAX_SNAPSHOTS) {
     try {
-      await driver.snapshots.flatten(box.instance_id ?? '', chain, flat);
+      await driver.disks.snapshots.flatten(box.instance_id ?? '', chain, flat);
       return { ...settings, builtOn, snapshots: [flat] };
     } catch (err) {
       log.warn({ err, box: box.id }, 'a chain of layers could not be flattened, and stays as it is');
@@ -68,7 +68,7 @@ export async function publishPromotion(
 
 /** The box must have no process. It gets its own disk back as a layer, and starts again, as the environment appears. */
 export async function finishPromotion(context: BoxContext, box: BoxRow, promotion: Promotion): Promise<void> {
-  await context.driver.snapshots.move(box.instance_id ?? '', promotion.layer);
+  await context.driver.disks.snapshots.move(box.instance_id ?? '', promotion.layer);
   const settings = await withSnapshot(context, box, promotion.layer);
   await transition(context, box, {
     to: 'starting',

@@ -110,8 +110,8 @@ export async function amend(
 /** Records that a box's processes are gone. One that the driver ended on purpose is stopped, and any other has failed. */
 export async function recordDeath(context: BoxContext, box: BoxRow, { fenced = false } = {}): Promise<void> {
   const instance = box.instance_id ?? '';
-  const eviction = context.driver.evictionOf?.(instance);
-  const error = eviction ?? (await context.driver.causeOfDeath(instance));
+  const eviction = context.driver.runtime.evictionOf?.(instance);
+  const error = eviction ?? (await context.driver.runtime.causeOfDeath(instance));
   const to = eviction ? 'stopped' : 'failed';
   const by = [theServer(box), eviction ? 'box.stop' : 'box.fail'] as const;
   if (await transition(context, box, { to, cause: 'lost', columns: { error }, by, fenced }))

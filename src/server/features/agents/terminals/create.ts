@@ -41,7 +41,7 @@ function variablesOf({ vault }: TerminalContext, box: BoxRow): Record<string, st
 
 async function pathOfProgram(context: TerminalContext, guest: Guest, { asked: { type }, signal }: Request) {
   const { program } = PROGRAMS[type];
-  const path = (await imageHas(guest, type, signal)) ? program : await context.boxes.driver.lendProgram(program);
+  const path = (await imageHas(guest, type, signal)) ? program : await context.boxes.driver.host.lendProgram(program);
   if (!path) throw missingProgram(context, type);
   return path;
 }

@@ -125,7 +125,7 @@ export function createTerminals(parts: TerminalParts): Terminals {
         Promise.all(TERMINAL_TYPES.map((type) => imageHas(guest, type, signal))),
       );
       const describe = async (type: Readiness['type'], index: number): Promise<Readiness> => {
-        const found = inImage[index] || (await boxes.driver.canLend(PROGRAMS[type].program));
+        const found = inImage[index] || (await boxes.driver.host.canLend(PROGRAMS[type].program));
         const credential = await findCredential(context, caller.org_id, type, own).catch((error: unknown) =>
           error instanceof SandpenError ? error : Promise.reject(error),
         );

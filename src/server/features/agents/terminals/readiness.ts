@@ -36,7 +36,7 @@ export async function imageHas(guest: Guest, type: TerminalType, signal: AbortSi
 
 export function missingProgram({ boxes }: TerminalContext, type: TerminalType): SandpenError {
   const { program, install } = PROGRAMS[type];
-  if (boxes.driver.puller) {
+  if (!boxes.driver.capabilities.lendsPrograms) {
     const hint = `Give the workspace an image that has it (${install}): sandpen workspace set NAME --image IMAGE`;
     return new SandpenError('unsupported', `The box's image has no ${program}.`, hint);
   }

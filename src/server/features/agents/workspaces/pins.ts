@@ -36,7 +36,7 @@ function parsePins(said: string): Pin[] {
 
 async function withPins({ boxes }: WorkspaceContext, bench: BoxClient, folder: SharedFolder): Promise<SharedFolder> {
   const script = readFileSync(shipped('find-pins.bash'), 'utf8');
-  const args = [folder.path, homedir(), boxes.driver.canPinLinks ? SHARED_VIEW_DIR : '', `${MAX_PINS}`];
+  const args = [folder.path, homedir(), boxes.driver.capabilities.canPinLinks ? SHARED_VIEW_DIR : '', `${MAX_PINS}`];
   const pins = parsePins(await runScriptUnhindered(bench, `protect the git repos in ${folder.path}`, script, ...args));
   const garbled = pins.find(({ path }) => path.includes('\ufffd'));
   if (!garbled) return { ...folder, pins };
@@ -77,7 +77,7 @@ async function repin(context: WorkspaceContext, box: BoxRow, signal: AbortSignal
   await using helper = await openFinder(context, box, folder, signal);
   const pin = (retries: number): Promise<void> =>
     withPins(context, helper.bench, folder)
-      .then((pinned) => boxes.driver.livePins?.add(box.instance_id ?? '', pinned))
+      .then((pinned) => boxes.driver.runtime.livePins?.add(box.instance_id ?? '', pinned))
       .catch((error) => (retries > 0 ? pause(RETRY.afterMs, signal).then(() => pin(retries - 1)) : stop(error)));
   try {
     await change?.();
@@ -95,7 +95,7 @@ export function addPinned(context: WorkspaceContext, place: Place, add: () => Pr
     const box = known && (await boxes.settled(known.id));
     held.throwIfAborted();
     if (!box || !isUp(box)) return add();
-    if (boxes.driver.livePins) return repin(context, box, held, add);
+    if (boxes.driver.runtime.livePins) return repin(context, box, held, add);
     if ((await terminalsAtWork(db, box)).length === 0) await boxes.apply('stop', theServer(box), box.id);
     else log.warn({ box: box.id }, 'a new repo is not protected from its box until that starts again');
     return add();
@@ -105,7 +105,7 @@ export function addPinned(context: WorkspaceContext, place: Place, add: () => Pr
 /** A mount ends when the host replaces the file beneath it, as an editor or a checkout may. Call this on a timer. */
 export async function restorePins(context: WorkspaceContext): Promise<void> {
   const { db, boxes, audit } = context;
-  const { livePins } = boxes.driver;
+  const { livePins } = boxes.driver.runtime;
   if (!livePins) return;
   const isIntact = (box: BoxRow) => !isUp(box) || livePins.areIntact(box.instance_id ?? '');
 

@@ -4,7 +4,7 @@ import { ignore, SandpenError } from '../../../../api/errors.js';
 import { Name } from '../../../../api/fields.js';
 import type { Home } from '../../../../api/home.js';
 import type { Core } from '../../../platform/core.js';
-import type { Driver, SharedFolder } from '../../../runtime/driver.js';
+import type { Capabilities, SharedFolder } from '../../../runtime/driver.js';
 import { STARTER_FILES } from './starters.js';
 
 // Paths are only looked up here, never opened. What keeps a box within its folder is the mount.
@@ -58,7 +58,7 @@ async function folderWithin(path: string, root: string): Promise<string> {
 
 export function createPlaces(
   { db, settings }: Core,
-  { sharedRoot }: Pick<Driver, 'sharedRoot'>,
+  { sharedRoot }: Pick<Capabilities, 'sharedRoot'>,
   home: Home,
   defaultOrg: string,
 ): Places {

@@ -46,9 +46,9 @@ function taskOf({ output, output_format }: Definition, places: Places, given: Re
 
 async function findProgram({ driver }: SkillContext, bench: BoxClient, agent: Agent): Promise<string> {
   const own = await bench.exec({ command: ['sh', '-c', 'command -v "$1"', 'sh', agent.program], timeout: 60 });
-  const program = own.exit_code === 0 ? agent.program : await driver.lendProgram(agent.program);
+  const program = own.exit_code === 0 ? agent.program : await driver.host.lendProgram(agent.program);
   if (program) return program;
-  if (driver.puller) {
+  if (!driver.capabilities.lendsPrograms) {
     const hint = `Import the skill with an --image that has it (${agent.install}).`;
     throw new SandpenError('unsupported', `The box's image has no ${agent.program}.`, hint);
   }
