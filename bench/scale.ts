@@ -91,10 +91,10 @@ async function passes({ home, db, boxes: count }: Prepared, signal: AbortSignal)
     'a pass over the deadlines': () => timed(() => idle.reconciler.meetDeadlines().then(sessions.sweep)),
     'a pass that checks every box': () => timed(() => idle.reconciler.findDeaths('failed')),
     'a pass that looks for commands to adopt': () => timed(execs.adopt),
-    'a pass with every box held awake': () => timed(busy.renew),
+    'a pass with every box held awake': () => timed(() => busy.renew()),
     'the same, when every hold is due a write'() {
       clock.ms += 10_000;
-      return timed(busy.renew);
+      return timed(() => busy.renew());
     },
   };
 }

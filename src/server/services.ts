@@ -17,7 +17,7 @@ import { createSessions } from './features/sessions/index.js';
 import { sessionHandlers } from './features/sessions/routes.js';
 import { createSkills } from './features/skills/index.js';
 import { consoleHandlers } from './frontends/console/routes.js';
-import { createSignIns } from './frontends/console/sign-ins.js';
+import { createSignIns, type SignIns } from './frontends/console/sign-ins.js';
 import { createKeyless } from './frontends/dispatch/keyless.js';
 import { dispatchHandlers } from './frontends/dispatch/routes.js';
 import { createE2b } from './frontends/e2b/index.js';
@@ -68,6 +68,7 @@ export type OpenDriver = (lent: { blobs: Blobs; authority: Authority }) => Promi
 
 export interface Services extends Service {
   boxes: Boxes;
+  signIns: SignIns;
   /** Starts the proxy, the timers and the pool, once the server's own ports are known. They end with the core's signal. */
   run(): Promise<void>;
   /** Call once the core's signal has aborted. */

@@ -65,10 +65,10 @@ test.for(Object.entries(OPERATIONS))('no single failure of any step of %s does h
     for (let round = 0; (await rows()).some((row) => row.lease_until !== null); round++) {
       expect(round).toBeLessThan(10_000);
       clock.skipped += round % 100 === 50 ? LEASE_MS : 0;
-      await boxes.reconciler.meetDeadlines();
+      await boxes.reconciler.resumeChanges();
       await nextTurn();
     }
-    await boxes.reconciler.clearStrays();
+    await boxes.reconciler.destroyOrphans();
   }
 
   async function attempt(failpoint?: string) {
@@ -153,7 +153,7 @@ test("a server that stalls in a boot past its lease cannot commit, and the row h
   const waking = box.wake();
   await firstClaim.reached;
   clock.skipped += LEASE_MS + 1;
-  await second.boxes.reconciler.meetDeadlines();
+  await second.boxes.reconciler.resumeChanges();
   await secondClaim.reached;
 
   const refused = stall('db.commit #2 after');
@@ -179,7 +179,7 @@ test('a failure that outlasts the retries leaves a live box alive, and the chang
   await expect(box.pause()).rejects.toMatchObject({ code: 'internal' });
   expect(failpoints.allFired).toBe(true);
   clock.skipped += LEASE_MS;
-  await boxes.reconciler.meetDeadlines();
+  await boxes.reconciler.resumeChanges();
   expect(await boxes.settled(box.id)).toMatchObject({ state: 'paused', error: null });
   expect((await installation.instanceOf(box.id)).guest).toBe(guest);
   expect(guest.frozen).toBe(true);

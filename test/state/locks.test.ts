@@ -4,6 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { migrate } from '../../src/server/platform/database/migrate.js';
 import { createLeaseBook, LEASE_MS } from '../../src/server/platform/leases.js';
 import { createLocks } from '../../src/server/platform/locks.js';
+import { createNotifier } from '../../src/server/platform/notifier.js';
 import { FakeInstallation } from '../support/fake-server.js';
 
 vi.mock('node:timers/promises', async (real) => {
@@ -22,7 +23,11 @@ test.for(['another server takes it', 'the database cannot be reached'])(
     const settings = { 'database-url': 'shared' };
     const core = { db, clock, settings, log: pino({ level: 'silent' }), serverId: 'one', signal: stopping.signal };
 
-    const work = createLocks(core, createLeaseBook(core))('job', async (held) => {
+    const work = createLocks(
+      core,
+      createLeaseBook(core),
+      createNotifier({ ...core, settings: {} }),
+    )('job', async (held) => {
       const lost = once(held, 'abort');
       if (cause === 'another server takes it') await db.updateTable('locks').set({ lease_owner: 'two' }).execute();
       else {

@@ -3,7 +3,7 @@ import type { Endpoint } from '../../api/routes.js';
 import { BOX_STATES } from '../../api/states.js';
 import type { Platform } from '../platform/index.js';
 import type { Boxes } from '../sandbox/boxes/index.js';
-import { liveBoxes } from '../sandbox/boxes/rows.js';
+import { countBoxes } from '../sandbox/boxes/rows.js';
 
 export interface Metrics {
   observe(endpoint: Pick<Endpoint, 'method' | 'path'>, status: number, seconds: number): void;
@@ -33,12 +33,8 @@ export function createMetrics({ db, bus }: Platform, boxes: Boxes): Metrics {
   return {
     observe: ({ method, path }, status, seconds) => requests.observe({ method, route: path, status }, seconds),
     async render() {
-      const counts = await liveBoxes(db)
-        .clearSelect()
-        .select((row) => ['state', row.fn.countAll<number>().as('count')])
-        .groupBy('state')
-        .execute();
-      for (const state of BOX_STATES) states.set({ state }, counts.find((row) => row.state === state)?.count ?? 0);
+      const counts = await countBoxes(db);
+      for (const state of BOX_STATES) states.set({ state }, counts[state] ?? 0);
       pooled.set(await boxes.pool.ready());
       return registry.metrics();
     },

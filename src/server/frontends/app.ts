@@ -5,13 +5,14 @@ import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest }
 import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
 import { endpoints } from '../../api/routes.js';
 import type { Core } from '../platform/core.js';
+import type { SignIns } from './console/sign-ins.js';
 import { serveConsole } from './console/site.js';
 import { createFront, SERVER_OPTIONS } from './http/front.js';
 import { refuseUnreadable, sendError } from './http/reply.js';
 import { createRouteHandler, type Service } from './http/serve.js';
 
 /** For `--dispatch-port`, it has only the dispatch routes, and neither the gate nor TLS. */
-export function createApp(core: Core, service: Service, only?: 'dispatch'): FastifyInstance {
+export function createApp(core: Core, service: Service & { signIns: SignIns }, only?: 'dispatch'): FastifyInstance {
   const refuse = (error: SandpenError, request: FastifyRequest, reply: FastifyReply) =>
     sendError(reply.hijack().raw, error, request.id);
   const malformed = (error: unknown, request: FastifyRequest, reply: FastifyReply) =>

@@ -45,12 +45,14 @@ export function createJobs(core: Core, book: LeaseBook, notifier: Notifier): Job
     const leases = book.on(table);
     const topic = `leases:${table}`;
     const once = singleflight<void>();
-    let reminder: NodeJS.Timeout | undefined;
+    let hasReminder = false;
 
     /** A lease that is written here may never be released, so the watcher looks once it could have lapsed. */
     function withReminder<Columns>(columns: Columns): Columns {
-      reminder ??= setTimeout(() => {
-        reminder = undefined;
+      if (hasReminder) return columns;
+      hasReminder = true;
+      setTimeout(() => {
+        hasReminder = false;
         notifier.notify(db, topic);
       }, LEASE_MS).unref();
       return columns;

@@ -38,8 +38,10 @@ export interface Notifier {
     isDone: (value: Value) => boolean,
     bounds: { signal: AbortSignal; ms?: number },
   ): Promise<Value>;
-  /** Runs `pass` now, after each change, and at the time that it returns, if any. It ends when the server stops. */
-  loop(name: string, topics: string[], pass: () => Promise<number | null | undefined | void>): Promise<void>;
+  /** For a timer that needs rows at each tick: the result reads them only if they may have changed since. */
+  cached<Value>(topics: string[], read: () => Promise<Value>): () => Promise<Value>;
+  /** Runs `pass` now, after each change, and at the time that it returns, if it returns a number. It ends when the server stops. */
+  loop(name: string, topics: string[], pass: () => Promise<unknown>): Promise<void>;
 }
 
 export function createNotifier(core: Core): Notifier {
@@ -59,6 +61,8 @@ export function createNotifier(core: Core): Notifier {
       })
     : undefined;
 
+  const pollMs = () => (isListening ? POLL_MS.listening : POLL_MS.deaf);
+
   function subscribe(topics: string[], signal: AbortSignal): Subscription {
     let isNotified = false;
     let wake = () => {};
@@ -71,17 +75,17 @@ export function createNotifier(core: Core): Notifier {
 
     return {
       async wait(ms = Infinity) {
-        const pollMs = isListening ? POLL_MS.listening : POLL_MS.deaf;
+        const longest = pollMs();
         if (!isNotified && !signal.aborted) {
           let timer: NodeJS.Timeout | undefined;
           await new Promise<void>((resolve) => {
             wake = resolve;
-            timer = setTimeout(resolve, Math.max(0, Math.min(ms, pollMs)));
+            timer = setTimeout(resolve, Math.max(0, Math.min(ms, longest)));
           });
           clearTimeout(timer);
         }
         signal.throwIfAborted();
-        const mayHaveChanged = isNotified || pollMs <= ms;
+        const mayHaveChanged = isNotified || longest <= ms;
         isNotified = false;
         return mayHaveChanged;
       },
@@ -113,12 +117,27 @@ export function createNotifier(core: Core): Notifier {
       }
     },
 
+    cached<Value>(topics: string[], read: () => Promise<Value>) {
+      let kept: { value: Promise<Value>; at: number } | undefined;
+      const forget = () => {
+        kept = undefined;
+      };
+      for (const topic of [...topics, EVERY_TOPIC]) emitter.on(topic, forget);
+      return () => {
+        if (!kept || clock.now() - kept.at >= pollMs()) {
+          kept = { value: read(), at: clock.now() };
+          kept.value.catch(forget);
+        }
+        return kept.value;
+      };
+    },
+
     async loop(name, topics, pass) {
       using changes = subscribe(topics, core.signal);
       while (!core.signal.aborted) {
         let dueAt = 0;
         const passed = pass().then((next) => {
-          dueAt = next ?? Infinity;
+          dueAt = typeof next === 'number' ? next : Infinity;
         });
         await inBackground(core, name, passed);
         const ms = dueAt > clock.now() ? dueAt - clock.now() : LOOP_RETRY_MS;

@@ -7,7 +7,7 @@ import { layersOf } from '../../resources/environments/index.js';
 import type { LayerGC } from '../../resources/images/layer-gc.js';
 import type { Archive } from '../../runtime/archive.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
-import { liveBoxes, settingsOf } from '../../sandbox/boxes/rows.js';
+import { listBoxes, rewriteBox, settingsOf } from '../../sandbox/boxes/rows.js';
 
 interface Parts {
   boxes: Boxes;
@@ -63,14 +63,14 @@ export async function addDisks({ boxes, images, archive, copy, add, signal }: Pa
   }
 
   await addLayers(await layers.list());
-  for (const box of await liveBoxes(copy).execute()) {
+  for (const box of await listBoxes(copy)) {
     signal.throwIfAborted();
     const snapshot = newId('snapshot');
     const isThrowaway = box.expires_at !== null;
     const copied = isThrowaway ? undefined : await addDisk(box, snapshot).finally(() => images.collect([snapshot]));
     if (copied) summary.boxes++;
     const columns = { ...columnsFor(box, copied), task: null };
-    await copy.updateTable('boxes').set(columns).where('id', '=', box.id).execute();
+    await rewriteBox(copy, box.id, columns);
   }
   return summary;
 }

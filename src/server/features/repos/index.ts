@@ -47,7 +47,7 @@ export function createRepos(platform: Platform, boxes: Boxes, execs: Execs, vaul
     await trx.insertInto('clones').values(row).execute();
   });
 
-  boxes.hooks.awaitRepo = async (id) => {
+  boxes.events.provisioning.on(async (id) => {
     // Git's words go with the box. So the server that has a client to tell takes the lease, and the right to delete.
     const owed = await db
       .updateTable('clones')
@@ -58,7 +58,7 @@ export function createRepos(platform: Platform, boxes: Boxes, execs: Execs, vaul
     if (owed) return shared(id, () => finish(owed));
     const box = await readBox(db, id);
     if (box.deleted_at !== null) throw notRunning(box);
-  };
+  });
 
   return {
     async adopt() {

@@ -74,7 +74,7 @@ export function createConnect(platform: Platform, boxes: Boxes, ending: Ending):
   async function reattach(caller: Caller, session: SessionRow, resume: boolean): Promise<SessionRow> {
     await requireGrants(platform, caller, settingsOf(await readBox(db, session.box_id)));
     // The server that made the session may have died before the clone was done.
-    if (session.exec_count === 0) await boxes.hooks.awaitRepo?.(session.box_id);
+    if (session.exec_count === 0) await boxes.events.provisioning.emit(session.box_id);
     await (resume ? boxes.apply('wake', caller, session.box_id) : boxes.settled(session.box_id));
     const box = await db.transaction().execute(async (trx) => {
       const running = await boxes.touch(trx, session.box_id);

@@ -5,6 +5,7 @@ import type { Caller, HandlersOf } from '../../platform/calls.js';
 import { type Core, timeOf } from '../../platform/core.js';
 import { findOrg } from '../../resources/auth/orgs.js';
 import type { Driver } from '../../runtime/driver.js';
+import { countBoxes } from '../../sandbox/boxes/rows.js';
 import type { SignIns } from './sign-ins.js';
 
 export function consoleHandlers(
@@ -12,12 +13,11 @@ export function consoleHandlers(
   signIns: SignIns,
   driver: Driver,
 ): HandlersOf<typeof consoleRoutes> {
-  async function countByState(table: 'boxes' | 'sessions' | 'runs', { org_id }: Caller) {
+  async function countByState(table: 'sessions' | 'runs', { org_id }: Caller) {
     const counts = await db
       .selectFrom(table)
       .select((row) => ['state', row.fn.countAll<number>().as('count')])
       .where('org_id', '=', org_id)
-      .$if(table === 'boxes', (boxes) => boxes.where('deleted_at', 'is', null))
       .groupBy('state')
       .execute();
     return Object.fromEntries(counts.map(({ state, count }) => [state, Number(count)]));
@@ -46,7 +46,7 @@ export function consoleHandlers(
     async 'GET /v1/summary'({ caller }) {
       const reads = (area: 'boxes' | 'sessions' | 'skills') => covers(caller.scopes, `${area}:read`);
       return {
-        boxes: reads('boxes') ? await countByState('boxes', caller) : null,
+        boxes: reads('boxes') ? await countBoxes(db, caller.org_id) : null,
         sessions: reads('sessions') ? await countByState('sessions', caller) : null,
         runs: reads('skills') ? await countByState('runs', caller) : null,
         max_boxes: (await findOrg(db, caller)).max_boxes,

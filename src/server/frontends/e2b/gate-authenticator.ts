@@ -1,5 +1,6 @@
 import { ERRORS, SandpenError } from '../../../api/errors.js';
 import { theServer } from '../../platform/calls.js';
+import { readBox } from '../../sandbox/boxes/rows.js';
 import type { GateAuthenticator } from '../../sandbox/gate/admission.js';
 import type { E2bContext } from './context.js';
 import { NOT_FOUND, notRunning } from './errors.js';
@@ -31,9 +32,13 @@ export function createGateAuthenticator(context: E2bContext): GateAuthenticator 
     },
 
     async reword({ box_id, port }, error) {
-      const ours = db.selectFrom('boxes').innerJoin('e2b_sandboxes', 'box_id', 'id').where('id', '=', box_id);
-      const box = await ours.selectAll('boxes').executeTakeFirst();
-      if (!box) return undefined;
+      const isOurs = await db
+        .selectFrom('e2b_sandboxes')
+        .select('box_id')
+        .where('box_id', '=', box_id)
+        .executeTakeFirst();
+      if (!isOurs) return undefined;
+      const box = await readBox(db, box_id);
       const about = { sandboxId: box_id, port };
       if (box.deleted_at !== null || error.code === 'unreachable')
         return { code: 502, message: NOT_FOUND, hint: notRunning(box).hint, ...about };

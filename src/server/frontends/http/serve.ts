@@ -1,3 +1,4 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { SandpenError } from '../../../api/errors.js';
@@ -11,7 +12,6 @@ import { identify } from '../../resources/auth/idempotency.js';
 import type { KeyWatch } from '../../resources/auth/key-watch.js';
 import { authenticate, requireScopes } from '../../resources/auth/keys.js';
 import type { Gate } from '../../sandbox/gate/index.js';
-import type { SignIns } from '../console/sign-ins.js';
 import type { AdmitKeyless } from '../dispatch/keyless.js';
 import { chunksOf, parseJson, readText } from './body.js';
 import { sendError, sendJson, sendStream } from './reply.js';
@@ -25,7 +25,8 @@ const OVER = new Error('The call is over.');
 export interface Service {
   handlers: Handlers<RouteKey>;
   keyWatch: KeyWatch;
-  signIns: SignIns;
+  /** Knows the caller behind a request from the console, which has a cookie and no key. */
+  signIns: { callerOf(headers: IncomingHttpHeaders): Promise<Caller | undefined> };
   admitKeyless: AdmitKeyless;
   gate: Gate;
   mcp(request: FastifyRequest, reply: FastifyReply): Promise<void>;

@@ -189,6 +189,8 @@ export interface Tables extends SkillTables, TerminalTables, ServerTables, E2bTa
   idempotency: { hash: string; fingerprint: string; resource_id: string; salt: string; created_at: number };
   boxes: BoxRow;
   box_labels: { box_id: string; name: string; value: string };
+  /** The layers that each box uses, until its disk has been removed. */
+  box_layers: { box_id: string; layer_id: string };
   environments: EnvironmentRow;
   pool: { instance_id: string; server_id: string; boot_secret: string; bundle: string; ready: Flag };
   /** `server_id` is the server that waits for its end, whether or not a client does. */

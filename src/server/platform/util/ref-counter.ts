@@ -6,6 +6,10 @@ export class RefCounter {
     return [...this.#counts.keys()];
   }
 
+  has(id: string): boolean {
+    return this.#counts.has(id);
+  }
+
   add(...ids: string[]): Disposable {
     const change = (by: number) => {
       for (const id of ids) {

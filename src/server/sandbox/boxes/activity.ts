@@ -1,35 +1,52 @@
 import { sql } from 'kysely';
-import type { Core } from '../../platform/core.js';
+import { RECONNECT_MS } from '../../../api/limits.js';
 import { inBatches } from '../../platform/database/batches.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { createSemaphore } from '../../platform/util/async.js';
 import { RefCounter } from '../../platform/util/ref-counter.js';
-import { createTethers } from './tethers.js';
+import { BOXES_TOPIC } from './rows.js';
 
-/** How long a hold outlasts its last renewal, and so a server that died with it. */
+/** A hold keeps a box awake for at least this long after it was written, however short the idle timeout is. */
 const HOLD_MS = 2000;
-/** A hold is written down a hundred times in an idle timeout, and at least this often. */
-const HOLD_WRITE_MS = 5000;
+/** Holds are written this many times in the shortest idle timeout of their boxes. */
+const WRITES_PER_TIMEOUT = 100;
+/** Holds and keepalives are written at least this often. */
+const WRITE_MS = 15_000;
+/** How long a throwaway box waits for a client that was seen to disconnect. */
+const AFTER_LEAVING_MS = 10_000;
 
-/** The deadlines after which a box pauses or, if it is a throwaway, goes. They live in the database. */
+/** The deadlines after which a box pauses or, if it is a throwaway, is deleted. They live in the database. */
 export interface Activity {
-  /** Starts the idle timeout again. Returns the box, if it runs. */
+  /** Restarts the idle timeout. Returns the box, if it is running. */
   touch(db: Database, id: string): Promise<BoxRow | undefined>;
-  /** Keeps a running box from pausing. The timeout starts again at the next `touch`, or the last renewal. */
+  /** Replaces the idle timeout, and restarts it. Null means that the box never pauses. */
+  setIdleTimeout(id: string, ms: number | null): Promise<void>;
+  /** Keeps a running box from pausing. Afterwards the timeout counts from the next `touch`, or from the last renewal. */
   hold(id: string): Disposable;
   holdUntil(id: string, signal: AbortSignal): void;
-  /** Keeps a throwaway box from being deleted. */
-  tether(id: string): Promise<Disposable>;
-  renew(): Promise<void>;
+  /** Keeps a throwaway box from being deleted while its client is connected. */
+  keepAlive(id: string): Promise<Disposable>;
+  /** Writes the holds and keepalives that are due, or with `all`, every one. While there are none, it makes no query. */
+  renew(options?: { all: boolean }): Promise<void>;
 }
 
-export function createActivity(core: Core): Activity {
-  const { db, clock } = core;
-  const [held, tethers] = [new RefCounter(), createTethers(core)];
+export function createActivity({
+  db,
+  clock,
+  notifier,
+  signal,
+}: Pick<Platform, 'db' | 'clock' | 'notifier' | 'signal'>): Activity {
+  const held = new RefCounter();
+  const keptAlive = new RefCounter();
+  /** The throwaway boxes whose clients have disconnected since the last renewal. */
+  const left = new Set<string>();
+  const inTurn = createSemaphore(1);
+  let written = { ids: new Set<string>(), dueAt: 0 };
 
-  function running(on: Database, idleFor: 'timeout' | 'hold') {
+  function restartIdle(on: Database, leastMs: number) {
     const now = clock.now();
-    const least = idleFor === 'hold' ? HOLD_MS : 0;
-    const idle_at = sql<number>`${now} + case when idle_timeout_ms < ${least} then ${least} else idle_timeout_ms end`;
+    const idle_at = sql<number>`${now} + case when idle_timeout_ms < ${leastMs} then ${leastMs} else idle_timeout_ms end`;
     return on
       .updateTable('boxes')
       .set({ active_at: now, idle_at })
@@ -37,19 +54,62 @@ export function createActivity(core: Core): Activity {
       .where('deleted_at', 'is', null);
   }
 
+  async function touch(on: Database, id: string): Promise<BoxRow | undefined> {
+    const box = await restartIdle(on, 0).where('id', '=', id).returningAll().executeTakeFirst();
+    // Only a timeout that is shorter than a hold can bring the deadline forward.
+    if ((box?.idle_timeout_ms ?? Infinity) < HOLD_MS) await notifier.notify(on, BOXES_TOPIC);
+    return box;
+  }
+
+  /** The row grants a client all the time for which it tries to reconnect, so the box outlasts this server's death. */
+  async function expireIn(ms: number, boxes: string[]): Promise<void> {
+    for (const ids of inBatches(boxes)) {
+      const throwaways = db.updateTable('boxes').where('id', 'in', ids).where('expires_at', 'is not', null);
+      await throwaways.set({ expires_at: clock.now() + ms }).execute();
+    }
+  }
+
+  async function renew(all: boolean): Promise<void> {
+    const gone = [...left].filter((id) => !keptAlive.has(id));
+    left.clear();
+    await expireIn(AFTER_LEAVING_MS, gone);
+    if (gone.length > 0) await notifier.notify(db, BOXES_TOPIC);
+
+    const ids = held.ids;
+    if (!all && clock.now() < written.dueAt && ids.every((id) => written.ids.has(id))) return;
+    let ms = WRITE_MS;
+    for (const batch of inBatches(ids)) {
+      const rows = await restartIdle(db, HOLD_MS).where('id', 'in', batch).returning('idle_timeout_ms').execute();
+      for (const { idle_timeout_ms } of rows) ms = Math.min(ms, (idle_timeout_ms ?? Infinity) / WRITES_PER_TIMEOUT);
+    }
+    await expireIn(RECONNECT_MS + WRITE_MS, keptAlive.ids);
+    written = { ids: new Set(ids), dueAt: clock.now() + ms };
+  }
+
   return {
-    touch: (on, id) => running(on, 'timeout').where('id', '=', id).returningAll().executeTakeFirst(),
+    touch,
+    async setIdleTimeout(id, idle_timeout_ms) {
+      await db.updateTable('boxes').set({ idle_timeout_ms }).where('id', '=', id).execute();
+      await touch(db, id);
+      written.dueAt = 0;
+      await notifier.notify(db, BOXES_TOPIC);
+    },
     hold: (id) => held.add(id),
-    holdUntil(id, signal) {
-      signal.throwIfAborted();
-      signal.addEventListener('abort', held.add(id)[Symbol.dispose], { once: true });
+    holdUntil(id, until) {
+      until.throwIfAborted();
+      until.addEventListener('abort', held.add(id)[Symbol.dispose], { once: true });
     },
-    tether: tethers.add,
-    async renew() {
-      const age = sql`${clock.now()} - active_at`;
-      const isDue = sql<boolean>`(${age} >= ${HOLD_WRITE_MS} or ${age} >= idle_timeout_ms / 100)`;
-      for (const ids of inBatches(held.ids)) await running(db, 'hold').where('id', 'in', ids).where(isDue).execute();
-      await tethers.renew();
+    async keepAlive(id) {
+      await expireIn(RECONNECT_MS + WRITE_MS, [id]);
+      const kept = keptAlive.add(id);
+      return {
+        [Symbol.dispose]() {
+          kept[Symbol.dispose]();
+          // A client that a stopping server cut off has not left.
+          if (!signal.aborted) left.add(id);
+        },
+      };
     },
+    renew: ({ all } = { all: false }) => inTurn(() => renew(all)),
   };
 }

@@ -77,8 +77,8 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     } catch (err) {
       log.warn({ err, box: box.id }, 'a pre-started box was unusable, so it starts again');
     }
-    // Outside the queue, since the hook's own box needs a place in it.
-    const mounts = { bundle, folders: (await context.hooks.pinFolders?.(box)) ?? folders };
+    // Outside the queue, since a listener's own box needs a place in it.
+    const mounts = { bundle, folders: (await context.events.starting.emit(box)).find(Boolean) ?? folders };
     const used = pooled?.instance_id ?? box.instance_id;
     return { bundle, host_secret: await queue(() => startCold(box, used, mounts, held)) };
   };

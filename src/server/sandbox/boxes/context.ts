@@ -1,30 +1,34 @@
+import type { Claim } from '../../../protocol/guest.js';
 import type { BoxRow } from '../../platform/database/schema.js';
+import { AsyncEvent } from '../../platform/events.js';
 import type { Platform } from '../../platform/index.js';
 import type { Bundles } from '../../resources/bundles/index.js';
 import type { Images } from '../../resources/images/index.js';
 import type { Vault } from '../../resources/vault/index.js';
 import type { Driver, SharedFolder } from '../../runtime/driver.js';
-import type { Firewall } from '../egress/firewall.js';
 import type { Activity } from './activity.js';
 import type { RequireCapacity } from './room.js';
 
-/** Work that a higher floor does at a box's turning points, and that cannot be done in a transaction. */
-export interface Hooks {
-  /** While its guest still answers. */
-  beforeSleep?(box: BoxRow): Promise<void>;
-  /** Asked before an idle box pauses, since a hold dies with its server. */
-  isBusy?(box: BoxRow): Promise<boolean>;
-  /** Before each start. What it returns takes the place of the box's stored folders. It may start other boxes. */
-  pinFolders?(box: BoxRow): Promise<SharedFolder[] | undefined>;
-  afterBoot?(box: BoxRow): Promise<void>;
-  /** Returns once the box has the repo that it was asked for with, if any. A failed clone deletes the box, and throws. */
-  awaitRepo?(id: string): Promise<void>;
+/** The turning points of a box at which higher layers have work to do that does not fit in a transaction. */
+export class BoxEvents {
+  /** Before each start. A listener may start other boxes, and may answer with folders that replace the stored ones. */
+  readonly starting = new AsyncEvent<BoxRow, SharedFolder[] | undefined>();
+  readonly started = new AsyncEvent<BoxRow>();
+  /** A create waits for these listeners, by the box's id. One that throws must have deleted the box. */
+  readonly provisioning = new AsyncEvent<string>();
+  /** Before an idle box pauses. A listener answers true if the box is in use, since a dead server's holds are gone. */
+  readonly idle = new AsyncEvent<BoxRow, boolean>();
+  /** Before a pause or a stop, while the guest still answers. */
+  readonly sleeping = new AsyncEvent<BoxRow>();
 }
 
-/** What this feature needs of the floors below it. */
+/** The egress firewall's part of a claim. `defaults` give way to the box's own variables, and those to `secrets`. */
+export type NetworkClaim = Pick<Claim, 'egress'> & Record<'defaults' | 'secrets', Record<string, string>>;
+
+/** What this feature needs of the layers below it. */
 export interface BoxParts {
   driver: Driver;
-  firewall: Firewall;
+  firewall: { handoff(box: BoxRow, hostSecret: string): Promise<NetworkClaim> };
   vault: Vault;
   bundles: Bundles;
   images: Images;
@@ -32,7 +36,7 @@ export interface BoxParts {
 
 /** What the parts of this feature share. */
 export interface BoxContext extends Platform, BoxParts {
-  hooks: Hooks;
+  events: BoxEvents;
   activity: Activity;
   requireCapacity: RequireCapacity;
 }

@@ -3,35 +3,30 @@ import { guestReplies } from '../../../protocol/guest.js';
 import { theServer } from '../../platform/calls.js';
 import { makeDurable } from '../../platform/database/durability.js';
 import type { BoxRow } from '../../platform/database/schema.js';
+import { type Attempt as JobAttempt, SERVERS_TOPIC } from '../../platform/jobs.js';
 import { NO_LEASE } from '../../platform/leases.js';
-import { createKeyedMutex, createSemaphore, mayPass, pause, withRetries } from '../../platform/util/async.js';
+import { createKeyedMutex, createSemaphore, mayPass, withRetries } from '../../platform/util/async.js';
 import type { Boot } from './boot.js';
 import { deliverClaim } from './claim.js';
 import type { BoxContext } from './context.js';
 import { bareGuest } from './guest-client.js';
-import { layersOfBox } from './layers.js';
-import { readBox } from './rows.js';
-import { finishPromotion, type Promotion, taskOf } from './tasks.js';
+import { forgetLayers, layersOfBox } from './layers.js';
+import { BOXES_TOPIC, boxTopic, type Promotion, readBox, taskOf } from './rows.js';
+import { finishPromotion } from './tasks.js';
 import { recordDeath, transition } from './transitions.js';
-
-/** How soon to look again at a box that another server is changing. The wait doubles, up to the most. */
-const LOOK_AGAIN_MS = { least: 10, most: 200 };
 
 /** Makes a box what its row says, and returns the row. It may be called at any time, on any server, and again after a crash. */
 export type Converge = (id: string) => Promise<BoxRow>;
 
-interface Attempt {
-  /** Aborts when the box's lease is lost, or the server stops. */
-  held: AbortSignal;
-  /** No attempt follows, so an error that may pass must be dealt with as if it were lasting. */
-  isLast: boolean;
+interface Attempt extends JobAttempt {
   /** The errors that have been dealt with. The caller gets the first, once the box has settled. */
   failures: unknown[];
 }
 
 export function createConverge(context: BoxContext, boot: Boot): Converge {
-  const { db, driver, signal, log, serverId } = context;
-  const [inTurn, leases] = [createKeyedMutex(), context.leases.on('boxes')];
+  const { db, driver, signal, log, clock, notifier, events } = context;
+  const jobs = context.jobs('boxes');
+  const inTurn = createKeyedMutex();
   // Nobody waits for a deleted box's folder to go, so that yields to starts.
   const inSpareTime = createSemaphore(1);
 
@@ -42,7 +37,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   }
 
   /** Its rules or secrets may have changed. The proxy knows that already, so a guest that misses this harms only itself. */
-  async function renewClaim(box: BoxRow, instance: string, { held, isLast }: Attempt): Promise<void> {
+  async function renewClaim(box: BoxRow, instance: string, { signal: held, isLast }: Attempt): Promise<void> {
     const secret = box.host_secret ?? '';
     await deliverClaim(context, bareGuest(driver, instance, secret), box, secret, held).catch(async (err) => {
       if ((mayPass(err) && !isLast) || held.aborted || !(await driver.runtime.isAlive(instance))) throw err;
@@ -50,14 +45,11 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     });
   }
 
+  /** Does nothing if the box has been changed again, since that change is then owed too. */
   async function release(box: BoxRow): Promise<void> {
-    await db
-      .updateTable('boxes')
-      .set({ ...NO_LEASE, ...(box.deleted_at !== null && { instance_id: null }) })
-      .where('id', '=', box.id)
-      .where('version', '=', box.version)
-      .where('lease_owner', '=', serverId)
-      .execute();
+    const columns = { ...NO_LEASE, ...(box.deleted_at !== null && { instance_id: null }) };
+    await jobs.fenced(db, box.id).set(columns).where('version', '=', box.version).execute();
+    await notifier.notify(db, BOXES_TOPIC, boxTopic(box.id));
   }
 
   async function bringDown(box: BoxRow): Promise<void> {
@@ -65,8 +57,9 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     if (instance && box.deleted_at === null) await driver.runtime.stop(instance);
     // A power cut must not bring back the row of a box whose disk has gone.
     else if (instance) await inSpareTime(() => makeDurable(db).then(() => driver.runtime.destroy(instance)));
-    await release(box);
     const layers = box.deleted_at === null ? [] : layersOfBox(box);
+    if (layers.length > 0) await forgetLayers(db, box.id);
+    await release(box);
     if (layers.length > 0) await context.images.collect(layers);
   }
 
@@ -118,7 +111,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     return failed !== undefined;
   }
 
-  async function start(box: BoxRow, { held, isLast, failures }: Attempt): Promise<BoxRow | undefined> {
+  async function start(box: BoxRow, { signal: held, isLast, failures }: Attempt): Promise<BoxRow | undefined> {
     let running: BoxRow | undefined;
     try {
       const columns = { ...(await boot(box, held)), ...NO_LEASE };
@@ -130,14 +123,14 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
       if (await fail(box, messageOf(error), error)) failures.push(error);
     }
     const booted = running;
-    if (booted) await withRetries(signal, async () => context.hooks.afterBoot?.(booted));
+    if (booted) await withRetries(signal, () => events.started.emit(booted));
     return running;
   }
 
   /** The server is stopping. The next one starts the box afresh, and nothing would watch its processes until then. */
   async function abandonStart(id: string): Promise<void> {
     const box = await readBox(db, id);
-    if (box.state === 'starting' && box.instance_id && leases.isOurs(box)) await driver.runtime.stop(box.instance_id);
+    if (box.state === 'starting' && box.instance_id && jobs.isOurs(box)) await driver.runtime.stop(box.instance_id);
   }
 
   /** Only the death of its processes fails a box that has started. Any other error leaves the change to be tried again. */
@@ -166,33 +159,33 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     return undefined;
   }
 
-  /** Returns the row once its lease is ours, or there is none. Only the holder may touch the box's instance. */
-  async function awaitTurn(seen: BoxRow): Promise<BoxRow> {
-    let box = seen;
-    for (let ms = LOOK_AGAIN_MS.least; box.lease_until !== null && !leases.isOurs(box); ms *= 2) {
-      const taken = await leases.take(box.id);
-      if (taken) return taken;
-      await pause(Math.min(ms, LOOK_AGAIN_MS.most), signal);
-      box = await readBox(db, box.id);
+  /** Returns the row once its lease is ours, or there is none. Only the lease's holder may touch the box's instance. */
+  async function awaitTurn(id: string, known?: BoxRow): Promise<BoxRow> {
+    const isFree = (box: BoxRow) => box.lease_until === null || jobs.isOurs(box);
+    const seen = known ?? (await readBox(db, id));
+    if (isFree(seen)) return seen;
+    using changes = notifier.subscribe([boxTopic(id), SERVERS_TOPIC], signal);
+    for (;;) {
+      const box = (await jobs.take(id)) ?? (await readBox(db, id));
+      if (isFree(box)) return box;
+      await changes.wait((box.lease_until ?? 0) - clock.now());
     }
-    return box;
   }
 
-  async function run(id: string, isLast: boolean, failures: unknown[]): Promise<BoxRow> {
-    let box = await awaitTurn(await readBox(db, id));
-    while (box.lease_until !== null) {
-      using lease = leases.keep(id);
-      const next = await step(box, { held: lease.signal, isLast, failures });
-      box = await awaitTurn(next ?? (await readBox(db, id)));
-    }
-    return box;
-  }
-
-  // If every attempt fails, the lease lapses, and the reconciler comes back to the box.
   return (id) =>
     inTurn(id, async () => {
       const failures: unknown[] = [];
-      const box = await withRetries(signal, (isLast) => run(id, isLast, failures));
+      let box: BoxRow | undefined;
+      for (;;) {
+        const known = box;
+        box = await withRetries(signal, () => awaitTurn(id, known));
+        if (box.lease_until === null) break;
+        let next: BoxRow | undefined;
+        await jobs.run(box, async (row, attempt) => {
+          next = await step(row, { ...attempt, failures });
+        });
+        box = next;
+      }
       if (failures.length > 0 && box.deleted_at === null) throw failures[0];
       return box;
     });

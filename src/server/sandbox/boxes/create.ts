@@ -8,10 +8,10 @@ import { requireGrants, requireWithinServer } from '../../resources/auth/grants.
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import { deadlineColumns } from './deadlines.js';
-import { indexLabels } from './labels.js';
+import { indexLayers } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
 import { lockOrg, readOrg, requireBoxQuota, requireDiskQuota, requireMemoryQuota, storedBytes } from './quotas.js';
-import { labelOf, readBox, type StoredSettings, settingsOf } from './rows.js';
+import { BOXES_TOPIC, indexLabels, labelOf, readBox, type StoredSettings, settingsOf } from './rows.js';
 import { type BoxRequest, settleSettings } from './settings.js';
 
 /** Runs in the transaction that records the box, before it. Throwing means that there is no box. */
@@ -33,7 +33,7 @@ export interface Creation {
 }
 
 export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Creation {
-  const { db, vault, settings, clock, audit, bus, hooks, requireCapacity } = context;
+  const { db, vault, settings, clock, audit, bus, notifier, events, requireCapacity } = context;
 
   function draft(actor: Actor, id: string, stored: StoredSettings, asked: BoxRequest): BoxRow {
     const now = clock.now();
@@ -54,7 +54,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
       expires_at: asked.throwaway ? now + RECONNECT_MS : null,
       delete_at: asked.lifetime ? now + msOf(asked.lifetime) : null,
       ...deadlineColumns(asked.deadline, now),
-      ...context.leases.on('boxes').fresh(),
+      ...context.jobs('boxes').fresh(),
       version: 0,
       created_at: now,
       deleted_at: null,
@@ -87,6 +87,8 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
         throw new SandpenError('already_exists', `There already is a box named ${box.name}.`, hint);
       }
       await indexLabels(trx, box.id, settingsOf(box).labels);
+      await indexLayers(trx, box);
+      await notifier.notify(trx, BOXES_TOPIC);
       await audit(trx, actor, 'box.create', box.id, { name: box.name });
     });
   }
@@ -128,8 +130,8 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
       await inTransaction?.(trx, row);
       await bus.announce(trx, 'repo.asked', { box_id: id, caller, repo });
     });
-    using _ = asked.throwaway ? await context.activity.tether(id) : undefined;
-    await hooks.awaitRepo?.(id);
+    using _ = asked.throwaway ? await context.activity.keepAlive(id) : undefined;
+    await events.provisioning.emit(id);
     return box;
   }
 

@@ -6,7 +6,7 @@ import { inBackground } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import type { Lifecycle } from './lifecycle.js';
-import { notRunning, readBox } from './rows.js';
+import { BOXES_TOPIC, notRunning, readBox } from './rows.js';
 import { NO_DEADLINE, transition } from './transitions.js';
 
 const ASLEEP = { pause: 'paused', stop: 'stopped' } as const;
@@ -20,14 +20,15 @@ export function deadlineColumns(
 
 /** Replaces the deadline of a box that runs. With `onlyLater`, a deadline that is later already stays. */
 export function setDeadline(
-  { db, clock, audit }: BoxContext,
+  { db, clock, audit, notifier }: BoxContext,
   actor: Actor,
   id: string,
   deadline: Deadline | null,
   { onlyLater = false } = {},
 ): Promise<BoxRow> {
   const columns = deadlineColumns(deadline, clock.now());
-  const isUp = (box: BoxRow) => box.deleted_at === null && (box.state === 'running' || box.state === 'starting');
+  const takesDeadline = (box: BoxRow) =>
+    box.deleted_at === null && (box.state === 'running' || box.state === 'starting');
   return db.transaction().execute(async (trx) => {
     const changed = await trx
       .updateTable('boxes')
@@ -41,7 +42,8 @@ export function setDeadline(
       .returningAll()
       .executeTakeFirst();
     const box = changed ?? (await readBox(trx, id));
-    if (!isUp(box)) throw notRunning(box);
+    if (!takesDeadline(box)) throw notRunning(box);
+    await notifier.notify(trx, BOXES_TOPIC);
     if (changed)
       await audit(trx, actor, 'box.deadline', id, { at: timeOf(box.deadline_at), action: box.deadline_action });
     return box;

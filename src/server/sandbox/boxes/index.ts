@@ -9,7 +9,7 @@ import { requireScopes } from '../../resources/auth/keys.js';
 import type { Driver } from '../../runtime/driver.js';
 import { type Activity, createActivity } from './activity.js';
 import { createBoot } from './boot.js';
-import type { BoxParts, Hooks } from './context.js';
+import { BoxEvents, type BoxParts } from './context.js';
 import { type Converge, createConverge } from './converge.js';
 import { type Creation, createCreation } from './create.js';
 import { setDeadline } from './deadlines.js';
@@ -38,7 +38,8 @@ export interface Boxes extends Lifecycle, Activity, Creation, Snapshotting, Shut
   presenter(): Promise<(box: BoxRow) => Box>;
   present(box: BoxRow): Promise<Box>;
   requireCapacity: RequireCapacity;
-  hooks: Hooks;
+  events: BoxEvents;
+  up: Reconciler['up'];
   driver: Driver;
   pool: Pool;
   reconciler: Reconciler;
@@ -50,7 +51,7 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
   const context = {
     ...platform,
     ...parts,
-    hooks: {},
+    events: new BoxEvents(),
     activity,
     requireCapacity: createCapacityCheck(driver, platform.settings),
   };
@@ -103,7 +104,8 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
     present: async (box) => (await presenter())(box),
     ...createShutdown(context, { pool, converge, lifecycle, reconciler }),
     requireCapacity: context.requireCapacity,
-    hooks: context.hooks,
+    events: context.events,
+    up: reconciler.up,
     driver,
     pool,
     reconciler,

@@ -1,18 +1,43 @@
+import { inBatches } from '../../platform/database/batches.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import { layersOf, templateOf } from '../../resources/environments/index.js';
-import { settingsOf } from './rows.js';
-import { layersFor, taskOf } from './tasks.js';
+import { settingsOf, taskOf } from './rows.js';
 
-/** Up to this many, as when one box is deleted, the database picks out the boxes that mention them. */
-const FEW_LAYERS = 64;
-
-/** Those that its disk stands on, and those that its task may make. */
-export function layersOfBox(box: BoxRow): string[] {
-  const task = taskOf(box);
-  return [...layersOf(settingsOf(box)), ...(task ? layersFor(task.layer) : [])];
+/** The layers that a task on `layer` may make. */
+export function layersFor(layer: string): [own: string, flattened: string] {
+  return [layer, `${layer}f`];
 }
 
-/** Those of the layers that no box or environment names. */
+/** The layers that a box's disk stands on, and those that its task may make. */
+export function layersOfBox(box: BoxRow): string[] {
+  const task = taskOf(box);
+  return [...new Set([...layersOf(settingsOf(box)), ...(task ? layersFor(task.layer) : [])])];
+}
+
+export async function forgetLayers(db: Database, box_id: string): Promise<void> {
+  await db.deleteFrom('box_layers').where('box_id', '=', box_id).execute();
+}
+
+/** Records which layers a box uses. Call it in the transaction that writes its settings or its task. */
+export async function indexLayers(trx: Database, box: BoxRow): Promise<void> {
+  if (box.version > 0) await forgetLayers(trx, box.id);
+  const rows = layersOfBox(box).map((layer_id) => ({ box_id: box.id, layer_id }));
+  if (rows.length > 0) await trx.insertInto('box_layers').values(rows).execute();
+}
+
+/** Builds the index afresh. The rows of 0.1.0 have none, and a backup's were changed after theirs was written. */
+export function reindexLayers(db: Database): Promise<void> {
+  return db.transaction().execute(async (trx) => {
+    await trx.deleteFrom('box_layers').execute();
+    const withDisks = trx
+      .selectFrom('boxes')
+      .selectAll()
+      .where((box) => box.or([box('deleted_at', 'is', null), box('instance_id', 'is not', null)]));
+    for (const box of await withDisks.execute()) await indexLayers(trx, { ...box, version: 0 });
+  });
+}
+
+/** Those of the layers that no box or environment uses. */
 export async function unusedLayers(db: Database, ids: string[]): Promise<string[]> {
   const unused = new Set(ids);
 
@@ -22,22 +47,12 @@ export async function unusedLayers(db: Database, ids: string[]): Promise<string[
       for (const id of layersOf(templateOf(row))) unused.delete(id);
   }
 
-  // Most boxes come from an image or an environment, and then no box need be read.
   await dropEnvironments();
-  if (unused.size === 0) return [];
-  // Two queries, because each has an index that leaves out the boxes that are long gone.
-  const boxes = db.selectFrom('boxes').selectAll();
-  const going = boxes.where('lease_until', 'is not', null).where('instance_id', 'is not', null);
-  const live = boxes
-    .where('deleted_at', 'is', null)
-    .$if(unused.size <= FEW_LAYERS, (query) =>
-      query.where((box) =>
-        box.or([box('task', 'is not', null), ...[...unused].map((id) => box('settings', 'like', `%${id}%`))]),
-      ),
-    );
-  for (const query of [live, going])
-    for (const box of await query.execute()) for (const id of layersOfBox(box)) unused.delete(id);
-  // A promotion may have passed a layer from a box to an environment meanwhile.
+  for (const batch of inBatches([...unused])) {
+    const used = db.selectFrom('box_layers').select('layer_id').distinct().where('layer_id', 'in', batch);
+    for (const { layer_id } of await used.execute()) unused.delete(layer_id);
+  }
+  // A promotion may have passed a layer from a box to an environment between the two reads.
   await dropEnvironments();
   return [...unused];
 }

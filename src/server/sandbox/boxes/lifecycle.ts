@@ -9,7 +9,7 @@ import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import { Guest } from './guest-client.js';
 import { lockOrg, requireMemoryQuota } from './quotas.js';
-import { labelOf, notRunning, readBox, settingsOf } from './rows.js';
+import { isUp, labelOf, notRunning, readBox, settingsOf } from './rows.js';
 import { recordDeath, transition } from './transitions.js';
 
 type Verb = 'pause' | 'stop' | 'wake';
@@ -85,7 +85,6 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
   }
 
   async function explainLoss({ id, host_secret }: BoxRow): Promise<Error> {
-    const isUp = (box: BoxRow) => box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
     let box = await readBox(db, id);
     for (const ms of DEATH_CHECKS_MS) {
       if (!isUp(box) || box.host_secret !== host_secret) break;

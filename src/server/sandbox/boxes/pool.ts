@@ -1,4 +1,5 @@
 import { guestReplies } from '../../../protocol/guest.js';
+import { SERVERS_TOPIC } from '../../platform/jobs.js';
 import { ofDeadServer } from '../../platform/membership.js';
 import { inBackground, pause, singleflight } from '../../platform/util/async.js';
 import { newId, newSecret } from '../../platform/util/ids.js';
@@ -8,6 +9,10 @@ import { defaultLimits } from './settings.js';
 
 /** The box that was just taken gets the CPU first, and for longer while there are others to hand out. */
 const REFILL_DELAY_MS = { empty: 50, stocked: 300 };
+
+const POOL_TOPIC = 'pool';
+/** For a pool that could not be filled, for want of room or because a start failed. */
+const RETRY_MS = 10_000;
 
 export interface PreStarted {
   instance_id: string;
@@ -20,13 +25,15 @@ export interface Pool {
   take(boxId: string, bundle: string): Promise<PreStarted | undefined>;
   /** Each server keeps a share of its own, and takes from anybody's. */
   fill(): Promise<void>;
+  /** Keeps the pool filled, until the server stops. */
+  run(): void;
   ready(): Promise<number>;
   /** Destroys this server's share. */
   empty(): Promise<void>;
 }
 
 export function createPool(context: BoxContext): Pool {
-  const { db, driver, settings, serverId, signal, bundles, requireCapacity } = context;
+  const { db, driver, settings, serverId, signal, clock, notifier, bundles, requireCapacity } = context;
   const shared = singleflight<void>();
   const own = () => db.selectFrom('pool').select('instance_id').where('server_id', '=', serverId);
   const ready = async () => (await own().where('ready', '=', 1).where('bundle', '=', bundles.current).execute()).length;
@@ -77,18 +84,20 @@ export function createPool(context: BoxContext): Pool {
     return filling;
   }
 
-  async function refill(): Promise<void> {
+  /** Returns when to try again, if some are still missing. */
+  async function refill(): Promise<number | undefined> {
     await pause(REFILL_DELAY_MS.empty, signal);
     if ((await ready()) > 0) await pause(REFILL_DELAY_MS.stocked, signal);
-    await fill();
+    await inBackground(context, 'filling the pool', fill());
+    return (await missing()) > 0 ? clock.now() + RETRY_MS : undefined;
   }
 
   return {
     fill,
+    run: () => void notifier.loop('filling the pool', [POOL_TOPIC, SERVERS_TOPIC], refill),
     ready,
     async take(boxId, bundle) {
       if (settings['pool-size'] === 0) return undefined;
-      inBackground(context, 'filling the pool', refill());
       return db.transaction().execute(async (trx) => {
         const oldest = trx
           .selectFrom('pool')
@@ -103,6 +112,7 @@ export function createPool(context: BoxContext): Pool {
         // Of two that go for the same one, the loser gets nothing, though there may be more.
         while (!taken && (await oldest.executeTakeFirst())) taken = await takeOldest();
         if (!taken) return undefined;
+        await notifier.notify(trx, POOL_TOPIC);
         const ours = trx.updateTable('boxes').where('id', '=', boxId).where('lease_owner', '=', serverId);
         // Throwing rolls back, which returns the instance to the pool.
         if (!(await ours.set({ instance_id: taken.instance_id }).returning('id').executeTakeFirst()))

@@ -1,17 +1,20 @@
 import { RECONNECT_MS } from '../../../api/limits.js';
 import { theServer } from '../../platform/calls.js';
-import { BATCH } from '../../platform/database/batches.js';
+import { BATCH, inBatches } from '../../platform/database/batches.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import { inBackground, pause, repeat } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import { meetDeadline } from './deadlines.js';
+import { reindexLayers } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
 import type { Pool } from './pool.js';
-import { liveBoxes } from './rows.js';
+import { BOXES_TOPIC, listBoxes, liveBoxes } from './rows.js';
 import { transition } from './transitions.js';
 
-const EVERY_MS = { deadlines: 250, holds: 1000, deaths: 2000, pool: 10_000, strays: 600_000 };
+/** None of these timers queries the database while nothing changes, but for the last. */
+const EVERY_MS = { holds: 1000, deaths: 2000, orphans: 600_000 };
+const DEADLINES = ['idle_at', 'expires_at', 'delete_at', 'deadline_at'] as const;
 
 /** Between batches of boxes, so that checking very many takes a steady share of the server and no burst. */
 const BREATH_MS = 100;
@@ -26,44 +29,46 @@ interface Parts {
 export interface Reconciler {
   /** Call it before serving. With `alone`, no server has been looking after the boxes. */
   recover(alone: boolean): Promise<void>;
-  /** One pass over the deadlines that are due. */
-  meetDeadlines(): Promise<void>;
+  /** One pass over the deadlines that are due. Returns the time of the next, if there is one. */
+  meetDeadlines(): Promise<number | undefined>;
+  /** One pass over the changes that a server began and did not finish. */
+  resumeChanges(): Promise<unknown>;
+  /** The boxes that are running or paused. It reads the database only after a change. */
+  up(): Promise<BoxRow[]>;
   /** One pass over the boxes that should have processes. `between` runs between batches. */
   findDeaths(to: 'failed' | 'stopped', between?: () => Promise<void>): Promise<void>;
   /** Destroys the instances that are neither a box's nor the pool's. */
-  clearStrays(): Promise<void>;
+  destroyOrphans(): Promise<void>;
   /** Runs until the server stops. */
   run(): void;
 }
 
 export function createReconciler(context: BoxContext, { pool, converge, lifecycle }: Parts): Reconciler {
-  const { db, driver, clock, serverId, activity, bundles, hooks, signal } = context;
-  const leases = context.leases.on('boxes');
+  const { db, driver, clock, serverId, activity, bundles, events, notifier, signal } = context;
+  const jobs = context.jobs('boxes');
+  const resume = ({ id }: BoxRow) => converge(id);
+  const up = notifier.cached([BOXES_TOPIC], () => listBoxes(db, { states: ['running', 'paused'] }));
   const each = <Item>(name: string, items: Item[], work: (item: Item) => Promise<unknown>) =>
     Promise.all(items.map((item) => inBackground(context, name, work(item))));
 
   const findDeaths: Reconciler['findDeaths'] = async (to, between) => {
-    for (const state of ['running', 'paused'] as const) {
-      const all = liveBoxes(db).where('state', '=', state).orderBy('id').limit(BATCH);
-      for (let after: string | undefined = ''; after !== undefined; ) {
-        const batch: BoxRow[] = await all.where('id', '>', after).execute();
-        // At start-up, a change that was under way is no reason to pass a box over: nobody is making it.
-        const boxes = batch.filter((box) => to === 'stopped' || box.lease_until === null);
-        await each('checking a box', boxes, (box) => lifecycle.checkLost(box, to));
-        after = batch[BATCH - 1]?.id;
-        if (after) await between?.();
-      }
+    // At start-up, a change that was under way is no reason to pass a box over: nobody is making it.
+    const boxes = (await up()).filter((box) => to === 'stopped' || box.lease_until === null);
+    for (const batch of inBatches(boxes)) {
+      await each('checking a box', batch, (box) => lifecycle.checkLost(box, to));
+      if (batch.length === BATCH) await between?.();
     }
   };
 
   /** The clients of throwaway boxes could not be heard, through no fault of theirs. */
-  async function reprieve(): Promise<void> {
+  async function extendExpiry(): Promise<void> {
     const expires_at = clock.now() + RECONNECT_MS;
     await db.updateTable('boxes').set({ expires_at }).where('expires_at', '<', expires_at).execute();
   }
 
   async function putToSleep(box: BoxRow): Promise<void> {
-    if (box.state === 'running' && (await hooks.isBusy?.(box))) return void (await activity.touch(db, box.id));
+    if (box.state === 'running' && (await events.idle.emit(box)).includes(true))
+      return void (await activity.touch(db, box.id));
     const [to, action] =
       box.state === 'running' ? (['paused', 'box.pause'] as const) : (['stopped', 'box.stop'] as const);
     const changed = await transition(context, box, { to, cause: 'idle', by: [theServer(box), action] });
@@ -71,7 +76,7 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
   }
 
   /** Only the deadline is in the query, so that both databases go by its index. */
-  function due(deadline: 'idle_at' | 'expires_at' | 'delete_at' | 'deadline_at'): Promise<BoxRow[]> {
+  function due(deadline: (typeof DEADLINES)[number]): Promise<BoxRow[]> {
     return db
       .selectFrom('boxes')
       .selectAll()
@@ -81,8 +86,18 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
       .execute();
   }
 
-  async function meetDeadlines(): Promise<void> {
-    await activity.renew();
+  async function nextDeadline(): Promise<number | undefined> {
+    const firstOf = (column: (typeof DEADLINES)[number]) =>
+      db.selectFrom('boxes').select(column).where(column, 'is not', null).orderBy(column).limit(1).as(column);
+    const firsts = await db.selectNoFrom(DEADLINES.map(firstOf)).executeTakeFirstOrThrow();
+    const times = Object.values(firsts).filter((time) => typeof time === 'number');
+    return times.length > 0 ? Math.min(...times) : undefined;
+  }
+
+  async function meetDeadlines(): Promise<number | undefined> {
+    const next = await nextDeadline();
+    if (next === undefined || next > clock.now()) return next;
+    await activity.renew({ all: true });
     const idle = (await due('idle_at')).filter((box) => box.lease_until === null && box.deleted_at === null);
     await each('putting an idle box to sleep', idle, putToSleep);
     const abandoned = (await due('expires_at')).filter((box) => box.state !== 'starting');
@@ -93,26 +108,27 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
     await each("meeting a box's deadline", await due('deadline_at'), (box) =>
       meetDeadline(context, { converge, lifecycle }, box),
     );
-    each('finishing a change to a box', await leases.takeLapsed(), ({ id }) => converge(id));
+    return nextDeadline();
   }
 
-  /** A pass fails when the database is away, and then no server could renew a tether. */
+  /** A pass fails when the database is away, and then no server could renew a keepalive. */
   let lastPassFailed = false;
-  async function meetDeadlinesFairly(): Promise<void> {
-    if (lastPassFailed) await reprieve();
+  async function meetDeadlinesFairly(): Promise<number | undefined> {
+    if (lastPassFailed) await extendExpiry();
     lastPassFailed = true;
-    await meetDeadlines();
+    const next = await meetDeadlines();
     lastPassFailed = false;
+    return next;
   }
 
-  async function clearStrays(): Promise<void> {
+  async function destroyOrphans(): Promise<void> {
     // An instance is in the database before it exists, and moves from the pool to a box: read in that order.
     const found = await driver.runtime.list();
     const pooled = await db.selectFrom('pool').select('instance_id').execute();
     const owned = await db.selectFrom('boxes').select('instance_id').where('instance_id', 'is not', null).execute();
     const known = new Set([...pooled, ...owned].map(({ instance_id }) => instance_id));
     for (const instance of found) {
-      if (!known.has(instance)) await inBackground(context, 'clearing a stray', driver.runtime.destroy(instance));
+      if (!known.has(instance)) await inBackground(context, 'destroying an orphan', driver.runtime.destroy(instance));
     }
   }
 
@@ -124,25 +140,28 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
 
   return {
     meetDeadlines,
+    resumeChanges: () => jobs.resumeLapsed(resume),
+    up,
     findDeaths,
-    clearStrays,
+    destroyOrphans,
 
     async recover(alone) {
       await db.deleteFrom('pool').where('server_id', '=', serverId).execute();
       if (!alone) return;
-      await reprieve();
+      await reindexLayers(db);
+      await extendExpiry();
       await findDeaths('stopped');
     },
 
     run() {
-      inBackground(context, 'filling the pool', pool.fill());
-      inBackground(context, 'clearing strays', clearStrays().then(driver.host.prune).then(pruneBundles));
-      repeat(context, 'meeting deadlines', EVERY_MS.deadlines, meetDeadlinesFairly);
+      pool.run();
+      jobs.watch(resume);
+      inBackground(context, 'destroying orphans', destroyOrphans().then(driver.host.prune).then(pruneBundles));
+      notifier.loop('meeting deadlines', [BOXES_TOPIC], meetDeadlinesFairly);
       // A slow pass must not make this server's boxes look idle or abandoned to the others.
-      repeat(context, 'renewing holds', EVERY_MS.holds, activity.renew);
+      repeat(context, 'renewing holds', EVERY_MS.holds, () => activity.renew());
       repeat(context, 'checking boxes', EVERY_MS.deaths, () => findDeaths('failed', () => pause(BREATH_MS, signal)));
-      repeat(context, 'filling the pool', EVERY_MS.pool, pool.fill);
-      repeat(context, 'clearing strays', EVERY_MS.strays, clearStrays);
+      repeat(context, 'destroying orphans', EVERY_MS.orphans, destroyOrphans);
     },
   };
 }

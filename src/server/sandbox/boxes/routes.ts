@@ -1,29 +1,31 @@
 import type { boxRoutes } from '../../../api/boxes.js';
 import type { snapshotRoutes } from '../../../api/environments.js';
 import type { Call, HandlersOf } from '../../platform/calls.js';
-import type { Core } from '../../platform/core.js';
 import { fetchPage } from '../../platform/database/paging.js';
-import { pause } from '../../platform/util/async.js';
+import type { Platform } from '../../platform/index.js';
 import { requireScopes } from '../../resources/auth/keys.js';
 import { presentEnvironment } from '../../resources/environments/index.js';
 import type { Boxes } from './index.js';
-import { withLabels } from './labels.js';
-import { findBox, liveBoxes, readBox } from './rows.js';
+import { boxTopic, findBox, liveBoxes, readBox, withLabels } from './rows.js';
 
-const TETHER_BEAT_MS = 5000;
+const HEARTBEAT_MS = 5000;
 
-export function boxHandlers({ db }: Core, boxes: Boxes): HandlersOf<typeof boxRoutes> {
+export function boxHandlers(
+  { db, notifier }: Pick<Platform, 'db' | 'notifier'>,
+  boxes: Boxes,
+): HandlersOf<typeof boxRoutes> {
   type Named = Pick<Call<'GET /v1/boxes/{id}'>, 'caller' | 'params'>;
   const find = ({ caller, params }: Named) => findBox(db, caller.org_id, params.id);
   const apply = (verb: 'pause' | 'stop' | 'wake') => async (call: Named) =>
     boxes.present(await boxes.apply(verb, call.caller, (await find(call)).id));
 
-  async function* tether(id: string, signal: AbortSignal): AsyncGenerator<string> {
-    using _ = await boxes.tether(id);
+  async function* keepAlive(id: string, signal: AbortSignal): AsyncGenerator<string> {
+    using _ = await boxes.keepAlive(id);
+    using changes = notifier.subscribe([boxTopic(id)], signal);
     // A client takes an error for the loss of its box, so a database that is away must not end this.
     while (!(await readBox(db, id).catch(() => undefined))?.deleted_at) {
-      yield '\n';
-      await pause(TETHER_BEAT_MS, signal);
+      do yield '\n';
+      while (!(await changes.wait(HEARTBEAT_MS)));
     }
   }
 
@@ -48,7 +50,7 @@ export function boxHandlers({ db }: Core, boxes: Boxes): HandlersOf<typeof boxRo
     'DELETE /v1/boxes/{id}/deadline': async (call) =>
       boxes.present(await boxes.setDeadline(call.caller, (await find(call)).id, null)),
     'DELETE /v1/boxes/{id}': async (call) => boxes.remove(call.caller, await find(call)),
-    'GET /v1/boxes/{id}/tether': async (call) => ({ chunks: tether((await find(call)).id, call.signal) }),
+    'GET /v1/boxes/{id}/tether': async (call) => ({ chunks: keepAlive((await find(call)).id, call.signal) }),
   };
 }
 

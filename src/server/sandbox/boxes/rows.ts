@@ -1,8 +1,11 @@
+import { type Expression, sql } from 'kysely';
 import type { Box } from '../../../api/boxes.js';
 import { SandpenError } from '../../../api/errors.js';
+import type { BoxState } from '../../../api/states.js';
+import type { Actor } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
-import { type Template, warningsOf } from '../../resources/environments/index.js';
+import { type Carried, type Template, warningsOf } from '../../resources/environments/index.js';
 import type { SealedHeaders } from '../../resources/vault/headers.js';
 import type { Driver, Limits, SharedFolder } from '../../runtime/driver.js';
 
@@ -18,8 +21,34 @@ export interface StoredSettings extends Template, Limits {
   folders?: SharedFolder[];
 }
 
+/** Work on a box's disk. It is written on the box's row first, so whichever server converges the box finishes it. */
+export type Task = { kind: 'copy'; layer: string } | Promotion;
+
+export interface Promotion {
+  kind: 'promote';
+  /** The id of the environment's new version, too. */
+  layer: string;
+  name: string;
+  carried: Carried;
+  by: Actor;
+}
+
+export function taskOf({ task }: Pick<BoxRow, 'task'>): Task | undefined {
+  return task ? JSON.parse(task) : undefined;
+}
+
 export function settingsOf(box: BoxRow): StoredSettings {
   return JSON.parse(box.settings);
+}
+
+/** Notified when any box is made, deleted or changed, but not when it is merely used. */
+export const BOXES_TOPIC = 'boxes';
+
+/** The same for one box. It is also notified once a change has been carried out. */
+export const boxTopic = (id: string): string => `box:${id}`;
+
+export function isUp(box: BoxRow): boolean {
+  return box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
 }
 
 export function labelOf(box: BoxRow): string {
@@ -31,8 +60,55 @@ export function readBox(db: Database, id: string): Promise<BoxRow> {
   return db.selectFrom('boxes').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
 }
 
+/** For this folder alone. Other folders use the functions below, and never query the table. */
 export function liveBoxes(db: Database) {
   return db.selectFrom('boxes').selectAll().where('deleted_at', 'is', null);
+}
+
+/** Finds deleted boxes too, and leaves out those that never were. */
+export function readBoxes(db: Database, ids: string[]): Promise<BoxRow[]> {
+  return db.selectFrom('boxes').selectAll().where('id', 'in', ids).execute();
+}
+
+export function findLiveBox(db: Database, id: string): Promise<BoxRow | undefined> {
+  return liveBoxes(db).where('id', '=', id).executeTakeFirst();
+}
+
+/** Of one org, or else of all. */
+export async function countBoxes(db: Database, org_id?: string): Promise<Partial<Record<BoxState, number>>> {
+  const counts = await liveBoxes(db)
+    .clearSelect()
+    .select((row) => ['state', row.fn.countAll<number>().as('count')])
+    .where((row) => row.and({ org_id }))
+    .groupBy('state')
+    .execute();
+  return Object.fromEntries(counts.map(({ state, count }) => [state, Number(count)]));
+}
+
+export interface BoxFilter {
+  org_id?: string;
+  states?: BoxState[];
+  labels?: Record<string, string>;
+  /** A query for ids, on a table of the caller's own. */
+  among?: Expression<unknown>;
+  createdSince?: number;
+  page?: { order: 'asc' | 'desc'; after: string | undefined; limit: number };
+}
+
+/** The boxes that are not deleted, and that match every part of the filter. */
+export function listBoxes(db: Database, filter: BoxFilter = {}): Promise<BoxRow[]> {
+  const { org_id, states, labels, among, createdSince, page } = filter;
+  let query = withLabels(liveBoxes(db), labels).where((row) => row.and({ org_id }));
+  if (states) query = query.where('state', 'in', states);
+  if (among) query = query.where(sql<boolean>`id in ${among}`);
+  if (createdSince) query = query.where('created_at', '>=', createdSince);
+  if (page?.after) query = query.where('id', page.order === 'asc' ? '>' : '<', page.after);
+  return (page ? query.orderBy('id', page.order).limit(page.limit) : query).execute();
+}
+
+/** Writes a row with none of a transition's checks: for a backup's copy of the database, or before the server serves. */
+export async function rewriteBox(db: Database, id: string, columns: Partial<BoxRow>): Promise<void> {
+  await db.updateTable('boxes').set(columns).where('id', '=', id).execute();
 }
 
 export async function findBox(db: Database, org_id: string, ref: string): Promise<BoxRow> {
@@ -96,4 +172,29 @@ export function presentBox(
     created_at: timeOf(box.created_at),
     active_at: timeOf(box.active_at),
   };
+}
+
+type BoxQuery = ReturnType<typeof liveBoxes>;
+
+/** A box's labels are among its settings. These rows are there to be searched. */
+export async function indexLabels(trx: Database, box_id: string, labels: Record<string, string> = {}): Promise<void> {
+  const rows = Object.entries(labels).map(([name, value]) => ({ box_id, name, value }));
+  if (rows.length > 0) await trx.insertInto('box_labels').values(rows).execute();
+}
+
+/** Narrows a query to the boxes that have all of these labels. */
+export function withLabels(boxes: BoxQuery, labels: Record<string, string> = {}): BoxQuery {
+  return Object.entries(labels).reduce(
+    (query, [name, value]) =>
+      query.where(({ exists, selectFrom }) =>
+        exists(
+          selectFrom('box_labels')
+            .select('box_id')
+            .whereRef('box_id', '=', 'boxes.id')
+            .where('box_labels.name', '=', name)
+            .where('value', '=', value),
+        ),
+      ),
+    boxes,
+  );
 }

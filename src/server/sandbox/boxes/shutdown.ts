@@ -63,7 +63,7 @@ export function createShutdown(context: BoxContext, { pool, converge, lifecycle,
     async finish() {
       await Promise.all([pool.empty(), settleOwnChanges()]);
       if (stoppedBy) await stopLatecomers(stoppedBy);
-      await reconciler.clearStrays();
+      await reconciler.destroyOrphans();
     },
   };
 }

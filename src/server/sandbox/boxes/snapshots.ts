@@ -8,9 +8,10 @@ import { type Carried, layersOf, newestOf, templateOf } from '../../resources/en
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import type { Creation, InTransaction } from './create.js';
+import { layersFor } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
-import { labelOf, notRunning, readBox, settingsOf } from './rows.js';
-import { layersFor, publishPromotion, type Task, withSnapshot } from './tasks.js';
+import { labelOf, notRunning, readBox, settingsOf, type Task } from './rows.js';
+import { publishPromotion, withSnapshot } from './tasks.js';
 import { type AuditRecord, transition } from './transitions.js';
 
 type PromoteRequest = Partial<Carried> & { name: string };

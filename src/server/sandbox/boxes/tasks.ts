@@ -1,33 +1,12 @@
-import type { Actor } from '../../platform/calls.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
-import { type Carried, publish, type Template } from '../../resources/environments/index.js';
+import { publish, type Template } from '../../resources/environments/index.js';
 import type { BoxContext } from './context.js';
-import { type StoredSettings, settingsOf } from './rows.js';
+import { layersFor } from './layers.js';
+import { type Promotion, type StoredSettings, settingsOf } from './rows.js';
 import { transition } from './transitions.js';
 
 /** Each layer costs a start very little, but an overlay takes only so many. */
 const MAX_SNAPSHOTS = 32;
-
-/** Work on a box's disk. It is written on the box's row first, so whichever server converges the box finishes it. */
-export type Task = { kind: 'copy'; layer: string } | Promotion;
-
-export interface Promotion {
-  kind: 'promote';
-  /** The id of the environment's new version, too. */
-  layer: string;
-  name: string;
-  carried: Carried;
-  by: Actor;
-}
-
-export function taskOf({ task }: Pick<BoxRow, 'task'>): Task | undefined {
-  return task ? JSON.parse(task) : undefined;
-}
-
-/** The layers that a task on `layer` may make. */
-export function layersFor(layer: string): [own: string, flattened: string] {
-  return [layer, `${layer}f`];
-}
 
 /** A box's settings with a new snapshot on top. A long chain becomes one layer. */
 export async function withSnapshot({ driver, log }: BoxContext, box: BoxRow, layer: string): Promise<StoredSettings> {

@@ -5,7 +5,8 @@ import type { BoxRow, Database } from '../../platform/database/schema.js';
 import type { BoxCause } from '../../platform/events.js';
 import { withRetries } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
-import { notRunning, readBox, type StoredSettings, settingsOf } from './rows.js';
+import { indexLayers } from './layers.js';
+import { BOXES_TOPIC, boxTopic, notRunning, readBox, type StoredSettings, settingsOf } from './rows.js';
 
 export type AuditRecord = readonly [actor: Actor, action: string, details?: object];
 
@@ -56,10 +57,10 @@ function columnsFor(box: BoxRow, to: BoxState | 'deleted', now: number): Partial
  * nothing if another change came first. The lease that it takes stays until the driver has made it so.
  */
 export async function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
-  const { db, bus, audit, clock, hooks, leases, serverId, signal } = context;
+  const { db, bus, audit, clock, events, jobs, notifier, serverId, signal } = context;
   const { to, cause = 'asked', columns, by, fenced = false, inTransaction } = change;
   const goesToSleep = box.state === 'running' && (to === 'paused' || to === 'stopped') && cause !== 'lost';
-  if (goesToSleep) await withRetries(signal, async () => hooks.beforeSleep?.(box));
+  if (goesToSleep) await withRetries(signal, () => events.sleeping.emit(box));
   // A box that stops for a task is about to run again.
   const deadline = goesToSleep && !columns?.task && NO_DEADLINE;
   const now = clock.now();
@@ -70,7 +71,7 @@ export async function transition(context: BoxContext, box: BoxRow, change: Trans
       .set({
         ...(to && columnsFor(box, to, now)),
         ...deadline,
-        ...leases.on('boxes').unlessTaken(),
+        ...jobs('boxes').unlessTaken(),
         ...columns,
         version: box.version + 1,
       })
@@ -84,6 +85,8 @@ export async function transition(context: BoxContext, box: BoxRow, change: Trans
       .returningAll()
       .executeTakeFirst();
     if (!changed) return undefined;
+    if (columns?.settings !== undefined || columns?.task !== undefined) await indexLayers(trx, changed);
+    await notifier.notify(trx, BOXES_TOPIC, boxTopic(box.id));
     await inTransaction?.(trx);
     if (by) await audit(trx, by[0], by[1], box.id, cause === 'asked' ? by[2] : { cause });
     if (to) await bus.announce(trx, 'box.changed', { box: changed, cause });

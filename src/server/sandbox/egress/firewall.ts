@@ -1,11 +1,11 @@
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import { readIfPresent } from '../../../api/home.js';
-import type { Claim } from '../../../protocol/guest.js';
 import { CA_BUNDLE_FILE, CA_FILE, PROXY } from '../../../protocol/paths.js';
 import type { Core } from '../../platform/core.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import type { Vault } from '../../resources/vault/index.js';
-import { labelOf, liveBoxes, settingsOf } from '../boxes/rows.js';
+import type { NetworkClaim } from '../boxes/context.js';
+import { findLiveBox, labelOf, settingsOf } from '../boxes/rows.js';
 import type { Authority } from './authority.js';
 import { placeholderOf } from './inject.js';
 import { type Policy, rulesOf } from './policy.js';
@@ -26,11 +26,7 @@ const TRUST_VARIABLES = {
 
 /** Reads each box's policy from the database, so a change holds from the next connection or request on. */
 export interface Firewall {
-  /** The firewall's part of a claim. `defaults` give way to the box's own variables, and those to `secrets`. */
-  handoff(
-    box: BoxRow,
-    hostSecret: string,
-  ): Promise<Pick<Claim, 'egress'> & Record<'defaults' | 'secrets', Record<string, string>>>;
+  handoff(box: BoxRow, hostSecret: string): Promise<NetworkClaim>;
   /** The policy of the box that a token belongs to, for as long as that start of the box lasts. */
   policyOf(token: string): Promise<Policy | undefined>;
 }
@@ -80,7 +76,7 @@ export function createFirewall({ db, settings }: Core, vault: Vault, authority: 
     },
 
     async policyOf(token) {
-      const box = await liveBoxes(db).where('id', '=', boxOfToken(token)).executeTakeFirst();
+      const box = await findLiveBox(db, boxOfToken(token));
       if (!box?.host_secret || (box.state !== 'running' && box.state !== 'paused')) return undefined;
       const [given, expected] = [Buffer.from(token), Buffer.from(tokenOf(box.id, box.host_secret))];
       return given.length === expected.length && timingSafeEqual(given, expected) ? load(box) : undefined;

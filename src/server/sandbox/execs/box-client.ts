@@ -13,7 +13,7 @@ import { newId } from '../../platform/util/ids.js';
 import type { SharedFolder } from '../../runtime/driver.js';
 import type { Guest } from '../boxes/guest-client.js';
 import type { Boxes } from '../boxes/index.js';
-import { liveBoxes } from '../boxes/rows.js';
+import { findLiveBox } from '../boxes/rows.js';
 import type { BoxRequest } from '../boxes/settings.js';
 import { bounded } from '../files/uploads.js';
 import { collectResult } from './buffered.js';
@@ -122,7 +122,7 @@ export async function openHelperBox(
   const { db, boxes } = context;
   const [id, asked] = [newId('box'), { ...settings, throwaway: true, idle_timeout: 0 }];
   async function remove(): Promise<void> {
-    const box = await liveBoxes(db).where('id', '=', id).executeTakeFirst();
+    const box = await findLiveBox(db, id);
     if (box) await boxes.remove(theServer(box), box);
   }
 
@@ -133,7 +133,7 @@ export async function openHelperBox(
     await remove();
     throw error;
   });
-  const tether = await boxes.tether(id);
+  const tether = await boxes.keepAlive(id);
   return {
     bench: new BoxClient(context, caller, box, signal),
     async [Symbol.asyncDispose]() {

@@ -43,16 +43,16 @@ export function createExecs(platform: Platform, boxes: Boxes): Execs {
   bus.on('egress.refused', (trx, { box_id, refusal }) => noteRefusal(trx, box_id, refusal));
 
   runStartCommands(platform, boxes, watch);
-  boxes.hooks.beforeSleep = async (box) => {
+  boxes.events.sleeping.on(async (box) => {
     const running = await runningExecs(db).where('box_id', '=', box.id).execute();
     const guest = bareGuest(boxes.driver, box.instance_id ?? '', box.host_secret ?? '');
     await Promise.allSettled(running.map(({ id }) => saveTailSoFar(db, guest, id)));
-  };
+  });
 
-  boxes.hooks.isBusy = async (box) => {
+  boxes.events.idle.on(async (box) => {
     const running = await runningExecs(db).where('box_id', '=', box.id).execute();
     return running.some(({ spec }) => !(JSON.parse(spec ?? '{}') as Partial<ExecSpec>).background);
-  };
+  });
 
   /** Returns the box, unless it is not ready or the id is taken. */
   function record(actor: Actor, exec: ExecRow): Promise<BoxRow | undefined> {

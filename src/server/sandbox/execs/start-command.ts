@@ -26,9 +26,9 @@ export function runStartCommands({ db, bus, clock, serverId, signal }: Platform,
       .execute();
   });
 
-  boxes.hooks.afterBoot = async (box) => {
+  boxes.events.started.on(async (box) => {
     if (!settingsOf(box).start) return;
     const [exec] = await runningExecs(db).where('box_id', '=', box.id).orderBy('id').limit(1).execute();
     if (exec) await Promise.race([watch(exec, box).ended, pause(HEAD_START_MS, signal)]);
-  };
+  });
 }

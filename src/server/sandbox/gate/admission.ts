@@ -7,7 +7,7 @@ import type { BoxRow } from '../../platform/database/schema.js';
 import { isFromOwnUser } from '../../platform/net/peer.js';
 import { refusalOf } from '../../resources/auth/keys.js';
 import type { Boxes } from '../boxes/index.js';
-import { liveBoxes, settingsOf } from '../boxes/rows.js';
+import { findLiveBox, settingsOf } from '../boxes/rows.js';
 import { allowsPublicPorts } from '../boxes/settings.js';
 import { ticketsIn } from './browser.js';
 import type { Door, Pass, Tickets } from './tickets.js';
@@ -45,7 +45,7 @@ export function createAdmission(
   tickets: Tickets,
   authenticator: GateAuthenticator,
 ) {
-  const boxAt = ({ box_id }: Door) => liveBoxes(db).where('id', '=', box_id).executeTakeFirst();
+  const boxAt = ({ box_id }: Door) => findLiveBox(db, box_id);
 
   async function byTicket(candidates: string[], door: Door): Promise<Pass & Actor> {
     for (const ticket of candidates) {

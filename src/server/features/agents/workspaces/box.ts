@@ -156,11 +156,10 @@ export function changeSettings(
       const inUse = (await terminalsAtWork(db, box)).flatMap(({ credential }) => credential ?? []);
       const idle_timeout_ms = msOf(asked.idle_timeout ?? settings['default-idle-timeout']) || null;
       held.throwIfAborted();
-      await db.updateTable('boxes').set({ idle_timeout_ms }).where('id', '=', box.id).execute();
       const changes = { env, allow, secrets: union(secrets, inUse), memory, cpus, stopAfterMs };
       await boxes.amend(box.id, undefined, (old) => ({ ...old, ...changes }));
       await boxes.settled(box.id);
-      await boxes.touch(db, box.id);
+      await boxes.setIdleTimeout(box.id, idle_timeout_ms);
     }
     const sealed = { ...asked, env: asked.env && vault.variables.seal(place.org_id, asked.env) };
     await db.transaction().execute(async (trx) => {

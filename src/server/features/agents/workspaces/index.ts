@@ -30,7 +30,7 @@ export interface Workspaces {
 
 export function createWorkspaces(parts: Omit<WorkspaceContext, 'places'>, home: Home, defaultOrg: string): Workspaces {
   const context = { ...parts, places: createPlaces(parts, parts.boxes.driver.capabilities, home, defaultOrg) };
-  parts.boxes.hooks.pinFolders = (box) => pinFolders(context, box);
+  parts.boxes.events.starting.on((box) => pinFolders(context, box));
   return {
     context,
     places: context.places,

@@ -8,7 +8,7 @@ import type { BoxRow } from '../../../platform/database/schema.js';
 import { inBackground, pause } from '../../../platform/util/async.js';
 import { shipped } from '../../../platform/util/files.js';
 import { type Pin, SHARED_VIEW_DIR, type SharedFolder } from '../../../runtime/driver.js';
-import { liveBoxes, settingsOf } from '../../../sandbox/boxes/rows.js';
+import { isUp, settingsOf } from '../../../sandbox/boxes/rows.js';
 import type { BoxClient } from '../../../sandbox/execs/box-client.js';
 import { inTurn, terminalsAtWork } from './box.js';
 import type { WorkspaceContext } from './context.js';
@@ -57,8 +57,6 @@ export async function pinFolders(context: WorkspaceContext, box: BoxRow): Promis
   await using helper = await openFinder(context, box, folder, context.signal);
   return [await withPins(context, helper.bench, folder)];
 }
-
-const isUp = (box: BoxRow): boolean => box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
 
 /** Pauses a live box for `change`, and then pins its repos. It stays paused if no helper box can start now. */
 async function repin(context: WorkspaceContext, box: BoxRow, signal: AbortSignal, change?: () => Promise<void>) {
@@ -120,7 +118,6 @@ export async function restorePins(context: WorkspaceContext): Promise<void> {
     });
   }
 
-  const ofWorkspaces = liveBoxes(db).where('id', 'in', db.selectFrom('workspaces').select('box_id'));
-  const up = await ofWorkspaces.where('state', 'in', ['running', 'paused']).execute();
+  const up = await boxes.up();
   await Promise.all(up.map((box) => inBackground(context, 'protecting git repos again', restore(box))));
 }

@@ -6,7 +6,7 @@ import type { WorkspaceRow } from '../../../platform/database/terminal-tables.js
 import { newId } from '../../../platform/util/ids.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
 import type { Variables } from '../../../resources/vault/variables.js';
-import { liveBoxes, settingsOf } from '../../../sandbox/boxes/rows.js';
+import { findLiveBox, settingsOf } from '../../../sandbox/boxes/rows.js';
 import { withOwnSecrets } from './context.js';
 import type { Place, WorkspacePlace } from './places.js';
 
@@ -39,7 +39,7 @@ export function ownSecretsOf({ secrets }: WorkspaceRow): string[] {
 }
 
 export async function boxOf(db: Database, { box_id }: WorkspaceRow): Promise<BoxRow | undefined> {
-  return box_id ? liveBoxes(db).where('id', '=', box_id).executeTakeFirst() : undefined;
+  return box_id ? findLiveBox(db, box_id) : undefined;
 }
 
 export async function presentWorkspace(db: Database, place: WorkspacePlace): Promise<Workspace> {

@@ -2,6 +2,7 @@ import { EventEmitter } from 'node:events';
 import { theServer } from '../../../platform/calls.js';
 import type { RunRow } from '../../../platform/database/skill-tables.js';
 import { createSemaphore, inBackground, repeat } from '../../../platform/util/async.js';
+import { findLiveBox } from '../../../sandbox/boxes/rows.js';
 import type { SkillContext } from '../context.js';
 import { CANCELLED, storeOutcome } from './ending.js';
 import { nextRuns } from './fairness.js';
@@ -46,7 +47,7 @@ export function createRunQueue(context: SkillContext, perform: Perform): RunQueu
       if ((await findRun(db, run.org_id, run.id)).ended_at === null) return;
     }
     nudge();
-    const box = await db.selectFrom('boxes').selectAll().where('id', '=', run.box_id).executeTakeFirst();
+    const box = run.box_id && (await findLiveBox(db, run.box_id));
     if (box) await boxes.remove(theServer(box), box);
     await leases.release(run.id);
     announce(run);

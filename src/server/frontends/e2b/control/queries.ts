@@ -1,11 +1,10 @@
 import { z } from 'zod';
 import { SandpenError } from '../../../../api/errors.js';
 import { Labels, PageQuery, QueryCount, Time, text } from '../../../../api/fields.js';
-import { withLabels } from '../../../sandbox/boxes/labels.js';
-import { findBox, liveBoxes } from '../../../sandbox/boxes/rows.js';
+import { findBox, listBoxes } from '../../../sandbox/boxes/rows.js';
 import type { E2bContext } from '../context.js';
 import { check } from '../exchange.js';
-import { readSandbox, sandboxOf, untagged } from '../sandboxes.js';
+import { readSandbox, untagged } from '../sandboxes.js';
 import { type Operations, operation, type Wire } from './operation.js';
 import { infoOf } from './present.js';
 
@@ -48,22 +47,19 @@ export function lookingOperations(context: E2bContext): Operations {
     // Only the boxes that this door made are listed: a script that kills all sandboxes must not take lasting boxes.
     'GET /sandboxes': operation({ access, query: Listing }, async (call) => {
       const { limit, nextToken, metadata, state, template, startedAfter, order } = call.query;
-      const rows = await withLabels(liveBoxes(db), check(Labels, parseMetadata(metadata), 'query'))
-        .innerJoin('e2b_sandboxes', 'box_id', 'id')
-        .select(['template', 'options'])
-        .where((row) => row.and({ org_id: call.caller.org_id, template }))
-        .where(
-          'state',
-          'in',
-          state.flatMap((each) => STATES[each]),
-        )
-        .where('created_at', '>=', startedAfter ? Date.parse(startedAfter) : 0)
-        .$if(!!nextToken, (query) => query.where('id', order === 'asc' ? '>' : '<', nextToken ?? ''))
-        .orderBy('id', order)
-        .limit(limit + 1)
-        .execute();
+      const rows = await listBoxes(db, {
+        org_id: call.caller.org_id,
+        labels: check(Labels, parseMetadata(metadata), 'query'),
+        among: db
+          .selectFrom('e2b_sandboxes')
+          .select('box_id')
+          .where((row) => row.and({ template })),
+        states: state.flatMap((each) => STATES[each]),
+        createdSince: startedAfter ? Date.parse(startedAfter) : undefined,
+        page: { order, after: nextToken, limit: limit + 1 },
+      });
       if (rows.length > limit) call.setNextToken(rows[limit - 1]?.id ?? null);
-      return rows.slice(0, limit).map((row) => infoOf(context, sandboxOf(row, row), call));
+      return Promise.all(rows.slice(0, limit).map(async (row) => infoOf(context, await readSandbox(db, row), call)));
     }),
 
     'GET /sandboxes/{id}/metrics': operation({ access, query: Span }, async ({ id, query, native }) => {

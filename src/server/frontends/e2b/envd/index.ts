@@ -1,6 +1,6 @@
 import { hasCode } from '../../../../api/errors.js';
 import type { BoxRow } from '../../../platform/database/schema.js';
-import { readBox } from '../../../sandbox/boxes/rows.js';
+import { readBox, readBoxes } from '../../../sandbox/boxes/rows.js';
 import type { E2bContext } from '../context.js';
 import { notRunning, unsupported } from '../errors.js';
 import { type Exchange, whenOver } from '../exchange.js';
@@ -53,11 +53,7 @@ export function createEnvd(context: E2bContext) {
   async function recheck(): Promise<void> {
     const [waiting, ids] = [[...open], new Set([...open.values()].map(({ id }) => id))];
     if (ids.size === 0) return;
-    const boxes = await db
-      .selectFrom('boxes')
-      .selectAll()
-      .where('id', 'in', [...ids])
-      .execute();
+    const boxes = await readBoxes(db, [...ids]);
     const down = new Map(boxes.filter((box) => !isUp(box)).map((box) => [box.id, box]));
     for (const [exchange, { id }] of waiting) if (down.has(id)) exchange.end(notRunning(down.get(id)));
   }

@@ -7,7 +7,7 @@ import type { Caller } from '../../../platform/calls.js';
 import type { BoxRow } from '../../../platform/database/schema.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
 import type { Guest } from '../../../sandbox/boxes/guest-client.js';
-import { liveBoxes, settingsOf } from '../../../sandbox/boxes/rows.js';
+import { findLiveBox, settingsOf } from '../../../sandbox/boxes/rows.js';
 import type { E2bContext } from '../context.js';
 import { notRunning } from '../errors.js';
 import { check, type Exchange, endWithKey } from '../exchange.js';
@@ -54,7 +54,7 @@ export async function admit(context: E2bContext, exchange: Exchange): Promise<{ 
       'Get it with Sandbox.connect().',
     );
   endWithKey(context, exchange, caller);
-  const box = await liveBoxes(context.db).where('id', '=', box_id).executeTakeFirst();
+  const box = await findLiveBox(context.db, box_id);
   if (!box) throw notRunning(box);
   await requireGrants(context, caller, settingsOf(box));
   return { caller, box };
