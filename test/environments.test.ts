@@ -208,7 +208,7 @@ test('--disk bounds what a box writes anywhere, across a stop, a fork and a prom
   skip(!(await server.client.server.status()).enforced.disk, 'only root can mount a disk of its own');
   const box = await server.box({ disk: '32M' });
   await box.exec(`${PREPARE}; head -c 15M /dev/urandom >half; md5sum half >sum`);
-  for (const folder of ['/workspace', '/tmp', '/usr/lib', '/run/sandpen/private/spool']) {
+  for (const folder of ['/workspace', '/tmp', '/usr/lib']) {
     expect(await said(box, `sudo dd if=/dev/zero of=${folder}/fill bs=1M count=20; sudo rm ${folder}/fill`)).toContain(
       'No space left',
     );

@@ -11,7 +11,7 @@ describe.each(['root', 'an ordinary user'])('under %s, with no flags', (who) => 
     skip,
   }) => {
     skip(CANNOT_MOUNT, WHY_NO_MOUNT);
-    const { server, free } = await withSmallDisk({ size: '1600M', ordinaryUser: who !== 'root' });
+    const { server, free } = await withSmallDisk({ size: '1800M', ordinaryUser: who !== 'root' });
     const { boxes, storage } = (await server.start(NO_POOL)).client;
     const [hog, neighbour] = [await boxes.create({ name: 'hog' }), await boxes.create()];
     // It writes all the time, and its files never grow.
@@ -39,6 +39,23 @@ describe.each(['root', 'an ordinary user'])('under %s, with no flags', (who) => 
     expect(await textOf(busy, { follow: false })).toBe('');
     expect((await neighbour.refresh()).info).toMatchObject({ state: 'running', error: null });
   });
+});
+
+test('the reserve outlasts a client that tries again and again, and a root that writes beside its --disk', async ({
+  skip,
+}) => {
+  skip(CANNOT_MOUNT, WHY_NO_MOUNT);
+  const { server, free } = await withSmallDisk({ size: '1800M' });
+  const { boxes } = (await server.start(NO_POOL)).client;
+  const hog = await boxes.create();
+  for (let round = 0; round < 20; round++) await expect(hog.exec(`cat /dev/zero > big${round}`)).rejects.toThrow(WHY);
+  expect(free()).toBeGreaterThan(256 * MiB);
+  await (await hog.wake()).exec('rm big*');
+
+  const limited = await boxes.create({ disk: '32M' });
+  await expect(
+    limited.exec('cat /dev/zero > /run/sandpen/private/spool/big; sleep 60', { user: 'root' }),
+  ).rejects.toThrow(WHY);
 });
 
 test('a box that uses up the inodes is stopped too', async ({ skip }) => {

@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
 import { GiB, MiB } from '../../src/api/limits.js';
 import { FakeInstallation } from '../support/fake-server.js';
@@ -13,8 +14,10 @@ async function tenant(installation: FakeInstallation, quotas) {
 test("an org's boxes that are up stay within its memory, at a create, a fork and a wake", async () => {
   await using installation = new FakeInstallation();
   const { owner, team } = await tenant(installation, { max_memory: '1G', max_boxes: 5 });
-  const first = await team.boxes.create();
-  expect(first.info.memory).toBe(GiB);
+  const usual = await team.boxes.create();
+  expect(usual.info.memory).toBe(GiB / 4);
+  await usual.delete();
+  const first = await team.boxes.create({ memory: '1G' });
   await expect(team.boxes.create({ memory: '64M' })).rejects.toMatchObject(over);
   await expect(first.fork()).rejects.toMatchObject(over);
   await first.stop();
@@ -30,11 +33,15 @@ test("an org's boxes that are up stay within its memory, at a create, a fork and
 test("an org's disks and objects stay within its disk, and no box of it goes without a limit", async () => {
   await using installation = new FakeInstallation();
   const { team } = await tenant(installation, { max_disk: GiB + 10 * MiB });
-  const box = await team.boxes.create();
-  expect(box.info.disk).toBe(GiB);
+  const usual = await team.boxes.create();
+  expect(usual.info.disk).toBe(258 * MiB);
+  await usual.delete();
+  const box = await team.boxes.create({ disk: '1G' });
   await team.storage.put('object', new Uint8Array(4 * MiB));
   await expect(team.boxes.create({ disk: '8M' })).rejects.toMatchObject(over);
   await expect(team.storage.put('more', new Uint8Array(7 * MiB))).rejects.toMatchObject(over);
+  const ofUnstatedLength = Readable.from([Buffer.alloc(4 * MiB), Buffer.alloc(3 * MiB)]);
+  await expect(team.storage.put('more', ofUnstatedLength)).rejects.toMatchObject(over);
   await box.delete();
   await team.storage.put('more', new Uint8Array(7 * MiB));
 });

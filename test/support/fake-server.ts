@@ -22,7 +22,7 @@ const BUNDLES = {
   prune: async () => {},
 };
 
-/** Servers in this process, on one database and one fake host. Their clock jumps when told to, and no timer runs. */
+/** Servers in this process, on one database and one fake host. Their clock jumps when told to, and their loops wait for `run`. */
 export class FakeInstallation {
   readonly folder = mkdtempSync(join(tmpdir(), 'sandpen-test-'));
   readonly host = new FakeHost();
@@ -45,7 +45,13 @@ export class FakeInstallation {
     const url = `http://127.0.0.1:${await listen(app, '127.0.0.1', [0])}`;
     this.#stops.push(() => stopping.abort() ?? app.close());
     const clientWith = (apiKey: string) => new Sandpen({ url, apiKey });
-    return { client: clientWith(readFileSync(home.ownerKeyFile, 'utf8').trim()), clientWith, boxes: features.boxes };
+    return {
+      client: clientWith(readFileSync(home.ownerKeyFile, 'utf8').trim()),
+      clientWith,
+      boxes: features.boxes,
+      url,
+      run: features.run,
+    };
   }
 
   row(id: string) {

@@ -1,7 +1,6 @@
 import { open, rm } from 'node:fs/promises';
 import { type Kysely, PostgresAdapter, sql } from 'kysely';
 import Libsql from 'libsql/promise';
-import type { Bytes } from '../blobs/blobs.js';
 import { openDatabase } from './database.js';
 import type { Database } from './schema.js';
 
@@ -48,7 +47,7 @@ export async function copyRows(from: Database, to: Database): Promise<void> {
 export interface DatabaseCopy extends AsyncDisposable {
   db: Database;
   /** The file, as it is now. */
-  read(): Bytes;
+  read(): AsyncIterable<Uint8Array>;
 }
 
 async function openAndUnlink(path: string): Promise<DatabaseCopy> {

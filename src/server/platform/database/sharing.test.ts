@@ -28,7 +28,7 @@ async function pair() {
   const [clock, stopping] = [{ ms: 1000, now: () => clock.ms }, new AbortController()];
   onTestFinished(() => stopping.abort());
   const [a, b] = ['a', 'b'].map((serverId) =>
-    createPlatform({ db, clock, log: console, serverId, signal: stopping.signal }),
+    createPlatform({ db, clock, log: console, settings: {}, serverId, signal: stopping.signal }),
   );
   return { db, clock, a, b };
 }

@@ -24,7 +24,14 @@ async function fresh() {
   return { db: await open(), open };
 }
 
-const org = (id: string, name = id) => ({ id, name, max_boxes: null, created_at: Date.UTC(2100, 0) });
+const org = (id: string, name = id) => ({
+  id,
+  name,
+  max_boxes: null,
+  max_memory: null,
+  max_disk: null,
+  created_at: Date.UTC(2100, 0),
+});
 
 test('opening it again changes nothing', async () => {
   const { db, open } = await fresh();

@@ -20,6 +20,9 @@ const NOTABLE_BYTES = MiB;
 /** A search for new files reaches this far before the last look that found room. */
 const SEARCH_MARGIN_MS = 1000;
 const DYING_MS = 100;
+/** A box that was stopped, and has been woken without freeing this much, may take only this much more. */
+const PROBATION_BYTES = 16 * MiB;
+const PROBATION_LOOK_MS = 2;
 
 /** setns(2). */
 const SETNS: Partial<Record<NodeJS.Architecture, string>> = { x64: '308', arm64: '268' };
@@ -27,8 +30,10 @@ const SETNS: Partial<Record<NodeJS.Architecture, string>> = { x64: '308', arm64:
 /** A filesystem that boxes write to. */
 export interface GuardedDisk {
   space: FreeSpace;
-  /** Nothing, if the instance's writes cannot use this filesystem up. Otherwise its folders there. */
+  /** The folders on this filesystem in which an instance can write without a bound. */
   foldersOf(instance: string): string[];
+  /** Nearly all that it writes goes to a disk of its own, so its count of writes says nothing of this one. */
+  hasOwnDisk(instance: string): boolean;
 }
 
 interface Options {
@@ -41,11 +46,13 @@ interface Options {
 }
 
 /** Ends the boxes that would fill the disk, until the signal aborts. An ordinary user can set no quota, so it watches. */
-export async function guardDisk({ space, foldersOf }: GuardedDisk, options: Options): Promise<void> {
+export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, options: Options): Promise<void> {
   const { host, reserve, log, signal } = options;
   let ledger: DiskLedger | undefined;
   let searchFrom = Date.now();
   const evictedAt = new Map<string, number>();
+  /** For each box that was stopped and has not cleaned up: the free space when it last had no processes. */
+  const probation = new Map<string, number>();
 
   /** The live instances that can use the disk up, by the host's pid for their first process. */
   async function suspects(): Promise<Map<string, string>> {
@@ -58,7 +65,7 @@ export async function guardDisk({ space, foldersOf }: GuardedDisk, options: Opti
   }
 
   async function countWrites(): Promise<Map<string, number>> {
-    const instances = await suspects();
+    const instances = new Map([...(await suspects())].filter(([, id]) => !hasOwnDisk(id)));
     const args = [shipped('writers.pl'), SETNS[process.arch] ?? '', ...instances.keys()];
     if (instances.size === 0) return new Map();
     const { stdout } = await promisify(execFile)('/usr/bin/perl', args, { env: {} });
@@ -97,6 +104,22 @@ export async function guardDisk({ space, foldersOf }: GuardedDisk, options: Opti
     space.releaseBallast();
     // Once it is woken, the files that it has been stopped for must not count against it again.
     evictedAt.set(instance, Date.now() + DYING_MS);
+    probation.set(instance, space.scarcest());
+  }
+
+  /**
+   * An agent that retries would otherwise get a new allowance at each wake. Asking who wrote takes time, so a box on
+   * probation answers for any fall. Returns whether one of them is running.
+   */
+  async function watchProbation(free: number): Promise<boolean> {
+    let isAnyRunning = false;
+    for (const [instance, before] of probation) {
+      if (!new Instance(host, instance).livePid()) probation.set(instance, free);
+      else if (free > before + PROBATION_BYTES) probation.delete(instance);
+      else if (free < before - PROBATION_BYTES) await evict(instance);
+      else isAnyRunning = true;
+    }
+    return isAnyRunning;
   }
 
   async function look(): Promise<void> {
@@ -104,6 +127,7 @@ export async function guardDisk({ space, foldersOf }: GuardedDisk, options: Opti
     if (free >= reserve + WATCHED_BYTES) {
       ledger = undefined;
       evictedAt.clear();
+      probation.clear();
       searchFrom = Date.now() - SEARCH_MARGIN_MS;
       return space.takeBallast();
     }
@@ -116,12 +140,26 @@ export async function guardDisk({ space, foldersOf }: GuardedDisk, options: Opti
     for (const instance of over) await evict(instance);
   }
 
-  while (!signal.aborted) {
-    let waitMs = LOOK_EVERY_MS.most;
-    const looked = look().then(() => {
-      waitMs = Math.min(waitMs, (space.scarcest() - reserve - WATCHED_BYTES) / FASTEST_BYTES_PER_MS);
-    });
-    await inBackground({ log, signal }, 'guarding the disk', looked);
-    await pause(Math.max(LOOK_EVERY_MS.least, waitMs), signal).catch(() => {});
+  /** Runs `pass` until the signal aborts. Each pass returns how long to wait for the next. */
+  async function keepRunning(pass: () => Promise<number>): Promise<void> {
+    while (!signal.aborted) {
+      let waitMs = LOOK_EVERY_MS.most;
+      const passed = pass().then((ms) => {
+        waitMs = ms;
+      });
+      await inBackground({ log, signal }, 'guarding the disk', passed);
+      await pause(waitMs, signal).catch(() => {});
+    }
   }
+
+  function untilWatched(): number {
+    const ms = (space.scarcest() - reserve - WATCHED_BYTES) / FASTEST_BYTES_PER_MS;
+    return Math.max(LOOK_EVERY_MS.least, Math.min(LOOK_EVERY_MS.most, ms));
+  }
+
+  // Two loops, so that a slow count of writes never delays the look at a box on probation.
+  await Promise.all([
+    keepRunning(() => look().then(untilWatched)),
+    keepRunning(async () => ((await watchProbation(space.scarcest())) ? PROBATION_LOOK_MS : untilWatched())),
+  ]);
 }

@@ -1,7 +1,7 @@
 import { MiB } from '../../../api/limits.js';
 
 /** The guard starts to keep accounts once less than this is free above the reserve. */
-export const WATCHED_BYTES = 256 * MiB;
+export const WATCHED_BYTES = 512 * MiB;
 /** Below the reserve, a box that was woken to clean up may still write this share of what is free. */
 const SHARE_BELOW_RESERVE = 1 / 8;
 

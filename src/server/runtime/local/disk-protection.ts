@@ -54,12 +54,18 @@ export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Opti
   // Two that each fit the free space may not fit it together.
   const oneAtATime = createSemaphore(1);
 
-  /** Where an instance can write without a bound. */
-  function unboundedFolders(instance: string): string[] {
+  function hasReservedDisk(instance: string): boolean {
     const folder = join(host.instancesDir, instance);
-    const isBounded = hasLimitedDisk(folder) && unallocatedBytes(folder) === 0;
-    return [...(isBounded ? [] : [folder]), ...(sharedFolders.get(instance) ?? [])];
+    return hasLimitedDisk(folder) && unallocatedBytes(folder) === 0;
   }
+
+  /** Where an instance can write without a bound. Its root can write in the spool, which lies outside its disk. */
+  function unboundedFolders(instance: string): string[] {
+    const own = join(host.instancesDir, instance, hasReservedDisk(instance) ? 'boot/spool' : '');
+    return [own, ...(sharedFolders.get(instance) ?? [])];
+  }
+
+  const hasOwnDisk = (instance: string) => hasReservedDisk(instance) && !sharedFolders.get(instance)?.length;
 
   function guard(path: string, on: FreeSpace, kept: number): void {
     const device = deviceOf(path);
@@ -67,7 +73,7 @@ export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Opti
     if (kept === 0) return;
     const foldersOf = (instance: string) => unboundedFolders(instance).filter((folder) => deviceOf(folder) === device);
     const onEviction = (instance: string, why: string) => evictions.set(instance, why);
-    guardDisk({ space: on, foldersOf }, { host, reserve: kept, log, signal, onEviction });
+    guardDisk({ space: on, foldersOf, hasOwnDisk }, { host, reserve: kept, log, signal, onEviction });
   }
 
   function share(instance: string, folders: string[]): void {

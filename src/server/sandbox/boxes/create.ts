@@ -10,7 +10,15 @@ import type { Converge } from './converge.js';
 import { deadlineColumns } from './deadlines.js';
 import { indexLayers } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
-import { lockOrg, readOrg, requireBoxQuota, requireDiskQuota, requireMemoryQuota, storedBytes } from './quotas.js';
+import {
+  lockOrg,
+  readOrg,
+  requireBoxQuota,
+  requireDiskQuota,
+  requireMemoryQuota,
+  storedBytes,
+  usedBytes,
+} from './quotas.js';
 import { BOXES_TOPIC, indexLabels, labelOf, readBox, type StoredSettings, settingsOf } from './rows.js';
 import { type BoxRequest, settleSettings } from './settings.js';
 
@@ -76,7 +84,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
       if (!exempt) {
         await requireBoxQuota(trx, org);
         await requireMemoryQuota(trx, org, box);
-        await requireDiskQuota(trx, org, stored, settingsOf(box).disk ?? 0);
+        requireDiskQuota(org, await usedBytes(trx, org, stored), settingsOf(box).disk ?? 0);
       }
       const insert = trx
         .insertInto('boxes')

@@ -71,6 +71,9 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
     if (running?.lease_until === null) return running;
     const box = await converge(id);
     if (box.state === 'failed') throw notRunning(box);
+    // It was stopped for filling the disk. A client that only retries must not get to eat into the reserve.
+    if (box.state === 'stopped' && box.error)
+      await context.requireCapacity('disk').catch(() => Promise.reject(notRunning(box)));
     return lifecycle.apply('wake', actor, id);
   }
 

@@ -1,11 +1,11 @@
 import { SandpenError } from '../../../api/errors.js';
-import { GiB } from '../../../api/limits.js';
+import { GiB, LIMITS, MiB } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
 import type { BoxRow, Database, OrgRow } from '../../platform/database/schema.js';
 import { templateOf } from '../../resources/environments/index.js';
 import { recordedLayers } from '../../resources/images/rows.js';
 import type { Driver } from '../../runtime/driver.js';
-import { liveBoxes, settingsOf } from './rows.js';
+import { listBoxes, liveBoxes, settingsOf } from './rows.js';
 
 // An org's caps count what its boxes may use, and not what they use now. So a box that was admitted never meets them.
 
@@ -28,11 +28,13 @@ export function lockOrg(trx: Database, id: string): Promise<OrgRow> {
     .executeTakeFirstOrThrow();
 }
 
-/** In a capped org, no box may go without a limit. */
+/** In a capped org, no box may go without a limit, and one that asks for none leaves room for three more. */
 export function defaultsUnder(org: OrgRow, memory: number | null): { memory: number | null; disk: number | null } {
+  const quarter = (cap: number, least: number) => Math.max(least, Math.floor(cap / 4 / MiB) * MiB);
   return {
-    memory: org.max_memory === null ? memory : Math.min(memory ?? Infinity, org.max_memory),
-    disk: org.max_disk === null ? null : Math.min(DEFAULT_DISK, org.max_disk),
+    memory:
+      org.max_memory === null ? memory : Math.min(memory ?? Infinity, quarter(org.max_memory, LIMITS.minMemoryBytes)),
+    disk: org.max_disk === null ? null : Math.min(DEFAULT_DISK, quarter(org.max_disk, LIMITS.minDiskBytes)),
   };
 }
 
@@ -82,13 +84,15 @@ export async function storedBytes(db: Database, driver: Pick<Driver, 'disks'>, o
   return sum([...sizes, ...imageLayers.values()]);
 }
 
-/** Refuses `wanted` more bytes if they, with `stored` and the disks of the org's boxes, are over the cap. */
-export async function requireDiskQuota(db: Database, org: OrgRow, stored: number, wanted: number): Promise<void> {
-  if (org.max_disk === null) return;
-  const boxes = await liveBoxes(db).where('org_id', '=', org.id).execute();
-  const used = stored + sum(boxes.map((box) => settingsOf(box).disk));
-  if (used + wanted <= org.max_disk) return;
-  const message = `The org may use ${formatSize(org.max_disk)} of disk. It has ${formatSize(used)}, and this needs more than is left.`;
+/** All that counts against the org's disk: `stored`, and the disks of its boxes. */
+export async function usedBytes(db: Database, org: OrgRow, stored: number): Promise<number> {
+  if (org.max_disk === null) return 0;
+  return stored + sum((await listBoxes(db, { org_id: org.id })).map((box) => settingsOf(box).disk));
+}
+
+export function requireDiskQuota({ max_disk }: OrgRow, used: number, wanted: number): void {
+  if (max_disk === null || used + wanted <= max_disk) return;
+  const message = `The org may use ${formatSize(max_disk)} of disk. It has ${formatSize(used)}, and this needs ${formatSize(wanted)} more.`;
   const hint = `Delete boxes, environments, images or objects, give a box less --disk, ${ASK_OPERATOR}`;
   throw new SandpenError('quota_exceeded', message, hint);
 }
