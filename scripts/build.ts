@@ -41,6 +41,16 @@ const mcpApart: Plugin = {
   },
 };
 
+/** The server loads this only for `--driver kubernetes`. */
+const kubernetesApart: Plugin = {
+  name: 'kubernetes-apart',
+  setup(builder) {
+    builder.onResolve({ filter: /^\.\/client\.js$/ }, ({ resolveDir }) =>
+      resolveDir.endsWith('runtime/kubernetes') ? { path: './kubernetes.js', external: true } : undefined,
+    );
+  },
+};
+
 /** Few commands need these, and each start of the CLI would pay for reading them. */
 const SELDOM_USED: Record<string, string> = {
   '@clack/prompts': 'prompts.cjs',
@@ -91,10 +101,14 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   ],
   'sdk.js': ['src/sdk/index.ts', esm],
   'mcp.js': ['src/mcp/index.ts', { ...esm, minify: true }],
+  'kubernetes.js': ['src/server/runtime/kubernetes/client.ts', { ...esm, minify: true }],
   'check.js': ['src/server/features/skills/check/worker.ts', esm],
   'sidecar.js': ['src/sidecar/main.ts', esm],
   'host.js': ['src/server/host.ts', esm],
-  'server.js': ['src/server/main.ts', { ...esm, plugins: [mcpApart], external: Object.keys(manifest.dependencies) }],
+  'server.js': [
+    'src/server/main.ts',
+    { ...esm, plugins: [mcpApart, kubernetesApart], external: Object.keys(manifest.dependencies) },
+  ],
 };
 
 function bundle([name, [entry, options]]: [string, [string, BuildOptions]]): Promise<unknown> {

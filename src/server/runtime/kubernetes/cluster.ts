@@ -75,8 +75,8 @@ export async function openCluster(
     const message = '--driver kubernetes is for a server that runs in a pod of the cluster.';
     throw new SandpenError('setup_failed', message, 'Install the Helm chart: see docs/kubernetes.md.');
   }
-  // It takes half a second and 60 MB, which a local server is spared.
-  const client = await import('@kubernetes/client-node');
+  // Loaded only here, so that a local server spends no time or memory on it.
+  const client = await import('./client.js');
   const config = new client.KubeConfig();
   config.loadFromCluster();
   const api = config.makeApiClient(client.CoreV1Api);

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { type Blueprint, boxPod, porterPod } from './manifests.js';
+import { type Blueprint, boxPod, sidecarPod } from './manifests.js';
 
 const blueprint: Blueprint = {
   installation: 'ours',
@@ -29,7 +29,7 @@ test("the operator's fields reach every pod, and none of them undoes its isolati
   };
   const podsOf = (podSpec: object) => [
     boxPod({ ...blueprint, podSpec }, 'i1', box, []),
-    porterPod({ ...blueprint, podSpec }, 'i1'),
+    sidecarPod({ ...blueprint, podSpec }, 'i1'),
   ];
   const plain = podsOf({ runtimeClassName: 'gvisor' });
   expect(plain.map(({ spec }) => spec.runtimeClassName)).toEqual(['gvisor', 'gvisor']);

@@ -183,7 +183,7 @@ export function boxPod(blueprint: Blueprint, instance: string, box: Box, words: 
 }
 
 /** A sidecar by itself, which can only read the instance's volume. While a box has that, only its node can mount it. */
-export function porterPod(
+export function sidecarPod(
   blueprint: Blueprint,
   instance: string,
   { nodeName, withoutVolume }: { nodeName?: string | undefined; withoutVolume?: boolean | undefined } = {},
@@ -195,6 +195,7 @@ export function porterPod(
   return pod(blueprint, name, instance, { containers, volumes, ...(nodeName && { nodeName }) });
 }
 
+/** The suffix must not change: servers of every version find, replace and delete each other's pods by this name. */
 export function sidecarNameOf(instance: string): string {
-  return `${instance}-sidecar`;
+  return `${instance}-porter`;
 }

@@ -4,7 +4,7 @@ import { Channel } from '../../../protocol/channel.js';
 import type { SidecarRequests } from '../../../protocol/pod.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
 import { newSecret } from '../../platform/util/ids.js';
-import { type Blueprint, porterPod, sidecarNameOf } from './manifests.js';
+import { type Blueprint, sidecarNameOf, sidecarPod } from './manifests.js';
 import type { Launched, Pods } from './pods.js';
 
 const Failure = z.object({ error: z.string() });
@@ -110,7 +110,7 @@ export async function withSidecar<Result>(
   // A server that died, or the copy before this, may have left one.
   await pods.end(name);
   try {
-    const manifest = porterPod(blueprint, instance, { nodeName: box?.spec?.nodeName, withoutVolume });
+    const manifest = sidecarPod(blueprint, instance, { nodeName: box?.spec?.nodeName, withoutVolume });
     const pod = await pods.launch(manifest, secret);
     return await work(new Sidecar(pod, secret));
   } finally {
