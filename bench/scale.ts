@@ -88,7 +88,7 @@ async function passes({ home, db, boxes: count }: Prepared, signal: AbortSignal)
   const execs = createExecs(base, idle);
   const sessions = createEnding(base, idle, execs);
   return {
-    'a pass over the deadlines': () => timed(() => idle.reconciler.meetDeadlines().then(sessions.sweep)),
+    'a pass over the deadlines': () => timed(() => idle.reconciler.enforceDeadlines().then(sessions.sweep)),
     'a pass that checks every box': () => timed(() => idle.reconciler.findDeaths('failed')),
     'a pass that looks for commands to adopt': () => timed(execs.adopt),
     'a pass with every box held awake': () => timed(() => busy.renew()),

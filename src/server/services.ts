@@ -193,7 +193,7 @@ export async function createServices(
       repeat(platform, 'forgetting old sign-ins', 600_000, signIns.forgetExpired);
       repeat(platform, 'forgetting idempotency keys', 600_000, () => forgetOldAttempts(platform));
     },
-    finish: () => cronjobs.finish().then(boxes.finish).finally(membership.leave),
+    finish: () => cronjobs.finish().then(boxes.reconciler.finish).finally(membership.leave),
   };
   return features;
 }

@@ -54,7 +54,7 @@ type Reply<Key extends RouteKey> = Routes[Key] extends { download: string }
 
 export type Handlers<Key extends RouteKey> = { [Each in Key]: (call: Call<Each>) => Reply<Each> };
 
-/** The handlers for one of the contract's route tables. */
+/** The handlers for one of the route tables in src/api. */
 export type HandlersOf<Table> = Handlers<keyof Table & RouteKey>;
 
 export function theServer({ org_id }: { org_id: string }): Actor {

@@ -7,13 +7,13 @@ export interface Clock {
   now(): number;
 }
 
-/** What every feature is given. */
+/** What the platform's mechanisms are built from. */
 export interface Core {
   db: Database;
   clock: Clock;
   log: Logger;
   settings: Settings;
-  /** The same after a restart. Holding the data folder's lock proves that earlier bearers are dead. */
+  /** Stays the same across restarts. The data folder's lock guarantees that no earlier process with this id is alive. */
   serverId: string;
   /** Empty until the server listens. The first is the API's, and a second is `--dispatch-port`. */
   ports: number[];

@@ -8,7 +8,7 @@ import { tryLock } from './database/lock.js';
 import { writePrivately } from './util/files.js';
 import { newSecret } from './util/ids.js';
 
-/** One server's hold on a data folder. */
+/** A data folder that this process has locked. */
 export interface DataFolder extends Disposable {
   serverId: string;
   databaseFile: string;
@@ -16,7 +16,7 @@ export interface DataFolder extends Disposable {
   lastPort: number | undefined;
   /** A restore was killed here. */
   halfRestored: boolean;
-  /** While the mark stands, no server starts. */
+  /** While a folder is marked as restoring, no server starts on it. */
   markRestoring(restoring: boolean): void;
   /** Tells this user's clients where the server is. */
   publish(server: Omit<ServerFile, 'pid' | 'started'>): void;
@@ -56,7 +56,7 @@ export function holdDataFolder(home: Home, purpose: 'serve' | 'restore' = 'serve
     markRestoring: (restoring) => record({ restoring: restoring || undefined }),
     publish(server) {
       const file: ServerFile = { ...server, pid: process.pid, started: startOf(process.pid) };
-      // Not sooner, so that a version which fails to start leaves the way back open.
+      // The version is recorded only now, so that an upgrade which fails to start can still be rolled back.
       record({ version: VERSION, port: Number(new URL(server.url).port) || undefined });
       writePrivately(home.serverFile, JSON.stringify(file));
       published = true;

@@ -20,15 +20,15 @@ interface Kept extends Disposable {
 }
 
 /**
- * Gives the work on a row to one server at a time. A lease that is neither kept nor released lapses, whether its
- * server died or its work threw. A server that stalled learns of its loss late, so make the last write conditional.
+ * Gives the work on a row to one server at a time. A lease that is neither renewed nor released lapses.
+ * A server that stalled learns of its loss late, so its writes need fencing: make them conditional on `lease_owner`.
  */
 export interface Leases<Row> {
-  /** For a row that is being inserted, or that an update's own condition wins. */
+  /** The columns of a new lease for this server: for an insert, or an update whose own condition decides the race. */
   fresh(): LeaseColumns;
-  /** The same for any update. A server that is at work on the row stays so, and must look again before it releases. */
+  /** The same for any update, but another server's live lease stays. That server must reread the row before it releases. */
   unlessTaken(): { lease_owner: RawBuilder<string>; lease_until: RawBuilder<number> };
-  /** Ours, with enough time left for `keep` to take effect. */
+  /** Whether the lease is this server's, with enough time left to reach the next renewal. */
   isOurs(row: LeaseColumns): boolean;
   /** Returns the row, if its lease was ours or had lapsed. */
   take(id: string): Promise<Row | undefined>;
@@ -44,7 +44,7 @@ export interface Leases<Row> {
 
 export interface LeaseBook {
   on<Table extends LeasedTable>(table: Table): Leases<Tables[Table]>;
-  /** Lets all that bear this server's id lapse at once. For when it starts, and when it stops. */
+  /** Lets all of this server's leases lapse at once. Call it as the server starts, and as it stops. */
   giveUp(): Promise<void>;
 }
 
@@ -113,9 +113,11 @@ export function createLeaseBook(core: Core): LeaseBook {
         const holder = new AbortController();
         if (signal.aborted) holder.abort(signal.reason);
         kept.set(holder, id);
-        return { signal: holder.signal, [Symbol.dispose]: () => void kept.delete(holder) };
+        return { signal: holder.signal, [Symbol.dispose]: () => kept.delete(holder) };
       },
-      release: async (id) => void (await ours(table).where('id', '=', id).set(NO_LEASE).execute()),
+      async release(id) {
+        await ours(table).where('id', '=', id).set(NO_LEASE).execute();
+      },
     };
   }
 

@@ -22,7 +22,7 @@ export function ofDeadServer({ clock, serverId }: Core): Expression<SqlBool> {
   return sql`server_id <> ${serverId} and server_id not in ${alive}`;
 }
 
-/** Call it once every feature has named its leases. `describe` runs on one server at a time. */
+/** Call it once every feature has created its job runner. `describe` runs on one server at a time. */
 export async function joinServers(platform: Platform, describe: () => Promise<Setup>): Promise<Membership> {
   const { db, clock, serverId, leases, notifier, exclusively, settings } = platform;
   await leases.giveUp();
@@ -62,7 +62,7 @@ export async function joinServers(platform: Platform, describe: () => Promise<Se
     const others = await db.selectFrom('servers').select('setup').where('id', '<>', serverId).execute();
     for (const other of others) requireSameSetup(setup, JSON.parse(other.setup));
     await beat(setup);
-    // The others may not have seen this server's last life end, and its leases have just been given up.
+    // After a quick restart the others have seen no gap in the heartbeat, so tell them that leases were given up.
     await notifier.notify(db, SERVERS_TOPIC);
     const beating = repeat(platform, 'showing that this server lives', RENEW_MS, () => beat(setup));
     return {

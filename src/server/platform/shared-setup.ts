@@ -28,7 +28,7 @@ const SHARED = {
 
 export type Setup = Record<keyof typeof SHARED, string>;
 
-/** One bucket may have many addresses, and one path many disks, so the storage is known by a mark inside it. */
+/** Identifies the blob store by a random value inside it. Its URL would not do: one bucket can have several. */
 async function markOf(blobs: Blobs): Promise<string> {
   const found = await text(blobs.read(STORAGE_MARK)).catch(ignore('not_found'));
   if (found) return found;

@@ -24,7 +24,7 @@ export function bytesAreGone(): SandpenError {
   return new SandpenError('not_found', 'The stored bytes are gone.', hint);
 }
 
-/** Fails, at the latest in place of its end, once the signal has aborted. So a `put` of it stores nothing. */
+/** Passes bytes on until the signal aborts, and then throws rather than ends, so that a `put` of them stores nothing. */
 export async function* abortable(content: Bytes, signal: AbortSignal): Bytes {
   for await (const chunk of content) {
     signal.throwIfAborted();
@@ -48,7 +48,7 @@ export async function started(content: Bytes, signal: AbortSignal): Promise<Byte
 
 export function openDiskBlobs(folder: string): Blobs {
   const drafts = join(folder, 'drafts');
-  // The data folder's lock shows that nobody is still writing these.
+  // This server holds the data folder's lock, so any drafts are a dead server's.
   rmSync(drafts, { recursive: true, force: true });
   mkdirSync(drafts, { recursive: true, mode: 0o700 });
 
@@ -63,7 +63,8 @@ export function openDiskBlobs(folder: string): Blobs {
   return {
     list: () => list(''),
     async put(key, content) {
-      const [draft, path] = [join(drafts, newSecret()), join(folder, key)];
+      const draft = join(drafts, newSecret());
+      const path = join(folder, key);
       try {
         await writeFile(draft, content, { mode: 0o600 });
         await fsyncPath(draft);

@@ -48,7 +48,7 @@ export async function openS3Blobs(url: string, largest: number): Promise<Blobs> 
       const sent = s3
         .uploadPart({ ...upload, PartNumber, Body })
         .then(({ ETag }) => Parts.push({ ETag, PartNumber }), refuse);
-      // It may fail before it is awaited.
+      // The upload may fail before it is awaited, which must not count as an unhandled rejection.
       sent.catch(() => {});
       return sent;
     }
@@ -68,7 +68,7 @@ export async function openS3Blobs(url: string, largest: number): Promise<Blobs> 
     }
   }
 
-  /** The parts that a killed server had sent cost money, and show in no listing. */
+  /** Aborts the multipart uploads that a killed server left. Their parts cost money, and show in no listing. */
   async function abortUploads(key: string): Promise<void> {
     const { Bucket, Key } = at(key);
     const { Uploads = [] } = await s3.listMultipartUploads({ Bucket, Prefix: Key });

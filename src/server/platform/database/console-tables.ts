@@ -1,5 +1,5 @@
 export interface ConsoleTables {
-  /** A link until it is used. Then it has the other two hashes, and a later expiry. */
+  /** A row starts as a one-time link. Using the link fills in the cookie's and the token's hashes, and extends the expiry. */
   sign_ins: {
     id: string;
     key_id: string;

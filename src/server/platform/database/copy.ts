@@ -11,7 +11,7 @@ type Row = Record<string, unknown>;
 
 const isPostgres = (db: Database): boolean => db.getExecutor().adapter instanceof PostgresAdapter;
 
-/** In the order of their making, so each comes after those that it refers to. */
+/** The tables in the order of their creation, so that foreign keys are satisfied as they are filled. */
 async function tablesOf(sqlite: Database): Promise<string[]> {
   const names = sql<{ name: string }>`select name from sqlite_master
     where type = 'table' and name not like 'kysely%' and name not like 'sqlite%' order by rowid`;
@@ -19,7 +19,8 @@ async function tablesOf(sqlite: Database): Promise<string[]> {
 }
 
 async function* batchesOf(db: Database, name: string): AsyncGenerator<Row[]> {
-  const [table, count] = [sql.table(name), sql.lit(ROWS_AT_ONCE)];
+  const table = sql.table(name);
+  const count = sql.lit(ROWS_AT_ONCE);
   if (isPostgres(db)) await sql`declare copied no scroll cursor for select * from ${table}`.execute(db);
   for (let after: unknown = 0; ; ) {
     const next = isPostgres(db)
@@ -53,7 +54,7 @@ export interface DatabaseCopy extends AsyncDisposable {
 async function openAndUnlink(path: string): Promise<DatabaseCopy> {
   const db = await openDatabase({ file: path }, () => {});
   try {
-    // A log on disk would need a name.
+    // The file is unlinked, so SQLite could not create a journal beside it.
     await sql`pragma journal_mode = memory`.execute(db);
     const file = await open(path);
     await rm(path);

@@ -13,7 +13,7 @@ const POSTGRES_HINT = 'Check --database-url. For TLS, add ?sslmode=verify-full&s
 export async function openDatabase(location: Location, onError: (error: Error) => void): Promise<Database> {
   let db: Database | undefined;
   try {
-    // A migration may rightly be silent for long, so it has connections of its own.
+    // A migration can run for minutes, so it uses connections without the silence timeout.
     const dialect = 'url' in location ? await postgresDialect(location.url, onError, 0) : sqliteDialect(location.file);
     db = new Kysely<Tables>({ dialect });
     await migrate(db);
@@ -30,7 +30,7 @@ export async function openDatabase(location: Location, onError: (error: Error) =
 
 export const newInstallationId = (): string => randomBytes(4).toString('hex');
 
-/** Marks all that the driver makes for this database, so that another database's boxes are never taken for strays. */
+/** The driver labels its instances with this id, so that it never takes another database's boxes for orphans. */
 export async function installationId(db: Database): Promise<string> {
   await db
     .insertInto('installation')

@@ -15,7 +15,7 @@ const NEEDED_BYTES = 128 * MiB;
 
 const spareOf = (databaseFile: string) => join(dirname(databaseFile), 'spare');
 
-/** Call it before anything is written. */
+/** Deletes the spare file. Call it at start-up before any write, since the disk may be full. */
 export function releaseSpare(databaseFile: string): void {
   rmSync(spareOf(databaseFile), { force: true });
 }
@@ -39,7 +39,7 @@ export async function keepHeadroom(databaseFile: string): Promise<void> {
   if (!statOf(spareOf(databaseFile))) await allocate(`--length=${ROOM.spare}`, spareOf(databaseFile));
 }
 
-/** What to tell a caller of an error that was not foreseen. */
+/** Turns an unexpected error into one for the caller. Only a full disk is worth naming. */
 export function explainUnforeseen(error: unknown, otherwise = 'The server failed.'): SandpenError {
   if (!hasCode(error, 'SQLITE_FULL', 'ENOSPC', 'EDQUOT')) return new SandpenError('internal', otherwise);
   const hint = 'Delete the box that filled it: sandpen box list. If that fails too, restart the server and try again.';

@@ -1,7 +1,7 @@
 import Libsql from 'libsql';
 import { hasCode } from '../../../api/errors.js';
 
-/** Returns how to release it, or nothing if it is taken. The kernel releases it however its holder dies. */
+/** Takes a file lock, and returns its release, or nothing if it is taken. The kernel releases it if the process dies. */
 export function tryLock(path: string): (() => void) | undefined {
   const file = new Libsql(path);
   try {

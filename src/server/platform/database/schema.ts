@@ -55,11 +55,11 @@ export interface BoxRow {
   state: BoxState;
   error: string | null;
   settings: Json;
-  /** Work on its disk that is under way. */
+  /** A copy or a promote of its disk that is under way. */
   task: Json | null;
   /** The hash of the bundle that it last started with. */
   bundle: string | null;
-  /** The driver's name for it. A pre-started box has one before it is anybody's. */
+  /** The driver's name for the box's disk and processes. It differs from `id`, since the pool starts instances ahead of time. */
   instance_id: string | null;
   host_secret: string | null;
   idle_timeout_ms: number | null;
@@ -72,7 +72,7 @@ export interface BoxRow {
   deadline_action: DeadlineAction | null;
   /** Set for a throwaway box. */
   expires_at: number | null;
-  /** A lease is held from the moment a state is written until the driver has made it so. */
+  /** A lease is held from the moment a state is written until the driver has carried the change out. */
   lease_owner: string | null;
   lease_until: number | null;
   version: number;
@@ -159,7 +159,7 @@ interface EgressRow {
 export interface ImageRow {
   id: string;
   org_id: string;
-  /** As it was given. `reference` is its one spelling. */
+  /** The name as the user typed it. `reference` is its canonical form. */
   name: string;
   reference: string;
   source: 'registry' | 'archive';
@@ -193,13 +193,13 @@ export interface Tables extends SkillTables, TerminalTables, ServerTables, E2bTa
   box_layers: { box_id: string; layer_id: string };
   environments: EnvironmentRow;
   pool: { instance_id: string; server_id: string; boot_secret: string; bundle: string; ready: Flag };
-  /** `server_id` is the server that waits for its end, whether or not a client does. */
+  /** `server_id` is the server that watches the command, and will record its end. */
   execs: ExecRow & { server_id: string };
   /** The last bytes of an exec's output, as frames. */
   exec_tails: { exec_id: string; frames: Uint8Array };
   /** One row for each ended command's tail and each run's logs, so that an org's total is found without reading them. */
   kept_output: { org_id: string; exec_id: string | null; run_id: string | null; bytes: number; kept_at: number };
-  /** Those that are kept in the blob store. */
+  /** The snapshots that are kept in the blob store, as on Kubernetes. */
   snapshots: { id: string; whole: Flag };
   sessions: SessionRow;
   session_events: { session_id: string; seq: number; type: string; time: number; details: Json };

@@ -13,8 +13,8 @@ export interface ServerTables {
   layer_holds: LeaseColumns & { id: string; purpose: 'use' | 'removal'; layers: Json };
   /** MCP calls that their clients have given up. */
   cancelled_calls: { id: string; created_at: number };
-  /** The repos that boxes were asked for with and still lack, by the box's id. */
+  /** The `--repo` clones that have not finished, by the box's id. */
   clones: LeaseColumns & { id: string; caller: Json; repo: string };
-  /** Those whose files are in the shared storage. */
+  /** The bundles whose files are in the shared blob store. */
   bundles: { hash: string; version: string; released_at: number };
 }

@@ -17,7 +17,7 @@ export interface RevisionRow {
   org_id: string;
   slug: string;
   revision: string;
-  /** Set on the one that a bare slug means. */
+  /** Set on the revision that a slug with no `@REVISION` refers to. */
   latest: Flag;
   description: string;
   definition: Json;
@@ -48,7 +48,7 @@ export interface PipelineRow {
 export interface RunRow {
   id: string;
   org_id: string;
-  /** What the key that asked for it held. The run's boxes are made with that and no more. */
+  /** The grants of the key that submitted the run. Its boxes are made with those and no more. */
   caller: Json;
   pipeline_id: string | null;
   step: number;
@@ -59,7 +59,7 @@ export interface RunRow {
   timeout_ms: number;
   input_key: string;
   input_sha256: string;
-  /** Chosen before either exists, so that whoever takes the run over finds them and makes no second. */
+  /** The ids of its box and its command are chosen in advance, so a server that takes the run over creates no duplicates. */
   box_id: string;
   exec_id: string;
   output_key: string | null;
@@ -67,7 +67,7 @@ export interface RunRow {
   output_size: number | null;
   state: RunState;
   error: string | null;
-  /** What follows the error and comes from the skill, and so is guarded as its logs are. */
+  /** The part of the error that quotes the skill's output. Reading it needs the same rights as reading the logs. */
   error_quote: string | null;
   exit_code: number | null;
   /** Somebody has asked to cancel it. */

@@ -13,9 +13,9 @@ export interface WorkspaceRow {
   /** Its own secrets: those that it names, and its environment's. */
   secrets: Json;
   box_id: string | null;
-  /** Of the folder that its box was last started on. */
+  /** The inode of the folder when its box last started, to notice that the folder was replaced. */
   inode: string | null;
-  /** How its cronjobs/ looked when it was last read. */
+  /** A fingerprint of its cronjobs/ folder, as of the last scan. */
   cron_mark: string | null;
 }
 
@@ -36,14 +36,14 @@ export interface TerminalRow {
   /** The number of the last report that `progress` reflects. */
   heard: number;
   queued: number;
-  /** What it showed when it last could: before its box slept, or as its program exited. */
+  /** The last screen, saved before its box slept or as its program exited. */
   screen: Json | null;
   version: number;
-  /** Set for as long as it needs a server to attend it. */
+  /** Set for as long as the terminal needs a server to control it. */
   lease_owner: string | null;
   lease_until: number | null;
   created_at: number;
-  /** The row goes once its processes have. */
+  /** The row is deleted once the terminal's processes have ended. */
   killed_at: number | null;
 }
 
@@ -73,7 +73,7 @@ export interface CronjobRow {
 export interface TerminalTables {
   workspaces: WorkspaceRow;
   terminals: TerminalRow;
-  /** One that was taken stays, so that a request which is tried again adds nothing. */
+  /** A task's row stays after it was typed, so that a retried request queues no duplicate. */
   terminal_tasks: { id: string; terminal_id: string; text: string; urgent: Flag; taken: Flag };
   webhook_secrets: { org_id: string; sealed: string };
   notifications: NotificationRow;

@@ -100,7 +100,7 @@ export async function withRetries<Result>(
 /** An error that has been explained to the caller, and that may be gone at the next attempt all the same. */
 export class RetryableError extends SandpenError {}
 
-/** Other `SandpenError`s are verdicts. What is left comes from the database, the network or the system. */
+/** Whether a retry may help. Any other `SandpenError` is a definite refusal, and the rest come from the database or the system. */
 export function mayPass(error: unknown): boolean {
   return error instanceof RetryableError || !(error instanceof SandpenError);
 }

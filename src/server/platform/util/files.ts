@@ -3,12 +3,12 @@ import { mkdir, open, readdir, rename } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
-/** The folder of the built server, which also holds the guest, the client and the files that the build copies. */
+/** The path of a file that the build put beside the server, such as the guest or a Perl script. */
 export function shipped(name: string): string {
   return fileURLToPath(new URL(name, import.meta.url));
 }
 
-/** Readers see the old content or the new, and only the server's user can read it. */
+/** Replaces a file atomically and durably. Only the server's user can read it. */
 export function writePrivately(path: string, content: string): void {
   writeFileSync(`${path}.new`, content, { mode: 0o600, flush: true });
   renameSync(`${path}.new`, path);

@@ -14,11 +14,12 @@ import { defaultLimits } from './settings.js';
 export type Boot = (box: BoxRow, held: AbortSignal) => Promise<{ host_secret: string; bundle: string }>;
 
 export function createBoot(context: BoxContext, pool: Pool): Boot {
-  const { db, driver, settings, log, bundles, serverId, requireCapacity } = context;
+  const { db, driver, settings, log, bundles, jobs, requireCapacity } = context;
   const queue = createSemaphore(driver.host.sizing.startsAtOnce);
 
   function hasUsualLimits(box: BoxRow): boolean {
-    const [{ memory, cpus }, usual] = [settingsOf(box), defaultLimits(driver, settings)];
+    const { memory, cpus } = settingsOf(box);
+    const usual = defaultLimits(driver, settings);
     return memory === usual.memory && cpus === usual.cpus;
   }
 
@@ -51,8 +52,8 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
   ): Promise<string> {
     held.throwIfAborted();
     const instance = { instance_id: used ?? newId('instance'), boot_secret: newSecret() };
-    // The wait for a turn may have been long, and an instance that another server has started must be left alone.
-    const ours = db.updateTable('boxes').where('id', '=', box.id).where('lease_owner', '=', serverId);
+    // The wait in the queue may have outlasted the lease. The fenced write keeps us from stopping another server's start.
+    const ours = jobs('boxes').fenced(db, box.id);
     if (!(await ours.set({ instance_id: instance.instance_id }).returning('id').executeTakeFirst()))
       throw new Error('Another server has taken the box over.');
     if (used) await driver.runtime.stop(used);
@@ -77,7 +78,7 @@ export function createBoot(context: BoxContext, pool: Pool): Boot {
     } catch (err) {
       log.warn({ err, box: box.id }, 'a pre-started box was unusable, so it starts again');
     }
-    // Outside the queue, since a listener's own box needs a place in it.
+    // This runs outside the queue: a listener may start a box of its own, which would deadlock in a full queue.
     const mounts = { bundle, folders: (await context.events.starting.emit(box)).find(Boolean) ?? folders };
     const used = pooled?.instance_id ?? box.instance_id;
     return { bundle, host_secret: await queue(() => startCold(box, used, mounts, held)) };

@@ -9,13 +9,13 @@ import { createKeyedMutex, createSemaphore, mayPass, withRetries } from '../../p
 import type { Boot } from './boot.js';
 import { deliverClaim } from './claim.js';
 import type { BoxContext } from './context.js';
+import { finishPromotion } from './disk-tasks.js';
 import { bareGuest } from './guest-client.js';
 import { forgetLayers, layersOfBox } from './layers.js';
 import { BOXES_TOPIC, boxTopic, type Promotion, readBox, taskOf } from './rows.js';
-import { finishPromotion } from './tasks.js';
 import { recordDeath, transition } from './transitions.js';
 
-/** Makes a box what its row says, and returns the row. It may be called at any time, on any server, and again after a crash. */
+/** Carries out the change that a box's row records, and returns the row. It is safe on any server, at any time, and after a crash. */
 export type Converge = (id: string) => Promise<BoxRow>;
 
 interface Attempt extends JobAttempt {
@@ -27,7 +27,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
   const { db, driver, signal, log, clock, notifier, events } = context;
   const jobs = context.jobs('boxes');
   const inTurn = createKeyedMutex();
-  // Nobody waits for a deleted box's folder to go, so that yields to starts.
+  // Deleted boxes' disks are removed one at a time, which leaves the CPU to starts.
   const inSpareTime = createSemaphore(1);
 
   async function setFrozen(box: BoxRow, instance: string, frozen: boolean): Promise<void> {
@@ -36,7 +36,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     await guest.ask(frozen ? 'freeze' : 'thaw', {}, guestReplies.done, signal);
   }
 
-  /** Its rules or secrets may have changed. The proxy knows that already, so a guest that misses this harms only itself. */
+  /** Tells the guest of changed rules or secrets. The proxy enforces those anyway, so a guest that refuses harms only itself. */
   async function renewClaim(box: BoxRow, instance: string, { signal: held, isLast }: Attempt): Promise<void> {
     const secret = box.host_secret ?? '';
     await deliverClaim(context, bareGuest(driver, instance, secret), box, secret, held).catch(async (err) => {
@@ -70,7 +70,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     });
   }
 
-  /** Ends the task, done or not. The lease that stays then makes the box what it was. */
+  /** Clears the task whether the copy worked or not. The lease stays, so the next step thaws the box. */
   async function copyDisk(box: BoxRow, instance: string, layer: string, attempt: Attempt): Promise<void> {
     try {
       if (box.state === 'running' || box.state === 'paused') await holdStill(box, instance);
@@ -91,7 +91,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     try {
       await finishPromotion(context, box, task);
     } catch (error) {
-      // Once the disk has become the layer, the only way on is forwards.
+      // Once the disk has become the layer, the promote cannot be rolled back, and must be retried until it is done.
       if ((mayPass(error) && !attempt.isLast) || (await driver.disks.layers.has(task.layer))) throw error;
       attempt.failures.push(error);
       await transition(context, box, { to: 'starting', columns: { task: null }, fenced: true });
@@ -146,7 +146,7 @@ export function createConverge(context: BoxContext, boot: Boot): Converge {
     await release(box);
   }
 
-  /** Returns the box's next row, where it knows that. */
+  /** Does the next piece of work. Returns the box's new row if it has that at hand, which saves a read. */
   async function step(box: BoxRow, attempt: Attempt): Promise<BoxRow | undefined> {
     const task = taskOf(box);
     const instance = box.instance_id;

@@ -20,17 +20,17 @@ import {
   usedBytes,
 } from './quotas.js';
 import { BOXES_TOPIC, indexLabels, labelOf, readBox, type StoredSettings, settingsOf } from './rows.js';
-import { type BoxRequest, settleSettings } from './settings.js';
+import { type BoxRequest, resolveSettings } from './settings.js';
 
-/** Runs in the transaction that records the box, before it. Throwing means that there is no box. */
+/** Runs in the transaction that inserts the box, before the insert. If it throws, no box is made. */
 export type InTransaction = (trx: Database, box: BoxRow) => Promise<void>;
 
-/** Each returns once the box runs. Creating an id again waits for that same box. */
+/** A create returns once the box runs. It is idempotent: a second one with the same id waits for the same box. */
 export interface Creation {
   create(caller: Caller, id: string, asked: BoxRequest, inTransaction?: InTransaction): Promise<BoxRow>;
-  /** Fills in the defaults, and checks that the caller may have the result. Dispose of it once a box records it. */
+  /** Fills in the defaults, and checks that the caller may have the result. The result pins its layers until it is disposed. */
   settle(caller: Caller, asked: BoxRequest): Promise<{ stored: StoredSettings } & Disposable>;
-  /** For settings that have been settled and granted already. */
+  /** `create`, for settings that have been resolved and checked already. */
   createFrom(
     actor: Actor,
     id: string,
@@ -109,7 +109,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
       if (box.deleted_at === null) return box;
       throw new SandpenError('wrong_state', `The box ${labelOf(box)} was deleted.`, 'Create another.');
     } catch (error) {
-      // It never ran, so it holds nothing of the user's.
+      // A box whose first start failed holds nothing of the user's, so it is deleted.
       const box = await readBox(db, id);
       if (box.state === 'failed' && box.host_secret === null) await lifecycle.remove(theServer(box), box, 'lost');
       throw error;
@@ -117,7 +117,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
   };
 
   const settle: Creation['settle'] = async (caller, asked) => {
-    const settled = await settleSettings(context, caller, asked);
+    const settled = await resolveSettings(context, caller, asked);
     try {
       await requireGrants(context, caller, settled.stored);
       const secrets = await vault.require(caller.org_id, settled.stored.secrets);
@@ -131,7 +131,8 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
 
   async function create(caller: Caller, id: string, asked: BoxRequest, inTransaction?: InTransaction): Promise<BoxRow> {
     using settled = await settle(caller, asked);
-    const [{ stored }, { repo }] = [settled, asked];
+    const { stored } = settled;
+    const { repo } = asked;
     if (repo === undefined) return await createFrom(caller, id, stored, asked, inTransaction);
 
     const box = await createFrom(caller, id, stored, asked, async (trx, row) => {

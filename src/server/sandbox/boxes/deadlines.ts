@@ -1,6 +1,8 @@
 import type { Deadline } from '../../../api/boxes.js';
+import { RECONNECT_MS } from '../../../api/limits.js';
 import { type Actor, theServer } from '../../platform/calls.js';
 import { msOf, timeOf } from '../../platform/core.js';
+import { BATCH } from '../../platform/database/batches.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import { inBackground } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
@@ -20,7 +22,7 @@ export function deadlineColumns(
 
 /** Replaces the deadline of a box that runs. With `onlyLater`, a deadline that is later already stays. */
 export function setDeadline(
-  { db, clock, audit, notifier }: BoxContext,
+  { db, clock, audit, notifier }: Pick<BoxContext, 'db' | 'clock' | 'audit' | 'notifier'>,
   actor: Actor,
   id: string,
   deadline: Deadline | null,
@@ -50,17 +52,76 @@ export function setDeadline(
   });
 }
 
-/** Does what a deadline that has come asks for, unless it is moved first. */
-export async function meetDeadline(
-  context: BoxContext,
-  { converge, lifecycle }: { converge: Converge; lifecycle: Lifecycle },
-  box: BoxRow,
-): Promise<void> {
-  const action = box.deadline_action ?? 'delete';
-  if (action === 'delete') return lifecycle.remove(theServer(box), box, 'deadline');
-  // The next round will find it again, once the change that is under way has been made.
-  if (box.lease_until !== null) return;
-  const sleep = box.state === 'running' && { to: ASLEEP[action], by: [theServer(box), `box.${action}`] as const };
-  if (await transition(context, box, { ...sleep, cause: 'deadline', columns: NO_DEADLINE }))
-    inBackground(context, "meeting a box's deadline", converge(box.id));
+/** Acts on the four times in a box's row: its idle timeout, a throwaway's expiry, its lifetime and its deadline. */
+export function createDeadlineEnforcer(context: BoxContext, converge: Converge, lifecycle: Lifecycle) {
+  const { db, clock, activity, events } = context;
+  let lastPassFailed = false;
+
+  /** If the time is moved meanwhile, `transition` does nothing. A box that is being changed waits for the next pass. */
+  async function sleep(box: BoxRow, action: 'pause' | 'stop', cause: 'idle' | 'deadline'): Promise<void> {
+    if (box.lease_until !== null || box.deleted_at !== null) return;
+    const change = { to: ASLEEP[action], by: [theServer(box), `box.${action}`] as const };
+    const changed =
+      cause === 'idle'
+        ? await transition(context, box, { ...change, cause })
+        : await transition(context, box, { ...(box.state === 'running' && change), cause, columns: NO_DEADLINE });
+    if (changed) inBackground(context, 'putting a box to sleep', converge(box.id));
+  }
+
+  const actions = {
+    async idle_at(box: BoxRow) {
+      if (box.state !== 'running') await sleep(box, 'stop', 'idle');
+      else if ((await events.idle.emit(box)).includes(true)) await activity.touch(db, box.id);
+      else await sleep(box, 'pause', 'idle');
+    },
+    async expires_at(box: BoxRow) {
+      if (box.state !== 'starting') await lifecycle.remove(theServer(box), box, 'abandoned');
+    },
+    delete_at: (box: BoxRow) => lifecycle.remove(theServer(box), box, 'lifetime'),
+    deadline_at(box: BoxRow) {
+      const action = box.deadline_action ?? 'delete';
+      return action === 'delete' ? lifecycle.remove(theServer(box), box, 'deadline') : sleep(box, action, 'deadline');
+    },
+  };
+  const columns = Object.keys(actions) as (keyof typeof actions)[];
+
+  async function nextDeadline(): Promise<number | undefined> {
+    const earliest = columns.map((column) =>
+      db.selectFrom('boxes').select(column).where(column, 'is not', null).orderBy(column).limit(1).as(column),
+    );
+    const row = await db.selectNoFrom(earliest).executeTakeFirstOrThrow();
+    const times = Object.values(row).filter((time) => typeof time === 'number');
+    return times.length > 0 ? Math.min(...times) : undefined;
+  }
+
+  async function actOnDue(): Promise<number | undefined> {
+    const next = await nextDeadline();
+    if (next === undefined || next > clock.now()) return next;
+    await activity.renew({ all: true });
+    for (const column of columns) {
+      // The query has no other condition, so that both databases use the column's index.
+      const due = db.selectFrom('boxes').selectAll().where(column, '<=', clock.now()).orderBy(column).limit(BATCH);
+      const act = (box: BoxRow) => inBackground(context, `acting on a box's ${column}`, actions[column](box));
+      await Promise.all((await due.execute()).map(act));
+    }
+    return nextDeadline();
+  }
+
+  /** Gives the clients of throwaway boxes time to reconnect, after a period in which no server could hear them. */
+  async function extendExpiry(): Promise<void> {
+    const expires_at = clock.now() + RECONNECT_MS;
+    await db.updateTable('boxes').set({ expires_at }).where('expires_at', '<', expires_at).execute();
+  }
+
+  /** One pass. Returns the time of the next deadline, if there is one. */
+  async function enforce(): Promise<number | undefined> {
+    // A pass fails when the database is away, and then no server could renew a keepalive.
+    if (lastPassFailed) await extendExpiry();
+    lastPassFailed = true;
+    const next = await actOnDue();
+    lastPassFailed = false;
+    return next;
+  }
+
+  return { enforce, extendExpiry };
 }

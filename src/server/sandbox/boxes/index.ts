@@ -17,36 +17,36 @@ import { createLifecycle, type Lifecycle } from './lifecycle.js';
 import { createPool, type Pool } from './pool.js';
 import { createReconciler, type Reconciler } from './reconciler.js';
 import { createCapacityCheck, type RequireCapacity } from './room.js';
-import { findBox, liveBoxes, notRunning, presentBox, type StoredSettings, settingsOf } from './rows.js';
-import { createShutdown, type Shutdown } from './shutdown.js';
+import { findBox, listBoxes, notRunning, presentBox, type StoredSettings, settingsOf } from './rows.js';
 import { createSnapshotting, type Snapshotting } from './snapshots.js';
 import type { Target } from './target.js';
 import { type AuditRecord, amend } from './transitions.js';
 
-export interface Boxes extends Lifecycle, Activity, Creation, Snapshotting, Shutdown {
+/** The one way to change a box. To read one, use the functions of rows.ts. */
+export interface Boxes extends Lifecycle, Activity, Creation, Snapshotting, Pick<Reconciler, 'up' | 'stopAll'> {
   /** Returns the box once no change to it is under way. */
   settled: Converge;
   /** Returns the box once it runs. A failed one is woken only on purpose, so that its failure is noticed. */
   awake(actor: Actor, id: string): Promise<BoxRow>;
-  /** Refuses a caller who does not hold the box's secrets and hosts. */
+  /** Finds the box for a command or a file request. The caller must have been granted its secrets and hosts. */
   target(caller: Caller, ref: string): Promise<Target>;
   amend(id: string, by: AuditRecord | undefined, change: (settings: StoredSettings) => StoredSettings): Promise<void>;
   setDeadline(actor: Actor, id: string, deadline: Deadline | null, options?: { onlyLater: boolean }): Promise<BoxRow>;
   /** Returns once the running boxes that have a secret have their new claims. Others get theirs as they wake. */
   spreadSecret(org_id: string, name: string): Promise<void>;
-  /** Looks at the bundle's source once, for any number of boxes. */
+  /** `present` for a list of boxes. It hashes the bundle's source only once. */
   presenter(): Promise<(box: BoxRow) => Box>;
   present(box: BoxRow): Promise<Box>;
   requireCapacity: RequireCapacity;
   events: BoxEvents;
-  up: Reconciler['up'];
   driver: Driver;
   pool: Pool;
   reconciler: Reconciler;
 }
 
 export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
-  const [{ db }, { driver }] = [platform, parts];
+  const { db } = platform;
+  const { driver } = parts;
   const activity = createActivity(platform);
   const context = {
     ...platform,
@@ -59,7 +59,7 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
   const converge = createConverge(context, createBoot(context, pool));
   const lifecycle = createLifecycle(context, converge);
   const creation = createCreation(context, converge, lifecycle);
-  const reconciler = createReconciler(context, { pool, converge, lifecycle });
+  const reconciler = createReconciler(context, converge, lifecycle, pool);
 
   async function presenter(): Promise<(box: BoxRow) => Box> {
     const sourceHash = await parts.bundles.sourceHash();
@@ -87,7 +87,7 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
     async target(caller, ref) {
       const box = await findBox(db, caller.org_id, ref);
       const stored = settingsOf(box);
-      // To use such a box is to reach files of the host.
+      // A box with a shared folder gives access to files of the host, which needs a further scope.
       if (stored.folders) requireScopes(caller, ['terminals:write']);
       await requireGrants(platform, caller, stored);
       return { box_id: box.id, session_id: null, cwd: WORKSPACE, awake: () => awake(caller, box.id) };
@@ -95,17 +95,14 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
     amend: (id, by, change) => amend(context, id, by, change),
     setDeadline: (...args) => setDeadline(context, ...args),
     async spreadSecret(org_id, name) {
-      const up = await liveBoxes(db)
-        .where('org_id', '=', org_id)
-        .where('state', 'in', ['starting', 'running'])
-        .execute();
+      const up = await listBoxes(db, { org_id, states: ['starting', 'running'] });
       const renew = ({ id }: BoxRow) =>
         amend(context, id, undefined, (same) => same).then(() => converge(id), ignore('not_found'));
       await Promise.all(up.filter((box) => settingsOf(box).secrets.includes(name)).map(renew));
     },
     presenter,
     present: async (box) => (await presenter())(box),
-    ...createShutdown(context, { pool, converge, lifecycle, reconciler }),
+    stopAll: reconciler.stopAll,
     requireCapacity: context.requireCapacity,
     events: context.events,
     up: reconciler.up,

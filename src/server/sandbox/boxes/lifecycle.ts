@@ -21,7 +21,7 @@ const NEXT: Record<Verb, Partial<Record<BoxState, BoxState>>> = {
   wake: { running: 'running', paused: 'running', stopped: 'starting', failed: 'starting' },
 };
 
-/** A connection may close a moment before the box's last process is gone. */
+/** After a guest's connection breaks, the waits between checks for the box's death, which can show a moment later. */
 const DEATH_CHECKS_MS = [0, 10, 40, 150];
 
 /** Erasing rewrites the database's log, so deletes that come together share one erasure. */
@@ -30,9 +30,9 @@ const ERASE_DELAY_MS = 1000;
 export interface Lifecycle {
   /** Returns once the box has reached the state. */
   apply(verb: Verb, actor: Actor, id: string): Promise<BoxRow>;
-  /** Returns once it is gone for its org, and its processes are killed. Its folder goes afterwards. */
+  /** Returns once the box is marked deleted and its processes are killed. Its disk is removed in the background. */
   remove(actor: Actor, box: BoxRow, cause?: BoxCause): Promise<void>;
-  /** Marks a box whose processes are gone. Returns whether they are. */
+  /** If the box's processes are gone, puts it into the given state and returns true. */
   checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean>;
   guestOf(box: BoxRow): Guest;
 }
@@ -61,11 +61,9 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
   async function remove(actor: Actor, box: BoxRow, cause?: BoxCause): Promise<void> {
     if (box.deleted_at !== null) return;
     const deleted = await transition(context, box, { to: 'deleted', cause, by: [actor, 'box.delete'] });
-    // A time that had come may have been moved since.
-    if (!deleted)
-      return cause === 'abandoned' || cause === 'deadline'
-        ? undefined
-        : remove(actor, await readBox(db, box.id), cause);
+    // Another change won the race. It may have postponed the deadline that caused this delete, so the next pass decides.
+    if (!deleted && (cause === 'abandoned' || cause === 'deadline')) return;
+    if (!deleted) return remove(actor, await readBox(db, box.id), cause);
     const instance = deleted.instance_id;
     try {
       if (instance) await withRetries(signal, () => driver.runtime.kill(instance));

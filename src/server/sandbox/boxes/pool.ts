@@ -7,7 +7,7 @@ import type { BoxContext } from './context.js';
 import { bareGuest } from './guest-client.js';
 import { defaultLimits } from './settings.js';
 
-/** The box that was just taken gets the CPU first, and for longer while there are others to hand out. */
+/** A refill waits, so that the box which was just taken has the CPU first. It waits longer while the pool has others. */
 const REFILL_DELAY_MS = { empty: 50, stocked: 300 };
 
 const POOL_TOPIC = 'pool';
@@ -19,11 +19,11 @@ export interface PreStarted {
   boot_secret: string;
 }
 
-/** Instances that are started but nobody's. One that has been taken never comes back. */
+/** Instances that are started ahead of time, and belong to no box yet. One that has been taken never comes back. */
 export interface Pool {
   /** Gives the box one of them, if there is one. */
   take(boxId: string, bundle: string): Promise<PreStarted | undefined>;
-  /** Each server keeps a share of its own, and takes from anybody's. */
+  /** Starts instances until this server has `--pool-size` of them. Any server may take any server's. */
   fill(): Promise<void>;
   /** Keeps the pool filled, until the server stops. */
   run(): void;
@@ -46,7 +46,9 @@ export function createPool(context: BoxContext): Pool {
   }
 
   async function addOne(): Promise<void> {
-    const [instance_id, secret, bundle] = [newId('instance'), newSecret(), bundles.current];
+    const instance_id = newId('instance');
+    const secret = newSecret();
+    const bundle = bundles.current;
     const image = driver.capabilities.pullsImages
       ? { image: driver.capabilities.pullsImages.defaultImage, imageLayers: [] }
       : { image: 'host', imageLayers: null };
@@ -58,14 +60,14 @@ export function createPool(context: BoxContext): Pool {
     try {
       await driver.runtime.start(instance_id, { secret, shape, limits: defaultLimits(driver, settings) });
       await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
+      await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
     } catch (error) {
       await discard(instance_id);
       throw error;
     }
-    await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
   }
 
-  /** Nothing is still being added when this ends, even if one has failed. */
+  /** Waits for every start even if one fails, so that `empty` never races a start. */
   async function addSome(count: number): Promise<void> {
     const added = Array.from({ length: count }, addOne);
     await Promise.allSettled(added);
@@ -94,7 +96,7 @@ export function createPool(context: BoxContext): Pool {
 
   return {
     fill,
-    run: () => void notifier.loop('filling the pool', [POOL_TOPIC, SERVERS_TOPIC], refill),
+    run: () => notifier.loop('filling the pool', [POOL_TOPIC, SERVERS_TOPIC], refill),
     ready,
     async take(boxId, bundle) {
       if (settings['pool-size'] === 0) return undefined;
@@ -109,11 +111,11 @@ export function createPool(context: BoxContext): Pool {
         const takeOldest = () =>
           trx.deleteFrom('pool').where('instance_id', '=', oldest).returningAll().executeTakeFirst();
         let taken = await takeOldest();
-        // Of two that go for the same one, the loser gets nothing, though there may be more.
+        // On PostgreSQL two creates can race for one row. The loser deletes nothing, and tries the next.
         while (!taken && (await oldest.executeTakeFirst())) taken = await takeOldest();
         if (!taken) return undefined;
         await notifier.notify(trx, POOL_TOPIC);
-        const ours = trx.updateTable('boxes').where('id', '=', boxId).where('lease_owner', '=', serverId);
+        const ours = context.jobs('boxes').fenced(trx, boxId);
         // Throwing rolls back, which returns the instance to the pool.
         if (!(await ours.set({ instance_id: taken.instance_id }).returning('id').executeTakeFirst()))
           throw new Error('Another server has taken the box over.');

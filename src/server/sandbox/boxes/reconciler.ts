@@ -1,128 +1,68 @@
-import { RECONNECT_MS } from '../../../api/limits.js';
-import { theServer } from '../../platform/calls.js';
+import { ignore } from '../../../api/errors.js';
 import { BATCH, inBatches } from '../../platform/database/batches.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import { inBackground, pause, repeat } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
-import { meetDeadline } from './deadlines.js';
+import { createDeadlineEnforcer } from './deadlines.js';
 import { reindexLayers } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
 import type { Pool } from './pool.js';
-import { BOXES_TOPIC, listBoxes, liveBoxes } from './rows.js';
+import { BOXES_TOPIC, listBoxes } from './rows.js';
 import { transition } from './transitions.js';
 
-/** None of these timers queries the database while nothing changes, but for the last. */
+/** The first two timers make no query while nothing changes. */
 const EVERY_MS = { holds: 1000, deaths: 2000, orphans: 600_000 };
-const DEADLINES = ['idle_at', 'expires_at', 'delete_at', 'deadline_at'] as const;
+/** The pause between batches of boxes, so that checking very many is a steady load and no burst. */
+const BATCH_PAUSE_MS = 100;
 
-/** Between batches of boxes, so that checking very many takes a steady share of the server and no burst. */
-const BREATH_MS = 100;
-
-interface Parts {
-  pool: Pool;
-  converge: Converge;
-  lifecycle: Lifecycle;
-}
-
-/** Makes what exists agree with the database. */
+/** Makes the driver's instances agree with the database: at start-up, while the server runs, and as it stops. */
 export interface Reconciler {
-  /** Call it before serving. With `alone`, no server has been looking after the boxes. */
+  /** Call it before serving. `alone` means that no other server has been looking after the boxes. */
   recover(alone: boolean): Promise<void>;
-  /** One pass over the deadlines that are due. Returns the time of the next, if there is one. */
-  meetDeadlines(): Promise<number | undefined>;
-  /** One pass over the changes that a server began and did not finish. */
-  resumeChanges(): Promise<unknown>;
+  /** Starts the loops below. They end when the server stops. */
+  run(): void;
   /** The boxes that are running or paused. It reads the database only after a change. */
   up(): Promise<BoxRow[]>;
-  /** One pass over the boxes that should have processes. `between` runs between batches. */
+  /** One pass over the deadlines that are due. Returns the time of the next, if there is one. */
+  enforceDeadlines(): Promise<number | undefined>;
+  /** One pass over the changes that a server began and did not finish. */
+  resumeChanges(): Promise<unknown>;
+  /** One pass that puts each box whose processes are gone into the given state. `between` runs between batches. */
   findDeaths(to: 'failed' | 'stopped', between?: () => Promise<void>): Promise<void>;
-  /** Destroys the instances that are neither a box's nor the pool's. */
+  /** Destroys the instances that belong to neither a box nor the pool. */
   destroyOrphans(): Promise<void>;
-  /** Runs until the server stops. */
-  run(): void;
+  /** For `server stop --all`. `finish` then stops the boxes that have started since. */
+  stopAll(key_id: string): Promise<void>;
+  /** Call it once the server's signal has aborted. It ends what this server began, so that only boxes are left. */
+  finish(): Promise<void>;
 }
 
-export function createReconciler(context: BoxContext, { pool, converge, lifecycle }: Parts): Reconciler {
-  const { db, driver, clock, serverId, activity, bundles, events, notifier, signal } = context;
+export function createReconciler(
+  context: BoxContext,
+  converge: Converge,
+  lifecycle: Lifecycle,
+  pool: Pool,
+): Reconciler {
+  const { db, driver, serverId, activity, bundles, notifier, signal } = context;
   const jobs = context.jobs('boxes');
-  const resume = ({ id }: BoxRow) => converge(id);
-  const up = notifier.cached([BOXES_TOPIC], () => listBoxes(db, { states: ['running', 'paused'] }));
-  const each = <Item>(name: string, items: Item[], work: (item: Item) => Promise<unknown>) =>
-    Promise.all(items.map((item) => inBackground(context, name, work(item))));
+  const deadlines = createDeadlineEnforcer(context, converge, lifecycle);
+  const resume = ({ id }: Pick<BoxRow, 'id'>) => converge(id);
+  const readUp = () => listBoxes(db, { states: ['running', 'paused'] });
+  const up = notifier.cached([BOXES_TOPIC], readUp);
+  let stoppedBy: string | undefined;
 
   const findDeaths: Reconciler['findDeaths'] = async (to, between) => {
-    // At start-up, a change that was under way is no reason to pass a box over: nobody is making it.
+    // A box with a lease is being changed, and is left to that job. At start-up no job is running yet.
     const boxes = (await up()).filter((box) => to === 'stopped' || box.lease_until === null);
     for (const batch of inBatches(boxes)) {
-      await each('checking a box', batch, (box) => lifecycle.checkLost(box, to));
+      await Promise.all(batch.map((box) => inBackground(context, 'checking a box', lifecycle.checkLost(box, to))));
       if (batch.length === BATCH) await between?.();
     }
   };
 
-  /** The clients of throwaway boxes could not be heard, through no fault of theirs. */
-  async function extendExpiry(): Promise<void> {
-    const expires_at = clock.now() + RECONNECT_MS;
-    await db.updateTable('boxes').set({ expires_at }).where('expires_at', '<', expires_at).execute();
-  }
-
-  async function putToSleep(box: BoxRow): Promise<void> {
-    if (box.state === 'running' && (await events.idle.emit(box)).includes(true))
-      return void (await activity.touch(db, box.id));
-    const [to, action] =
-      box.state === 'running' ? (['paused', 'box.pause'] as const) : (['stopped', 'box.stop'] as const);
-    const changed = await transition(context, box, { to, cause: 'idle', by: [theServer(box), action] });
-    if (changed) inBackground(context, 'putting an idle box to sleep', converge(box.id));
-  }
-
-  /** Only the deadline is in the query, so that both databases go by its index. */
-  function due(deadline: (typeof DEADLINES)[number]): Promise<BoxRow[]> {
-    return db
-      .selectFrom('boxes')
-      .selectAll()
-      .where(deadline, '<=', clock.now())
-      .orderBy(deadline)
-      .limit(BATCH)
-      .execute();
-  }
-
-  async function nextDeadline(): Promise<number | undefined> {
-    const firstOf = (column: (typeof DEADLINES)[number]) =>
-      db.selectFrom('boxes').select(column).where(column, 'is not', null).orderBy(column).limit(1).as(column);
-    const firsts = await db.selectNoFrom(DEADLINES.map(firstOf)).executeTakeFirstOrThrow();
-    const times = Object.values(firsts).filter((time) => typeof time === 'number');
-    return times.length > 0 ? Math.min(...times) : undefined;
-  }
-
-  async function meetDeadlines(): Promise<number | undefined> {
-    const next = await nextDeadline();
-    if (next === undefined || next > clock.now()) return next;
-    await activity.renew({ all: true });
-    const idle = (await due('idle_at')).filter((box) => box.lease_until === null && box.deleted_at === null);
-    await each('putting an idle box to sleep', idle, putToSleep);
-    const abandoned = (await due('expires_at')).filter((box) => box.state !== 'starting');
-    await each('deleting a throwaway box', abandoned, (box) => lifecycle.remove(theServer(box), box, 'abandoned'));
-    await each("ending a box's lifetime", await due('delete_at'), (box) =>
-      lifecycle.remove(theServer(box), box, 'lifetime'),
-    );
-    await each("meeting a box's deadline", await due('deadline_at'), (box) =>
-      meetDeadline(context, { converge, lifecycle }, box),
-    );
-    return nextDeadline();
-  }
-
-  /** A pass fails when the database is away, and then no server could renew a keepalive. */
-  let lastPassFailed = false;
-  async function meetDeadlinesFairly(): Promise<number | undefined> {
-    if (lastPassFailed) await extendExpiry();
-    lastPassFailed = true;
-    const next = await meetDeadlines();
-    lastPassFailed = false;
-    return next;
-  }
-
   async function destroyOrphans(): Promise<void> {
-    // An instance is in the database before it exists, and moves from the pool to a box: read in that order.
+    // The order of these reads avoids a race: an instance is recorded before it exists, and moves from the pool to a box.
     const found = await driver.runtime.list();
     const pooled = await db.selectFrom('pool').select('instance_id').execute();
     const owned = await db.selectFrom('boxes').select('instance_id').where('instance_id', 'is not', null).execute();
@@ -133,23 +73,40 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
   }
 
   async function pruneBundles(): Promise<void> {
-    const started = liveBoxes(db).clearSelect().select('bundle').where('state', 'in', ['running', 'paused']);
-    const used = await started.union(db.selectFrom('environments').select('bundle')).execute();
-    await bundles.prune(used.flatMap(({ bundle }) => bundle ?? []));
+    const pinned = await db.selectFrom('environments').select('bundle').execute();
+    await bundles.prune([...(await readUp()), ...pinned].flatMap(({ bundle }) => bundle ?? []));
+  }
+
+  /** Deleted boxes are cleared. Starts fail, since the signal has aborted, and that ends their processes. */
+  async function finishOwnChanges(): Promise<void> {
+    const changing = await db
+      .selectFrom('boxes')
+      .select('id')
+      .where('lease_until', 'is not', null)
+      .where('lease_owner', '=', serverId)
+      .where((box) => box.or([box('deleted_at', 'is not', null), box('state', '=', 'starting')]))
+      .execute();
+    await Promise.allSettled(changing.map(resume));
+  }
+
+  /** Guests can no longer be asked for their commands' output, so the box stops as if the host had gone down. */
+  async function stopAbruptly(box: BoxRow, key_id: string): Promise<void> {
+    await transition(context, box, { to: 'stopped', cause: 'lost', by: [{ org_id: box.org_id, key_id }, 'box.stop'] });
+    await converge(box.id);
   }
 
   return {
-    meetDeadlines,
-    resumeChanges: () => jobs.resumeLapsed(resume),
     up,
     findDeaths,
     destroyOrphans,
+    enforceDeadlines: deadlines.enforce,
+    resumeChanges: () => jobs.resumeLapsed(resume),
 
     async recover(alone) {
       await db.deleteFrom('pool').where('server_id', '=', serverId).execute();
       if (!alone) return;
       await reindexLayers(db);
-      await extendExpiry();
+      await deadlines.extendExpiry();
       await findDeaths('stopped');
     },
 
@@ -157,11 +114,28 @@ export function createReconciler(context: BoxContext, { pool, converge, lifecycl
       pool.run();
       jobs.watch(resume);
       inBackground(context, 'destroying orphans', destroyOrphans().then(driver.host.prune).then(pruneBundles));
-      notifier.loop('meeting deadlines', [BOXES_TOPIC], meetDeadlinesFairly);
-      // A slow pass must not make this server's boxes look idle or abandoned to the others.
+      notifier.loop('enforcing deadlines', [BOXES_TOPIC], deadlines.enforce);
+      // Holds have their own timer, so that a slow pass cannot make this server's boxes look idle to the others.
       repeat(context, 'renewing holds', EVERY_MS.holds, () => activity.renew());
-      repeat(context, 'checking boxes', EVERY_MS.deaths, () => findDeaths('failed', () => pause(BREATH_MS, signal)));
+      repeat(context, 'checking boxes', EVERY_MS.deaths, () =>
+        findDeaths('failed', () => pause(BATCH_PAUSE_MS, signal)),
+      );
       repeat(context, 'destroying orphans', EVERY_MS.orphans, destroyOrphans);
+    },
+
+    async stopAll(key_id) {
+      const boxes = await listBoxes(db, { states: ['starting', 'running', 'paused'] });
+      const stop = ({ id, org_id }: BoxRow) =>
+        lifecycle.apply('stop', { org_id, key_id }, id).catch(ignore('not_found'));
+      await Promise.all(boxes.map(stop));
+      stoppedBy = key_id;
+    },
+
+    async finish() {
+      await Promise.all([pool.empty(), finishOwnChanges()]);
+      const key_id = stoppedBy;
+      if (key_id) await Promise.allSettled((await readUp()).map((box) => stopAbruptly(box, key_id)));
+      await destroyOrphans();
     },
   };
 }

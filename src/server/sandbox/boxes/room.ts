@@ -8,7 +8,8 @@ export type RequireCapacity = (kind: 'disk' | 'memory', coming?: number) => Prom
 
 export function createCapacityCheck(driver: Driver, settings: Settings): RequireCapacity {
   return async (kind, coming = 0) => {
-    const [free, reserve] = [(await driver.host.free())[kind], settings[`${kind}-reserve`]];
+    const free = (await driver.host.free())[kind];
+    const reserve = settings[`${kind}-reserve`];
     if (free - coming >= reserve) return;
     const facts = `${formatSize(free)} is free, and it keeps ${formatSize(reserve)} in reserve`;
     const remedy = kind === 'disk' ? 'Delete files or boxes' : 'Stop or delete boxes';

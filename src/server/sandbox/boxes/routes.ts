@@ -43,7 +43,7 @@ export function boxHandlers(
     'GET /v1/boxes/{id}': async (call) => boxes.present(await find(call)),
     'POST /v1/boxes/{id}/pause': apply('pause'),
     'POST /v1/boxes/{id}/stop': apply('stop'),
-    // Its start command would run with its secrets.
+    // Waking runs the box's start command with its secrets, so the caller needs the same grants as for a command.
     'POST /v1/boxes/{id}/wake': (call) => boxes.target(call.caller, call.params.id).then(() => apply('wake')(call)),
     'PUT /v1/boxes/{id}/deadline': async (call) =>
       boxes.present(await boxes.setDeadline(call.caller, (await find(call)).id, call.body)),

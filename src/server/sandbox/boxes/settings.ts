@@ -36,7 +36,7 @@ export function allowsPublicPorts(settings: Settings): boolean {
 
 type Origin = Template & Pick<StoredSettings, 'environment'>;
 
-/** `kept` keeps its layers from collection, until the box's row does. */
+/** The image or environment that a box starts from. `kept` pins its layers against collection until the box is recorded. */
 async function originOf(
   context: BoxContext,
   caller: Caller,
@@ -49,7 +49,7 @@ async function originOf(
     const row = await findEnvironment(db, caller.org_id, asked.environment);
     const origin = { ...templateOf(row), environment: { name: row.name, version: row.version } };
     const kept = await images.hold(layersOf(origin));
-    // It may have been deleted before the hold began.
+    // A delete may have raced the hold, so look again now that the layers are pinned.
     await findEnvironment(db, caller.org_id, `${row.name}@${row.version}`).catch((error) => {
       kept[Symbol.dispose]();
       throw error;
@@ -62,7 +62,7 @@ async function originOf(
     return { origin: { ...blank, image, imageLayers: null, imageEnv: {} } };
 
   const kept = await images.resolve(caller, image, signal);
-  // These describe the image's own user, who is not ours.
+  // HOME and USER describe the image's user, and commands run as another.
   const { HOME: _home, USER: _user, ...imageEnv } = kept.variables;
   return { origin: { ...blank, image: kept.name, imageLayers: kept.layers, imageEnv }, kept };
 }
@@ -80,7 +80,7 @@ async function requireWithinHost(driver: Driver, { memory = 0, cpus = 0 }: BoxRe
 }
 
 /** Fills in the defaults, and refuses what this host would otherwise ignore. */
-export async function settleSettings(
+export async function resolveSettings(
   context: BoxContext,
   caller: Caller,
   asked: BoxRequest,

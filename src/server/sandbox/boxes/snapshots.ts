@@ -8,10 +8,10 @@ import { type Carried, layersOf, newestOf, templateOf } from '../../resources/en
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import type { Creation, InTransaction } from './create.js';
+import { publishPromotion, withSnapshot } from './disk-tasks.js';
 import { layersFor } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
 import { labelOf, notRunning, readBox, settingsOf, type Task } from './rows.js';
-import { publishPromotion, withSnapshot } from './tasks.js';
 import { type AuditRecord, transition } from './transitions.js';
 
 type PromoteRequest = Partial<Carried> & { name: string };
@@ -22,9 +22,9 @@ interface ForEachFork {
   inTransaction?: InTransaction;
 }
 
-/** `id` names the request, so that one which is tried again makes nothing twice. */
+/** Forks and promotes. `id` identifies the request, so a retry makes nothing twice. */
 export interface Snapshotting {
-  /** Makes the layer, which must be held. Returns the box as it was then. */
+  /** Copies the box's disk into `layer`, which the caller must have pinned. Returns the box's row as of the copy. */
   copyDisk(source: string, layer: string, by?: AuditRecord): Promise<BoxRow>;
   fork(caller: Caller, source: string, id: string, count: number, extra?: ForEachFork): Promise<BoxRow[]>;
   promote(caller: Caller, source: string, id: string, asked: PromoteRequest): Promise<EnvironmentRow>;
@@ -99,8 +99,9 @@ export function createSnapshotting(
 
   /** The box's rules carry over, and its managed variables never do. The rest comes from the version before. */
   async function carriedBy(caller: Caller, box: BoxRow, { name, ...asked }: PromoteRequest): Promise<Carried> {
-    const [{ allow: own, deny, start }, before] = [settingsOf(box), await newestOf(db, box.org_id, name)];
-    // An environment denies nothing, so a `*` that the box had narrowed would open more there.
+    const { allow: own, deny, start } = settingsOf(box);
+    const before = await newestOf(db, box.org_id, name);
+    // An environment has no deny list, so a `*` rule that the box's deny list narrowed would allow more there. Drop it.
     const allow = deny?.length ? own.filter((rule) => hostOf(rule) !== '*') : own;
     const inherited = before ? templateOf(before) : { env: {}, secrets: [], start };
     const carried = { env: inherited.env, secrets: inherited.secrets, start: inherited.start, allow, ...asked };

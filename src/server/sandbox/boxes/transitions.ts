@@ -44,7 +44,7 @@ function columnsFor(box: BoxRow, to: BoxState | 'deleted', now: number): Partial
         error: null,
         active_at: now,
         idle_at: after(box.idle_timeout_ms),
-        // Its client can hold a throwaway box only once it runs, however long the start took.
+        // A client can keep a throwaway box alive only once it runs, so the expiry counts from now.
         ...(box.state === 'starting' && box.expires_at !== null && { expires_at: after(RECONNECT_MS) }),
       };
     default:
@@ -53,15 +53,15 @@ function columnsFor(box: BoxRow, to: BoxState | 'deleted', now: number): Partial
 }
 
 /**
- * Writes down what a box should become, provided that it is still as `box` shows it. Returns the new row, or
- * nothing if another change came first. The lease that it takes stays until the driver has made it so.
+ * Records a change to a box, as a compare-and-swap on its version. Returns the new row, or nothing if another change
+ * won the race. It takes the box's lease, which `converge` releases once the driver has carried the change out.
  */
 export async function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
   const { db, bus, audit, clock, events, jobs, notifier, serverId, signal } = context;
   const { to, cause = 'asked', columns, by, fenced = false, inTransaction } = change;
   const goesToSleep = box.state === 'running' && (to === 'paused' || to === 'stopped') && cause !== 'lost';
   if (goesToSleep) await withRetries(signal, () => events.sleeping.emit(box));
-  // A box that stops for a task is about to run again.
+  // Going to sleep drops the deadline, but not a stop for a promote, after which the box runs again.
   const deadline = goesToSleep && !columns?.task && NO_DEADLINE;
   const now = clock.now();
 
@@ -78,7 +78,7 @@ export async function transition(context: BoxContext, box: BoxRow, change: Trans
       .where('id', '=', box.id)
       .where('version', '=', box.version)
       .$if(fenced, (query) => query.where('lease_owner', '=', serverId))
-      // Activity moves a deadline without changing the version.
+      // Activity moves these times without changing the version, so each is checked again here.
       .$if(cause === 'idle', (query) => query.where('idle_at', '<=', now))
       .$if(cause === 'abandoned', (query) => query.where('expires_at', '<=', now))
       .$if(cause === 'deadline', (query) => query.where('deadline_at', '<=', now))

@@ -9,9 +9,14 @@ import { transition } from './transitions.js';
 const MAX_SNAPSHOTS = 32;
 
 /** A box's settings with a new snapshot on top. A long chain becomes one layer. */
-export async function withSnapshot({ driver, log }: BoxContext, box: BoxRow, layer: string): Promise<StoredSettings> {
+export async function withSnapshot(
+  { driver, log }: Pick<BoxContext, 'driver' | 'log'>,
+  box: BoxRow,
+  layer: string,
+): Promise<StoredSettings> {
   const settings = settingsOf(box);
-  const [chain, [, flat]] = [[...settings.snapshots, layer], layersFor(layer)];
+  const chain = [...settings.snapshots, layer];
+  const [, flat] = layersFor(layer);
   const builtOn = settings.imageLayers ? null : (settings.builtOn ?? driver.host.versions);
   if (!driver.disks.snapshots.flatten) return { ...settings, builtOn, snapshots: [layer] };
   if (chain.length > MAX_SNAPSHOTS) {
@@ -27,7 +32,7 @@ export async function withSnapshot({ driver, log }: BoxContext, box: BoxRow, lay
 
 /** Makes the disk that `settings` describe the environment's next version. */
 export async function publishPromotion(
-  { clock, audit }: BoxContext,
+  { clock, audit }: Pick<BoxContext, 'clock' | 'audit'>,
   trx: Database,
   box: BoxRow,
   { image, imageLayers, imageEnv, snapshots, builtOn }: StoredSettings,
@@ -45,7 +50,7 @@ export async function publishPromotion(
   await audit(trx, by, 'environment.create', layer, { name });
 }
 
-/** The box must have no process. It gets its own disk back as a layer, and starts again, as the environment appears. */
+/** Turns a stopped box's disk into a layer. One transaction then publishes the environment, and restarts the box on it. */
 export async function finishPromotion(context: BoxContext, box: BoxRow, promotion: Promotion): Promise<void> {
   await context.driver.disks.snapshots.move(box.instance_id ?? '', promotion.layer);
   const settings = await withSnapshot(context, box, promotion.layer);
