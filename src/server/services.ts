@@ -48,7 +48,7 @@ import { openKeyring } from './resources/vault/keyring.js';
 import { vaultHandlers } from './resources/vault/routes.js';
 import type { BoxParts } from './sandbox/boxes/context.js';
 import { type Boxes, createBoxes } from './sandbox/boxes/index.js';
-import { unusedLayers } from './sandbox/boxes/layers.js';
+import { reindexLayers, unusedLayers } from './sandbox/boxes/layers.js';
 import { boxHandlers, snapshotHandlers } from './sandbox/boxes/routes.js';
 import type { FindTarget } from './sandbox/boxes/target.js';
 import { type Authority, createAuthority } from './sandbox/egress/authority.js';
@@ -128,10 +128,12 @@ export async function createServices(
     observe: metrics.observe,
   });
 
-  const membership = await joinServers(platform, () =>
-    describeSetup(platform.settings, home.data, keyring.fingerprint, blobs),
-  );
-  if (membership.alone) await inBackground(platform, 'encrypting stored values anew', resealAll(platform.db, keyring));
+  const describe = () => describeSetup(platform.settings, home.data, keyring.fingerprint, blobs);
+  const membership = await joinServers(platform, describe, async () => {
+    await reindexLayers(platform.db);
+    // If this fails, as on a full disk, the values still open, and the next start tries again.
+    await inBackground(platform, 'encrypting stored values anew', resealAll(platform.db, keyring));
+  });
   await boxes.reconciler.recover(membership.alone);
   await execs.recover();
   await inBackground(platform, 'removing unused layers', images.collect());

@@ -22,12 +22,22 @@ export function ofDeadServer({ clock, serverId }: Core): Expression<SqlBool> {
   return sql`server_id <> ${serverId} and server_id not in ${alive}`;
 }
 
-/** Call it once every feature has created its job runner. `describe` runs on one server at a time. */
-export async function joinServers(platform: Platform, describe: () => Promise<Setup>): Promise<Membership> {
+/**
+ * Call it once every feature has created its job runner. Servers join one at a time. If no other is alive, `upgradeRows`
+ * runs first, and so has ended before any server serves.
+ */
+export async function joinServers(
+  platform: Platform,
+  describe: () => Promise<Setup>,
+  upgradeRows: () => Promise<void>,
+): Promise<Membership> {
   const { db, clock, serverId, leases, notifier, exclusively, settings } = platform;
   await leases.giveUp();
   // The data folder's lock keeps all others from a SQLite file.
-  if (!settings['database-url']) return { alone: true, leave: leases.giveUp };
+  if (!settings['database-url']) {
+    await upgradeRows();
+    return { alone: true, leave: leases.giveUp };
+  }
 
   let known = '';
   /** One query renews this server's heartbeat and reads the others', so that a death is noticed without a further poll. */
@@ -61,6 +71,7 @@ export async function joinServers(platform: Platform, describe: () => Promise<Se
     const setup = await describe();
     const others = await db.selectFrom('servers').select('setup').where('id', '<>', serverId).execute();
     for (const other of others) requireSameSetup(setup, JSON.parse(other.setup));
+    if (others.length === 0) await upgradeRows();
     await beat(setup);
     // After a quick restart the others have seen no gap in the heartbeat, so tell them that leases were given up.
     await notifier.notify(db, SERVERS_TOPIC);

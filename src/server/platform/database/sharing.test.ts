@@ -88,7 +88,11 @@ async function keepers(unrecorded = async (ids) => ids, beforeRemoval = async ()
   const { a, b } = await pair();
   const present = new Set(['one', 'two']);
   const layers = { list: async () => [...present], remove: (id) => beforeRemoval().then(() => present.delete(id)) };
-  return { present, user: createLayerGC(a, layers, unrecorded), remover: createLayerGC(b, layers, unrecorded) };
+  return {
+    present,
+    user: createLayerGC(a, layers, unrecorded),
+    remover: createLayerGC({ ...b, notifier: a.notifier }, layers, unrecorded),
+  };
 }
 
 test('a layer that another server begins to hold during a collection survives it', async () => {

@@ -79,7 +79,7 @@ export function singleflight<Result>(): (key: string, work: () => Promise<Result
 }
 
 /** The waits before each further attempt. Together they outlast a dropped connection, and not an outage. */
-const RETRY_WAITS_MS = [10, 100, 1000];
+export const RETRY_WAITS_MS = [10, 100, 1000];
 
 /** Runs `work` again after an error that may pass. It must be safe to repeat, since a failed attempt may have taken effect. */
 export async function withRetries<Result>(

@@ -1,10 +1,9 @@
-import { SandpenError } from '../../../api/errors.js';
 import type { BoxState } from '../../../api/states.js';
 import { type Actor, theServer } from '../../platform/calls.js';
 import { eraseDeleted, grouped } from '../../platform/database/durability.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import type { BoxCause } from '../../platform/events.js';
-import { inBackground, pause, withRetries } from '../../platform/util/async.js';
+import { inBackground, pause, RetryableError, withRetries } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import { Guest } from './guest-client.js';
@@ -93,7 +92,7 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
     if (!isUp(box)) return notRunning(box);
     const label = labelOf(box);
     const hint = `Try again. If it goes on, restart it: sandpen box stop ${label} && sandpen box wake ${label}`;
-    return new SandpenError('box_failed', `The box ${label} broke off its answer.`, hint);
+    return new RetryableError('box_failed', `The box ${label} broke off its answer.`, hint);
   }
 
   return {

@@ -5,7 +5,6 @@ import { inBackground, pause, repeat } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
 import type { Converge } from './converge.js';
 import { createDeadlineEnforcer } from './deadlines.js';
-import { reindexLayers } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
 import type { Pool } from './pool.js';
 import { BOXES_TOPIC, listBoxes } from './rows.js';
@@ -105,7 +104,6 @@ export function createReconciler(
     async recover(alone) {
       await db.deleteFrom('pool').where('server_id', '=', serverId).execute();
       if (!alone) return;
-      await reindexLayers(db);
       await deadlines.extendExpiry();
       await findDeaths('stopped');
     },
