@@ -64,7 +64,7 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
       const stats = await lstat(found).catch(ignore('ENOENT'));
       if (stats) items.push(await describe(found, stats));
     }
-    return { items, next_cursor: names.length > limit ? names[limit - 1] : null };
+    return { items, next_cursor: names.length > limit ? (names[limit - 1] ?? null) : null };
   },
 
   async 'file.read'({ path }, channel) {

@@ -1,7 +1,9 @@
 import type { Channel } from '../protocol/channel.js';
-import type { GuestOp, GuestRequests } from '../protocol/guest.js';
+import type { GuestOp, GuestRequests, LastReply } from '../protocol/guest.js';
+
+type Result<Op extends GuestOp> = LastReply<Op> extends Record<string, never> ? Promise<void> : Promise<LastReply<Op>>;
 
 /** What a handler returns is the last message on its channel. Returning nothing means `done`. */
 export type Handlers<Op extends GuestOp> = {
-  [Each in Op]: (request: GuestRequests[Each], channel: Channel) => Promise<object | undefined> | Promise<void>;
+  [Each in Op]: (request: GuestRequests[Each], channel: Channel) => Result<Each>;
 };

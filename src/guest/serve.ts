@@ -2,6 +2,7 @@ import { messageOf, SandpenError } from '../api/errors.js';
 import type { Channel } from '../protocol/channel.js';
 import { explainFileError } from '../protocol/file-errors.js';
 import type { ExecSpec, GuestOp, GuestRequests } from '../protocol/guest.js';
+import { PROTOCOL_VERSION } from '../protocol/version.js';
 import type { Identity } from './claim.js';
 import { Command } from './command.js';
 import { commandHandlers } from './commands.js';
@@ -23,7 +24,7 @@ type Request<Op extends GuestOp> = GuestRequests[Op] & { op: Op; secret: unknown
 
 /** To kill(2), every process but the caller and PID 1. */
 const EVERYONE_ELSE = -1;
-const BEFORE_CLAIM: GuestOp[] = ['warm', 'claim'];
+const BEFORE_CLAIM: GuestOp[] = ['hello', 'warm', 'claim'];
 const WARM_UP: ExecSpec = { command: ['echo'], cwd: '/', env: {}, user: 'user', stdin: false, hold: false };
 
 /** Returns the function that serves one connection. */
@@ -36,11 +37,10 @@ export function createService(identity: Identity, egress: Egress): (channel: Cha
     ...portHandlers,
     ...watchHandlers(),
     'user.find': async ({ user }) => ({ home: findUser(user).home }),
-    warm: async () =>
-      void (await Promise.all([
-        new Command('warm', WARM_UP, {}, new DiskQuota(0)).exit,
-        import('../protocol/unpack.js'),
-      ])),
+    hello: async () => ({ version: PROTOCOL_VERSION }),
+    async warm() {
+      await Promise.all([new Command('warm', WARM_UP, {}, new DiskQuota(0)).exit, import('../protocol/unpack.js')]);
+    },
     async claim(claim) {
       if (claim.foreign_image && !identity.claimed) prepareImage();
       if (!identity.claimed) for (const folder of claim.folders ?? []) openWayTo(folder);
@@ -67,7 +67,7 @@ export function createService(identity: Identity, egress: Egress): (channel: Cha
   return async (channel) => {
     try {
       const frame = await channel.next();
-      if (frame.kind === 'message') await answer(frame.message as Request<GuestOp>, channel);
+      if (frame.kind === 'message' && frame.message) await answer(frame.message as Request<GuestOp>, channel);
     } catch (cause) {
       const explained = explainFileError(cause, 'in the box');
       const { code, message, hint } =

@@ -1,27 +1,31 @@
 import { z } from 'zod';
-import type { TerminalSize } from '../api/execs.js';
+import { TerminalSize } from '../api/execs.js';
 import { Path, pageOf } from '../api/fields.js';
 import { FileEntry, FileEvent } from '../api/files.js';
 import { LIMITS } from '../api/limits.js';
-import type { Signal } from '../api/states.js';
+import { SIGNALS } from '../api/states.js';
 import { ListeningPort, Sample } from '../api/usage.js';
-import type { TerminalRequests } from './terminals.js';
+import { Stroke, terminalReplies } from './terminals.js';
 
-// One connection carries one request: `{op, secret, ...fields}`, then its data if it has any. The guest answers with
-// the messages below, or with `{error}`. A run of data frames always ends with a message, so a cut is never an end.
+// The protocol between the server and a guest: see docs/guest-protocol.md. The guest imports only types from here.
 
-/** All that makes a box one particular box. */
-export interface Claim {
-  identity: { box_id: string; org_id: string; name: string | null };
-  host_secret: string;
-  /** The image knows nothing of Sandpen, and needs its user and folders. */
-  foreign_image: boolean;
-  env: Record<string, string>;
-  /** The shared folders, to which the guest opens the way. */
-  folders?: string[];
-  /** The rules only tell the guest which names to answer for. The proxy decides. */
-  egress: { token: string; rules: string[]; certificates?: string };
-}
+const Offset = z.int().min(0);
+const Strings = z.record(z.string(), z.string());
+
+/** All that makes an instance one particular box. */
+const Claim = z.strictObject({
+  identity: z.strictObject({ box_id: z.string(), org_id: z.string(), name: z.string().nullable() }),
+  /** Replaces the boot secret, for every later request. */
+  host_secret: z.string(),
+  /** The image knows nothing of Sandpen, so the guest adds the default user and folders. */
+  foreign_image: z.boolean(),
+  env: Strings,
+  /** The shared folders. The guest makes their parents searchable. */
+  folders: z.array(z.string()).optional(),
+  /** The rules only tell the guest which names to resolve. The proxy enforces them. */
+  egress: z.strictObject({ token: z.string(), rules: z.array(z.string()), certificates: z.string().optional() }),
+});
+export type Claim = z.output<typeof Claim>;
 
 /**
  * The first line of each connection to the egress proxy. With no host, a client of the proxy speaks next. With a host
@@ -34,96 +38,34 @@ export const Greeting = z.object({
 });
 export type Greeting = z.output<typeof Greeting>;
 
-export interface ExecSpec {
-  command: string[] | string;
-  cwd: string;
-  env: Record<string, string>;
-  user: string;
-  timeout?: number;
-  stdin: boolean;
-  tty?: TerminalSize;
-  /** Hold the command back, as for a reader that is on its way. */
-  hold: boolean;
-  /** It does not keep its box awake. */
-  background?: boolean;
-  with_pid?: boolean;
-}
+const ExecSpec = z.strictObject({
+  command: z.union([z.array(z.string()), z.string()]),
+  cwd: z.string(),
+  env: Strings,
+  user: z.string(),
+  timeout: z.number().optional(),
+  stdin: z.boolean(),
+  tty: TerminalSize.optional(),
+  /** Apply back-pressure from the first byte, since a reader is about to attach. */
+  hold: z.boolean(),
+  /** The command does not keep its box awake. Only the server reads this. */
+  background: z.boolean().optional(),
+  with_pid: z.boolean().optional(),
+});
+export type ExecSpec = z.output<typeof ExecSpec>;
 
-export interface WatchSpec {
-  path: string;
-  recursive: boolean;
-  entries: boolean;
-}
+const WatchSpec = z.strictObject({ path: z.string(), recursive: z.boolean(), entries: z.boolean() });
+export type WatchSpec = z.output<typeof WatchSpec>;
 
-export interface GuestRequests extends TerminalRequests {
-  /** Runs a command to no purpose, so that the first real one finds the code compiled and paged in. */
-  warm: object;
-  claim: Claim;
-  freeze: object;
-  thaw: object;
-  /** Starts the command unless this id has been started. Answers `started`, and at the end `exit`, the tail and `done`. */
-  'exec.watch': { id: string; spec: ExecSpec };
-  /** Answers with data, a `skip` wherever bytes were dropped, and `done`. */
-  'exec.read': {
-    id: string;
-    offset: number;
-    follow: boolean;
-    /** If this reader drops it will not be back, so no place is kept for it. */
-    once?: boolean;
-  };
-  /** Answers `peek`, the tail so far and `done`. */
-  'exec.peek': { id: string };
-  /** The reader that the command was being held back for is not coming. */
-  'exec.unhold': { id: string };
-  'exec.stdin': { id: string; writer?: string; offset?: number; close: boolean };
-  /** Here and below, what has a `token` is done once, however often it is asked for. */
-  'exec.signal': { id: string; signal: Signal; token?: string };
-  'exec.resize': { id: string; size: TerminalSize };
-  'exec.kill': { id: string; grace: number };
-  /** Answers `done`. After one newline from the server, the connection is the port's, with no frames. */
-  'port.connect': { port: number };
-  'port.list': object;
-  usage: object;
-  'file.list': { path: string; limit: number; cursor?: string };
-  'file.stat': { path: string; follow?: boolean };
-  'file.read': { path: string };
-  'file.write': {
-    path: string;
-    mode?: number;
-    modified_at?: string;
-    user?: string;
-    attributes?: Record<string, string>;
-    /** Refuse if the path exists. */
-    exclusive?: boolean;
-  };
-  'file.mkdir': { path: string; user?: string };
-  'file.move': { path: string; to: string; user?: string; token?: string };
-  'file.remove': { path: string; recursive: boolean };
-  /** Answers `done` once it watches, and then `fileEvents` for as long as the connection lasts. */
-  'file.watch': WatchSpec;
-  /** A watch that outlives its connection, for a client that polls. `take` answers `fileEvents`. */
-  'watcher.open': WatchSpec & { id: string };
-  'watcher.take': { id: string };
-  'watcher.close': { id: string };
-  'user.find': { user: string };
-  'archive.read': { path: string };
-  'archive.write': { path: string };
-}
-export type GuestOp = keyof GuestRequests;
-
-const Offset = z.int().min(0);
-/** A guest from an older bundle names no owners. */
-const Entry = FileEntry.extend({ owner: z.string().default(''), group: z.string().default('') });
-
-/** The length is checked first, since a complaint is kept for each field of each item. */
+/** Checks the length first: zod keeps an issue for each bad field of each item, which could exhaust memory. */
 const atMost = <Item extends z.ZodType>(count: number, item: Item) =>
-  z.array(z.unknown()).max(count).pipe(z.array(item));
-/** It may be stored, and PostgreSQL takes no NUL. */
-const words = (length: number) =>
+  z.array(z.unknown()).max(count).pipe(z.array(item).max(count));
+/** The text may be stored, and PostgreSQL rejects NUL. */
+const storableText = (length: number) =>
   z
     .string()
     .max(length)
-    .overwrite((said) => said.replaceAll('\0', ''));
+    .overwrite((text) => text.replaceAll('\0', ''));
 
 /** The guest is untrusted: the server takes nothing from it that has not passed one of these. */
 export const guestReplies = {
@@ -139,11 +81,12 @@ export const guestReplies = {
         'process_limit',
         'port_closed',
       ]),
-      message: words(10_000),
-      hint: words(1000),
+      message: storableText(10_000),
+      hint: storableText(1000),
     }),
   }),
   done: z.strictObject({}),
+  hello: z.object({ version: z.int().min(2) }),
   started: z.strictObject({ pid: z.int32().min(1).optional() }),
   exit: z.object({
     exit_code: z.int().min(0).max(255),
@@ -155,9 +98,126 @@ export const guestReplies = {
   stdin: z.object({ offset: Offset, open: z.boolean() }),
   ports: z.object({ ports: atMost(65_535, ListeningPort.shape.port) }),
   usage: z.object({ samples: atMost(LIMITS.samples, Sample) }),
-  entry: Entry,
-  entries: pageOf(Entry).extend({ items: atMost(LIMITS.pageSize, Entry) }),
+  entry: FileEntry,
+  entries: pageOf(FileEntry).extend({ items: atMost(LIMITS.pageSize, FileEntry) }),
   fileEvents: z.object({ events: atMost(LIMITS.pageSize, FileEvent) }),
   user: z.object({ home: Path }),
 };
 export type GuestExit = z.output<typeof guestReplies.exit>;
+
+/** Any number of these, in any order. `data` is a data frame. */
+const many = (...repeated: (z.ZodType | 'data')[]) => ({ repeated });
+
+export interface Operation {
+  request: z.ZodObject;
+  /** Data frames follow the request, and then `{}`. */
+  upload?: true;
+  /** What the guest sends, in order. An `error` may take the place of any message, and is then the last. */
+  replies: readonly (z.ZodType | ReturnType<typeof many>)[];
+  /** The version that added each field, by its dotted path. A field that is not here is as old as its operation. */
+  fieldsSince?: Record<string, number>;
+}
+
+const { done, started, exit, entry, fileEvents } = guestReplies;
+const DATA = many('data');
+const Empty = z.strictObject({});
+const ById = z.strictObject({ id: z.string() });
+const ByPath = z.strictObject({ path: z.string() });
+const AsUser = ByPath.extend({ user: z.string().optional() });
+/** Requests with the same token take effect once, so a retry is safe. */
+const token = z.string().optional();
+
+/** Any change here needs a new PROTOCOL_VERSION. */
+export const OPERATIONS = {
+  hello: { request: Empty, replies: [guestReplies.hello] },
+  /** Runs a throwaway command, so that the first real one finds the code compiled and paged in. */
+  warm: { request: Empty, replies: [done] },
+  claim: { request: Claim, replies: [done] },
+  freeze: { request: Empty, replies: [done] },
+  thaw: { request: Empty, replies: [done] },
+  usage: { request: Empty, replies: [guestReplies.usage] },
+  'user.find': { request: z.strictObject({ user: z.string() }), replies: [guestReplies.user] },
+
+  /** Starts the command, unless this id has been started. The server sends `{}` once it has stored the end. */
+  'exec.watch': { request: ById.extend({ spec: ExecSpec }), replies: [started, exit, DATA, done] },
+  'exec.read': {
+    /** With `once`, a reader that drops will not be back, so no back-pressure is kept for it. */
+    request: ById.extend({ offset: Offset, follow: z.boolean(), once: z.boolean().optional() }),
+    replies: [many('data', guestReplies.skipOrDone.required()), done],
+  },
+  'exec.peek': { request: ById, replies: [guestReplies.peek, DATA, done] },
+  /** Releases the back-pressure of `hold`: the reader is not coming. */
+  'exec.unhold': { request: ById, replies: [done] },
+  'exec.stdin': {
+    request: ById.extend({ writer: z.string().optional(), offset: Offset.optional(), close: z.boolean() }),
+    upload: true,
+    replies: [guestReplies.stdin],
+  },
+  'exec.signal': { request: ById.extend({ signal: z.enum(SIGNALS), token }), replies: [done] },
+  'exec.resize': { request: ById.extend({ size: TerminalSize }), replies: [done] },
+  'exec.kill': { request: ById.extend({ grace: z.number() }), replies: [done] },
+
+  /** The server then sends one newline. After that the connection carries the port's bytes, with no frames. */
+  'port.connect': { request: z.strictObject({ port: z.int() }), replies: [done] },
+  'port.list': { request: Empty, replies: [guestReplies.ports] },
+
+  'file.list': {
+    request: ByPath.extend({ limit: z.int(), cursor: z.string().optional() }),
+    replies: [guestReplies.entries],
+  },
+  'file.stat': { request: ByPath.extend({ follow: z.boolean().optional() }), replies: [entry] },
+  'file.read': { request: ByPath, replies: [done, DATA, done] },
+  'file.write': {
+    request: AsUser.extend({
+      mode: z.int().optional(),
+      modified_at: z.string().optional(),
+      attributes: Strings.optional(),
+      /** Refuse if the path exists. */
+      exclusive: z.boolean().optional(),
+    }),
+    upload: true,
+    replies: [entry],
+    fieldsSince: { exclusive: 2 },
+  },
+  'file.mkdir': { request: AsUser, replies: [done] },
+  'file.move': { request: AsUser.extend({ to: z.string(), token }), replies: [done] },
+  'file.remove': { request: ByPath.extend({ recursive: z.boolean() }), replies: [done] },
+  'file.watch': { request: WatchSpec, replies: [done, many(fileEvents)] },
+  'archive.read': { request: ByPath, replies: [done, DATA, done] },
+  'archive.write': { request: ByPath, upload: true, replies: [done] },
+
+  /** A watch that outlives its connection, for a client that polls. */
+  'watcher.open': { request: WatchSpec.extend(ById.shape), replies: [done] },
+  'watcher.take': { request: ById, replies: [fileEvents] },
+  'watcher.close': { request: ById, replies: [done] },
+
+  // The guest only drives tmux and keeps what hooks report. The server interprets both.
+  'terminal.find': { request: z.strictObject({ program: z.string() }), replies: [terminalReplies.found] },
+  'terminal.open': {
+    /** `files` go in the terminal's folder. Each of `settings` is merged into that JSON file in the home. */
+    request: ById.extend({ files: Strings, settings: z.record(z.string(), z.unknown()) }),
+    replies: [done],
+  },
+  'terminal.watch': { request: ById.extend({ after: z.int() }), replies: [many(terminalReplies.report)] },
+  'terminal.type': {
+    request: ById.extend({
+      token: token.unwrap(),
+      strokes: z.array(Stroke),
+      /** The number of the last report that the server has seen. Nothing is typed if a later one has come. */
+      heard: z.int().optional(),
+      files: Strings.optional(),
+    }),
+    replies: [terminalReplies.typed],
+  },
+  /** With `history`, that many lines of scrollback come first, and wrapped lines are joined. */
+  'terminal.look': { request: ById.extend({ history: z.int().optional() }), replies: [terminalReplies.view] },
+  'terminal.close': { request: ById, replies: [done] },
+} as const satisfies Record<string, Operation>;
+
+type Operations = typeof OPERATIONS;
+export type GuestOp = keyof Operations;
+export type GuestRequests = { [Op in GuestOp]: z.output<Operations[Op]['request']> };
+/** The message that ends an operation's replies. A stream has none, and counts as `done`. */
+export type LastReply<Op extends GuestOp> = z.output<
+  Operations[Op]['replies'] extends readonly [...unknown[], infer Last extends z.ZodType] ? Last : typeof done
+>;

@@ -1,8 +1,8 @@
 import { chownSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
+import type { GuestOp } from '../../protocol/guest.js';
 import { DEFAULT_USER, terminalPaths } from '../../protocol/paths.js';
-import type { TerminalRequests } from '../../protocol/terminals.js';
 import type { Handlers } from '../handler.js';
 import { checkProgram, planLaunch } from '../launch.js';
 import { createOnce } from '../once.js';
@@ -36,7 +36,9 @@ function readState(id: string): string {
   }
 }
 
-export function terminalHandlers(managed: () => Record<string, string>): Handlers<keyof TerminalRequests> {
+export function terminalHandlers(
+  managed: () => Record<string, string>,
+): Handlers<Extract<GuestOp, `terminal.${string}`>> {
   const terminals = new Map<string, Terminal>();
   const typeOnce = createOnce<Typed>();
   let merging: Promise<unknown> = Promise.resolve();

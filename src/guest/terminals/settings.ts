@@ -21,7 +21,7 @@ function readJson(path: string): unknown {
 }
 
 /** Adds to a JSON file that a program keeps in the user's home, and leaves the rest of it. */
-export async function mergeSettings(name: string, added: object): Promise<void> {
+export async function mergeSettings(name: string, added: unknown): Promise<void> {
   const path = join(DEFAULT_USER.home, name);
   const old = readJson(path);
   const text = JSON.stringify(merged(old, added), null, 2);

@@ -1,6 +1,7 @@
 import { Duplex } from 'node:stream';
 import { Channel } from '../../../protocol/channel.js';
 import type { Claim, GuestOp, GuestRequests } from '../../../protocol/guest.js';
+import { PROTOCOL_VERSION } from '../../../protocol/version.js';
 
 type Request = { [Op in GuestOp]: GuestRequests[Op] & { op: Op; secret: string } }[GuestOp];
 
@@ -71,6 +72,6 @@ export class FakeGuest {
       channel.send({ exit_code: 0, reason: null, output_bytes: 0 });
       channel.send({});
       await channel.next();
-    } else channel.send({});
+    } else channel.send(request.op === 'hello' ? { version: PROTOCOL_VERSION } : {});
   }
 }

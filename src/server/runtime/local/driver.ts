@@ -63,9 +63,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     runtime: {
       async start(id, boot) {
         await disks.prepare(id, boot).catch(explainFullDisk);
-        await instance(id)
-          .start(boot.secret, boot.limits, { ...boot.shape, bundle: options.bundleFolder(boot.shape.bundle) })
-          .catch(explainFullDisk);
+        await instance(id).start(boot, options.bundleFolder(boot.shape.bundle)).catch(explainFullDisk);
         pins.record(id, boot.shape.folders);
       },
       setLimits: (id, limits) => instance(id).setLimits(limits),
@@ -143,13 +141,9 @@ async function withWorkingCgroups(host: Host, { bundle, bundleFolder, log }: Opt
   if (host.cgroups.manager === 'v1' || host.cgroups.manager === 'none') return host;
   async function trial(candidate: Host): Promise<void> {
     const instance = new Instance(candidate, newId('instance'));
-    await instance
-      .start(
-        newSecret(),
-        { memory: null, cpus: null },
-        { image: 'host', imageLayers: null, snapshots: [], bundle: bundleFolder(bundle), disk: null },
-      )
-      .finally(() => instance.destroy());
+    const shape = { image: 'host', imageLayers: null, snapshots: [], bundle, disk: null };
+    const boot = { secret: newSecret(), limits: { memory: null, cpus: null }, shape };
+    await instance.start(boot, bundleFolder(bundle)).finally(() => instance.destroy());
   }
   try {
     await trial(host);

@@ -13,13 +13,12 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import type { Socket } from 'node:net';
+import { connect, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignore, messageOf } from '../../../api/errors.js';
 import { SOCKET_NAME } from '../../../protocol/paths.js';
-import { connectUnix } from '../../platform/net/borrowed.js';
-import type { Limits, Shape } from '../driver.js';
+import type { Boot, Limits } from '../driver.js';
 import { findFreezer, freeze, removeCgroups, thaw } from './box-cgroup.js';
 import type { Cgroups } from './cgroups.js';
 import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
@@ -90,8 +89,8 @@ export class Instance {
     this.#startMark = join(this.#folder, 'started');
   }
 
-  async start(bootSecret: string, limits: Limits, shape: Shape): Promise<void> {
-    const steps = this.#layBoot(bootSecret, limits, shape);
+  async start(boot: Boot, bundleFolder: string): Promise<void> {
+    const steps = this.#prepareBoot(boot, bundleFolder);
     const log = openSync(this.#path('log'), 'a+', 0o644);
     starting.add(this.#id);
     try {
@@ -114,7 +113,7 @@ export class Instance {
   }
 
   async dial(): Promise<Socket> {
-    const socket = connectUnix(`/proc/self/fd/${this.#host.instancesFd}/${this.#id}/boot/${SOCKET_NAME}`);
+    const socket = connect(`/proc/self/fd/${this.#host.instancesFd}/${this.#id}/boot/${SOCKET_NAME}`);
     await once(socket, 'connect');
     return socket;
   }
@@ -212,8 +211,9 @@ export class Instance {
     }
   }
 
-  /** Returns the steps that make its mounts. */
-  #layBoot(bootSecret: string, limits: Limits, { imageLayers, snapshots, bundle, disk, folders = [] }: Shape): Step[] {
+  /** Writes `boot/`, and returns the steps that make the instance's mounts. */
+  #prepareBoot({ secret: bootSecret, limits, shape }: Boot, bundleFolder: string): Step[] {
+    const { imageLayers, snapshots, disk, folders = [] } = shape;
     const { ids, cgroups, image, layersDir, stage } = this.#host;
     mkdirSync(join(this.#folder, 'disk'), { recursive: true });
     writeFileSync(this.#startMark, '');
@@ -221,7 +221,7 @@ export class Instance {
     // The guest and the server are different users, and both write here. The folders above are closed to others.
     chmodSync(this.#path('scratch'), 0o777);
     symlinkSync(image, this.#path('image'));
-    symlinkSync(bundle, this.#path('bundle'));
+    symlinkSync(bundleFolder, this.#path('bundle'));
 
     // The options of a mount must fit in a page, so layers go by short links. An overlay takes each layer only once.
     const links = new Map([...new Set([...(imageLayers ?? []), ...snapshots])].map((id, index) => [id, `${index}`]));
