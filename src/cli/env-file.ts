@@ -1,5 +1,5 @@
 import { SandpenError } from '../api/errors.js';
-import { decodeText } from './text.js';
+import { decodeValue } from './text.js';
 
 /** DOS tools end a file with Ctrl-Z. After the last line, it is no part of a value. */
 const SKIPPED = /[^\S\r\n]*(?:#[^\r\n]*)?(?:[\r\n]|\cZ*$)/y;
@@ -11,7 +11,7 @@ const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t', '"': '"', '
 
 /** Reads `NAME=value` lines. Nothing is expanded. Errors quote no value, since it may be a secret. */
 export function parseEnvFile(bytes: Uint8Array, file: string): Record<string, string> {
-  const saved = decodeText(bytes, file);
+  const saved = decodeValue(bytes, file);
   // Where lines end in a line feed, a lone carriage return between quotes is part of the value.
   const text = saved.replace(saved.includes('\n') ? /(?<!\r)\r+\n/g : /\r/g, '\n');
   const variables = new Map<string, string>();

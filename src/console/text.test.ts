@@ -7,7 +7,9 @@ test('a command line is read by a shell as the words that it was made from', () 
   const word = fc.oneof(fc.string(), fc.constantFrom('{a,b}', '{1..3}', '{param.x}', '~', '*'));
   fc.assert(
     fc.property(fc.array(word, { minLength: 1 }), (words) => {
-      const printed = execFileSync('bash', ['-c', commandLine(['printf', '%s\\0', ...words])], { encoding: 'utf8' });
+      const printed = execFileSync('bash', ['--norc', '-c', commandLine(['printf', '%s\\0', ...words])], {
+        encoding: 'utf8',
+      });
       expect(printed.split('\0').slice(0, -1)).toEqual(words);
     }),
     { numRuns: 40 },

@@ -1,8 +1,9 @@
 import type { CallToolResult } from '@modelcontextprotocol/server';
 import { z } from 'zod';
-import { SandpenError } from '../api/errors.js';
+import { hasCode, SandpenError } from '../api/errors.js';
 import { KiB } from '../api/limits.js';
 import { formatSize } from '../api/units.js';
+import { decoderFor, NOT_TEXT } from '../protocol/text.js';
 import { PAGE_BYTES, readable, toLastCharacter } from './text.js';
 import { structured } from './tool.js';
 
@@ -30,9 +31,7 @@ type TextPage = { kind: 'text' } & z.output<typeof TextPage>;
 type Chunks = AsyncIterable<Uint8Array>;
 type Content = TextPage | { kind: 'image'; type: string; bytes: Buffer } | { kind: 'other'; what: string };
 
-export const isUtf16 = (bytes: Buffer): boolean => bytes[0] === 0xff && bytes[1] === 0xfe;
-
-/** Tells what the bytes are by how they start, and reads no more of them than it must. */
+/** Tells an image from text by the first bytes, and reads only as far as the page that is asked for. */
 export async function readContent(source: Chunks, place: Place): Promise<Content> {
   const iterator = source[Symbol.asyncIterator]();
   const rest = { [Symbol.asyncIterator]: () => ({ next: () => iterator.next() }) };
@@ -48,9 +47,13 @@ export async function readContent(source: Chunks, place: Place): Promise<Content
       if (bytes.length <= IMAGE_BYTES) return { kind: 'image', type, bytes };
       return { kind: 'other', what: `an image of over ${formatSize(IMAGE_BYTES)}` };
     }
-    if (isUtf16(start)) return await readText(fromUtf16(whole), place);
-    if (start.subarray(0, SNIFFED_BYTES).includes(0)) return { kind: 'other', what: 'neither text nor an image' };
-    return await readText(whole, place);
+    const decoder = decoderFor(start);
+    if (decoder.encoding === 'utf-8' && start.subarray(0, SNIFFED_BYTES).includes(0))
+      return { kind: 'other', what: 'neither text nor an image' };
+    return await readText(toUtf8(whole, decoder), place);
+  } catch (error) {
+    if (hasCode(error, 'ERR_ENCODING_INVALID_ENCODED_DATA')) return { kind: 'other', what: NOT_TEXT };
+    throw error;
   } finally {
     await iterator.return?.();
   }
@@ -61,13 +64,13 @@ export async function presentContent(name: string, source: Chunks, place: Place)
   if (content.kind === 'image')
     return { content: [{ type: 'image', mimeType: content.type, data: content.bytes.toString('base64') }] };
   if (content.kind === 'other') {
-    const hint = 'Use run_command to shrink it, or to turn it into text.';
+    const hint = 'Use run_command to shrink it, or to turn it into UTF-8 text, as iconv does.';
     throw new SandpenError('file_error', `${name} is ${content.what}.`, hint);
   }
   return structured(TextPage.parse(content));
 }
 
-/** All of it, if there is less. */
+/** Reads until it has `wanted` bytes, or the stream ends. */
 export async function atLeast(chunks: Chunks, wanted: number): Promise<Buffer> {
   const taken: Uint8Array[] = [];
   let bytes = 0;
@@ -79,13 +82,15 @@ export async function atLeast(chunks: Chunks, wanted: number): Promise<Buffer> {
   return Buffer.concat(taken);
 }
 
-async function* fromUtf16(chunks: Chunks): Chunks {
-  const decoder = new TextDecoder('utf-16le');
+async function* toUtf8(chunks: Chunks, decoder: ReturnType<typeof decoderFor>): Chunks {
   for await (const chunk of chunks) yield Buffer.from(decoder.decode(chunk, { stream: true }));
+  // This throws if the bytes end in the middle of a character.
+  decoder.decode();
 }
 
 export async function readText(chunks: Chunks, place: Place): Promise<TextPage> {
-  let [offset, line] = [0, 1];
+  let offset = 0;
+  let line = 1;
   async function* fromPlace(): Chunks {
     for await (let chunk of chunks) {
       while (chunk.length > 0 && (offset < place.offset || line < place.line)) {
@@ -101,8 +106,12 @@ export async function readText(chunks: Chunks, place: Place): Promise<TextPage> 
 
   const bytes = await atLeast(fromPlace(), PAGE_BYTES + 1);
   const page = firstLines(bytes.length > PAGE_BYTES ? toBreak(bytes.subarray(0, PAGE_BYTES)) : bytes, place.lines);
-  const text = offset === 0 ? readable(page).replace(/^\uFEFF/, '') : readable(page);
-  return { kind: 'text', text, line, next_offset: page.length < bytes.length ? offset + page.length : null };
+  return {
+    kind: 'text',
+    text: readable(page),
+    line,
+    next_offset: page.length < bytes.length ? offset + page.length : null,
+  };
 }
 
 function toBreak(bytes: Buffer): Buffer {

@@ -15,11 +15,17 @@ test('every byte around an edit stays, and the new text is taken as it is', () =
   );
 });
 
-test.each(['utf8', 'utf16le'] as const)('a Windows file in %s keeps its mark and its line ends', (encoding) => {
-  const file = (text: string) => Buffer.from(`\uFEFF${text}`, encoding);
-  expect(edit(file('a\r\né\r\nc\r\n'), 'a\né', 'x\ny')).toEqual(file('x\r\ny\r\nc\r\n'));
-  expect(edit(file('a\r\nc\r\n'), 'a', 'a\nb')).toEqual(file('a\r\nb\r\nc\r\n'));
-});
+test.each(['utf8', 'utf16le', 'utf16be'] as const)(
+  'a Windows file in %s keeps its mark and its line ends',
+  (encoding) => {
+    const file = (text: string) =>
+      encoding === 'utf16be'
+        ? Buffer.from(`\uFEFF${text}`, 'utf16le').swap16()
+        : Buffer.from(`\uFEFF${text}`, encoding);
+    expect(edit(file('a\r\né\r\nc\r\n'), 'a\né', 'x\ny')).toEqual(file('x\r\ny\r\nc\r\n'));
+    expect(edit(file('a\r\nc\r\n'), 'a', 'a\nb')).toEqual(file('a\r\nb\r\nc\r\n'));
+  },
+);
 
 test('text that is missing, or is there twice, is refused unless all is meant', () => {
   expect(() => edit(Buffer.from('a a'), 'b', '')).toThrow('is not in f');

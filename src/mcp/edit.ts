@@ -1,6 +1,6 @@
 import { SandpenError } from '../api/errors.js';
 import { MiB } from '../api/limits.js';
-import { isUtf16 } from './content.js';
+import { decoderFor } from '../protocol/text.js';
 
 /** An edit holds the file in memory. */
 export const EDITED_BYTES = 8 * MiB;
@@ -16,9 +16,11 @@ const withCrlf = (text: string): string => text.replace(/\r?\n/g, '\r\n');
 
 /** Every other byte stays as it is, whatever the file's encoding, and new lines end as the file's do. */
 export function applyEdit(bytes: Buffer, { path, old_text, new_text, all }: Edit): { bytes: Buffer; replaced: number } {
-  // In Latin-1 each byte is a character, so nothing is lost on the way there and back.
-  const encoding = isUtf16(bytes) && bytes.length % 2 === 0 ? 'utf16le' : 'latin1';
-  const file = bytes.toString(encoding);
+  const marked = bytes.length % 2 === 0 ? decoderFor(bytes).encoding : 'utf-8';
+  // Latin-1 maps each byte to one character, so even bytes that are not UTF-8 survive the round trip.
+  const encoding = marked === 'utf-8' ? 'latin1' : 'utf16le';
+  const swapIfBigEndian = (data: Buffer) => (marked === 'utf-16be' ? Buffer.from(data).swap16() : data);
+  const file = swapIfBigEndian(bytes).toString(encoding);
   const encoded = (text: string) => (encoding === 'latin1' ? Buffer.from(text).toString(encoding) : text);
   const onlyCrlf = file.includes('\r\n') && !/(?<!\r)\n/.test(file);
   const spelled = onlyCrlf || !file.includes(encoded(old_text)) ? (text: string) => encoded(withCrlf(text)) : encoded;
@@ -35,7 +37,7 @@ export function applyEdit(bytes: Buffer, { path, old_text, new_text, all }: Edit
   }
   const replacement = spelled(new_text);
   if (bytes.length + replaced * replacement.length > 4 * EDITED_BYTES) throw tooLargeToEdit(path);
-  return { bytes: Buffer.from(between.join(replacement), encoding), replaced };
+  return { bytes: swapIfBigEndian(Buffer.from(between.join(replacement), encoding)), replaced };
 }
 
 export function tooLargeToEdit(path: string): SandpenError {

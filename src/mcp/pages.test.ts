@@ -67,8 +67,16 @@ test('a gap shows in the text of an excerpt and of a page', async () => {
 test('a byte order mark and UTF-16 read as plain text does, and an empty file is text', async () => {
   for (const encoding of ['utf8', 'utf16le'] as const)
     expect(await read(Buffer.from('\uFEFFcafé\r\n', encoding))).toMatchObject({ text: 'café\r\n', next_offset: null });
+  expect(await read(Buffer.from('\uFEFFcafé', 'utf16le').swap16())).toMatchObject({ text: 'café' });
   expect(await read(Buffer.alloc(0), { line: 9 })).toMatchObject({ text: '', next_offset: null });
 });
+
+test.each(['café au lait', 'café'])(
+  '%s in Latin-1 is refused, and not shown with its letters replaced',
+  async (text) => {
+    expect(await read(Buffer.from(text, 'latin1'))).toEqual({ kind: 'other', what: expect.stringContaining('UTF-8') });
+  },
+);
 
 test('an image is known by its bytes, and one that no model takes is refused', async () => {
   const starts = { jpeg: '\xff\xd8\xff\xe0', gif: 'GIF89a', webp: 'RIFF\n\0\0\0WEBP' };

@@ -1,10 +1,29 @@
-/** UTF-8, or UTF-16 where a byte-order mark says so, as PowerShell writes it. Returns nothing for other bytes. */
-export function decodeUnicode(bytes: Uint8Array): string | undefined {
-  const [first, second] = bytes;
-  const little = first === 0xff && second === 0xfe;
-  const big = first === 0xfe && second === 0xff;
+import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
+import { SandpenError } from '../api/errors.js';
+
+export const NOT_TEXT = 'not text in UTF-8, or in UTF-16 with a byte-order mark';
+
+export function notText(source: string): SandpenError {
+  return new SandpenError('invalid_request', `${source} is ${NOT_TEXT}.`, 'Save it as UTF-8.');
+}
+
+/** Reads UTF-8, unless a byte-order mark says UTF-16. It throws at bad bytes, which `legacyHookDecode` would replace. */
+export function decoderFor(start: Uint8Array) {
+  return new TextDecoder(getBOMEncoding(start) ?? 'utf-8', { fatal: true });
+}
+
+/** `source` names the bytes in the error. */
+export function decodeText(bytes: Uint8Array, source: string): string {
   try {
-    return new TextDecoder(little ? 'utf-16le' : big ? 'utf-16be' : 'utf-8', { fatal: true }).decode(bytes);
+    return decoderFor(bytes).decode(bytes);
+  } catch {
+    throw notText(source);
+  }
+}
+
+export function decodeUnicode(bytes: Uint8Array): string | undefined {
+  try {
+    return decodeText(bytes, '');
   } catch {
     return undefined;
   }

@@ -8,7 +8,7 @@ import type { Context, Register } from '../context.js';
 import { attachInput, terminalSize } from '../exec/attach.js';
 import { GapCheck, relay } from '../exec/sinks.js';
 import { gather, note, plain, shellQuote, table } from '../print.js';
-import { decodeText } from '../text.js';
+import { decodeValue } from '../text.js';
 
 const NAMED = ['<terminal>', 'its name'] as const;
 const WAIT = ['--wait', "wait for the task's end, and print the result"] as const;
@@ -40,7 +40,7 @@ const plainLines = (text: string): string => text.split('\n').map(plain).join('\
 async function textOf(given: string): Promise<string>;
 async function textOf(given: string | undefined): Promise<string | undefined>;
 async function textOf(given: string | undefined): Promise<string | undefined> {
-  return given === '-' ? decodeText(await buffer(process.stdin), 'The text on stdin').replace(/\r?\n$/, '') : given;
+  return given === '-' ? decodeValue(await buffer(process.stdin), 'The text on stdin').replace(/\r?\n$/, '') : given;
 }
 
 async function printEnd(context: Context, ref: string): Promise<void> {

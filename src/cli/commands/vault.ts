@@ -5,7 +5,7 @@ import type { Secret } from '../../api/vault.js';
 import type { Register } from '../context.js';
 import { repeated } from '../flags.js';
 import { ago, gather, note, table } from '../print.js';
-import { decodeText } from '../text.js';
+import { decodeValue } from '../text.js';
 
 const secretTable = table<Secret>(
   {
@@ -37,7 +37,7 @@ async function readValue(name: string): Promise<string> {
       );
     }
   }
-  return decodeText(bytes, 'The value').replace(/\r?\n$/, '');
+  return decodeValue(bytes, 'The value').replace(/\r?\n$/, '');
 }
 
 export const vault: Register = (parent, context) => {

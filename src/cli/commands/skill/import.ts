@@ -8,7 +8,7 @@ import type { Register } from '../../context.js';
 import { ALLOW, addEnvFlag, addFilterFlags, duration, flag, repeated, variablesOf } from '../../flags.js';
 import { noteLeftOut } from '../../left-out.js';
 import { withProgress } from '../../progress.js';
-import { decodeText } from '../../text.js';
+import { decodeValue } from '../../text.js';
 import { describeChanges, describeSkill, noteWarnings } from './review.js';
 
 type Parameters = Record<string, Partial<Parameter>>;
@@ -64,7 +64,7 @@ function declare(text: string, earlier: Parameters = {}): Parameters {
 /** A file here is sent. Anything else is the schema itself, or a path in the skill. */
 function schemaOf(given: string | undefined): string | undefined {
   const isFile = given && !given.includes('{') && statSync(given, { throwIfNoEntry: false })?.isFile();
-  return isFile ? decodeText(readFileSync(given), given) : given;
+  return isFile ? decodeValue(readFileSync(given), given) : given;
 }
 
 export const importSkill: Register = (group, context) => {
