@@ -1,4 +1,4 @@
-# The server, the porter, and the image of a box that names none. Build it from a checkout:
+# The server, the sidecar, and the image of a box that names none. Build it from a checkout:
 #   podman build -t registry.example.com/sandpen:0.1.0 .
 FROM docker.io/library/node:22-bookworm-slim AS build
 WORKDIR /opt/sandpen

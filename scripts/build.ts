@@ -1,13 +1,13 @@
-import { execFile } from 'node:child_process';
 import { chmod, copyFile, mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { promisify } from 'node:util';
 import { gzipSync } from 'node:zlib';
 import { type BuildOptions, build, type Plugin } from 'esbuild';
 import { pack } from 'tar-stream';
 import manifest from '../package.json' with { type: 'json' };
 import { buildConsole } from './console.js';
+import { declareTypes } from './declarations.js';
+import { noticesFor } from './notices.js';
 
 const DRAFT = `.setup/dist-${process.pid}`;
 const LOCAL_DRIVER = 'src/server/runtime/local';
@@ -111,57 +111,64 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   ],
 };
 
-function bundle([name, [entry, options]]: [string, [string, BuildOptions]]): Promise<unknown> {
-  return build({
+/** What the client's tarball has beside the CLI. */
+const CLIENT_BUNDLES = ['sdk.js', 'mcp.js', ...Object.values(SELDOM_USED)];
+
+/** Returns the paths of the files whose code is in the bundle. */
+async function bundle(name: string, [entry, options]: [string, BuildOptions]): Promise<string[]> {
+  const { metafile } = await build({
     entryPoints: [entry],
     outfile: join(DRAFT, name),
     bundle: true,
     platform: 'node',
     target: 'node20',
     ...options,
+    metafile: true,
   });
+  const inputs = Object.values(metafile.outputs).flatMap((output) => Object.entries(output.inputs));
+  return inputs.filter(([, { bytesInOutput }]) => bytesInOutput > 0).map(([path]) => path);
 }
 
-function declareTypes(): Promise<unknown> {
-  return promisify(execFile)('node_modules/.bin/tsc', ['--project', 'tsconfig.sdk.json', '--outDir', DRAFT]).then(() =>
-    rename(join(DRAFT, 'src'), join(DRAFT, 'types')),
-  );
-}
-
-/** What the server hands to agents. With no dependencies, it installs where no registry can be reached. */
-async function packClient(): Promise<void> {
+/** The SDK and the CLI, without the server. With no dependencies, it installs where no registry can be reached. */
+async function packClient(notices: Record<string, string>): Promise<void> {
   const { name, version, description, license, type, engines, bin, exports } = manifest;
   const archive = pack();
   const add = (path: string, content: string | Buffer) =>
     archive.entry({ name: `package/${path}`, mtime: new Date(0) }, content);
   add('package.json', JSON.stringify({ name, version, description, license, type, engines, bin, exports }));
   add('LICENSE', await readFile('LICENSE'));
+  for (const [file, text] of Object.entries(notices)) add(`dist/${file}`, text);
   const types = (await readdir(DRAFT, { recursive: true })).filter((path) => path.endsWith('.d.ts'));
   // Agents often live on Alpine, whose env has no -S.
   add('dist/cli.cjs', (await readFile(join(DRAFT, 'cli.cjs'), 'utf8')).replace('-S node --', 'node'));
-  for (const path of ['sdk.js', 'mcp.js', ...Object.values(SELDOM_USED), ...types])
-    add(`dist/${path}`, await readFile(join(DRAFT, path)));
+  for (const path of [...CLIENT_BUNDLES, ...types]) add(`dist/${path}`, await readFile(join(DRAFT, path)));
   archive.finalize();
   await writeFile(join(DRAFT, 'client.tgz'), gzipSync(await buffer(archive as AsyncIterable<Buffer>)));
 }
 
 await mkdir(DRAFT, { recursive: true });
 try {
-  const copies = COPIED.map((path) => copyFile(path, join(DRAFT, basename(path))));
-  await Promise.all([
-    ...Object.entries(BUNDLES).map(bundle),
-    ...copies,
-    declareTypes(),
+  const [bundles, inTypes, inConsole] = await Promise.all([
+    Promise.all(Object.entries(BUNDLES).map(async ([name, how]) => ({ name, inputs: await bundle(name, how) }))),
+    declareTypes(join(DRAFT, 'types')),
     buildConsole(join(DRAFT, 'console')),
+    ...COPIED.map((path) => copyFile(path, join(DRAFT, basename(path)))),
   ]);
   await chmod(join(DRAFT, 'cli.cjs'), 0o755);
-  await packClient();
+
+  const inClient = bundles.filter(({ name }) => name === 'cli.cjs' || CLIENT_BUNDLES.includes(name));
+  await packClient(await noticesFor([...inClient.flatMap(({ inputs }) => inputs), ...inTypes]));
+  const notices = await noticesFor([...bundles.flatMap(({ inputs }) => inputs), ...inTypes, ...inConsole]);
+  for (const [name, text] of Object.entries(notices)) await writeFile(join(DRAFT, name), text);
 
   // File by file, so that a server which is running never finds one missing.
   await mkdir('dist', { recursive: true });
   for (const folder of ['dist/types', 'dist/console']) await rm(folder, { recursive: true, force: true });
-  for (const name of await readdir(DRAFT))
-    if (name !== 'package.json') await rename(join(DRAFT, name), join('dist', name));
+  const built = (await readdir(DRAFT)).filter((name) => name !== 'package.json');
+  for (const name of built) await rename(join(DRAFT, name), join('dist', name));
+  // `npm pack` would ship what an earlier build left.
+  for (const name of await readdir('dist'))
+    if (!built.includes(name)) await rm(join('dist', name), { recursive: true });
 } finally {
   await rm(DRAFT, { recursive: true });
 }

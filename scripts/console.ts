@@ -5,6 +5,7 @@ import { basename, resolve } from 'node:path';
 import type { Plugin } from 'vite';
 import { CONSOLE_PATH } from '../src/api/console-paths.js';
 
+const SOURCE = 'src/console';
 const KEPT = '.setup/console';
 const RECORD = `${KEPT}.json`;
 /** The inputs that are not modules. The lockfile stands for all the packages. */
@@ -39,12 +40,20 @@ async function isCurrent(): Promise<boolean> {
 
 async function compile(): Promise<void> {
   const inputs = [...OTHER_INPUTS];
+  const bundled: string[] = [];
   const noteInputs: Plugin = {
     name: 'note-inputs',
     buildEnd() {
       inputs.push(
         ...[...this.getModuleIds()].filter((id) => id.startsWith(resolve()) && !id.includes('/node_modules/')),
       );
+    },
+    generateBundle(_, files) {
+      for (const file of Object.values(files)) {
+        const paths = file.type === 'chunk' ? file.moduleIds : file.originalFileNames;
+        // An id that starts with a zero byte is one of Vite's virtual modules.
+        bundled.push(...paths.filter((path) => !path.startsWith('\0')).map((path) => resolve(SOURCE, path)));
+      }
     },
   };
   await rm(RECORD, { force: true });
@@ -53,7 +62,7 @@ async function compile(): Promise<void> {
   const { build } = await import('vite');
   await build({
     configFile: false,
-    root: 'src/console',
+    root: SOURCE,
     base: `${CONSOLE_PATH}/`,
     logLevel: 'error',
     plugins: [sdkInBrowser, noteInputs],
@@ -63,14 +72,14 @@ async function compile(): Promise<void> {
       // The policy allows no data: URLs.
       assetsInlineLimit: 0,
       reportCompressedSize: false,
-      license: { fileName: 'licenses.md' },
     },
   });
-  await writeFile(RECORD, JSON.stringify({ root: resolve(), inputs, hash: await hashOf(inputs) }));
+  await writeFile(RECORD, JSON.stringify({ root: resolve(), inputs, bundled, hash: await hashOf(inputs) }));
 }
 
-/** Most changes leave the console as it was, and then Vite is not even loaded. */
-export async function buildConsole(folder: string): Promise<void> {
+/** Returns the paths of the files that are in it, fonts included. Vite is loaded only if one of them has changed. */
+export async function buildConsole(folder: string): Promise<string[]> {
   if (!(await isCurrent())) await compile();
   await cp(KEPT, folder, { recursive: true });
+  return JSON.parse(await readFile(RECORD, 'utf8')).bundled;
 }

@@ -11,7 +11,8 @@ export function requireServerHost(platform: string = process.platform): void {
   const enrol = 'Run `sandpen server start` on Linux (a VM or WSL 2 will do), then enrol here: sandpen init';
   if (platform !== 'linux') throw new SandpenError('unreachable', 'A Sandpen server runs only on Linux.', enrol);
   if (existsSync(shipped('server.js'))) return;
-  throw new SandpenError('unreachable', 'This is the client alone, and it knows no server.', 'Enrol: sandpen init');
+  const hint = 'Start one here from a full install (sandpen server start), or enrol with one elsewhere: sandpen init';
+  throw new SandpenError('unreachable', 'This is the client alone, and it knows no server.', hint);
 }
 
 /** Any number of clients may do this at once: the servers that do not get the data folder's lock exit. */
