@@ -66,6 +66,8 @@ export function createNotifier(core: Core): Notifier {
   function subscribe(topics: string[], signal: AbortSignal): Subscription {
     let isNotified = false;
     let wake = () => {};
+    /** The poll counts from the caller's last read, so that a run of short waits gets it too. */
+    let readAt = performance.now();
     const listener = () => {
       isNotified = true;
       wake();
@@ -75,7 +77,7 @@ export function createNotifier(core: Core): Notifier {
 
     return {
       async wait(ms = Infinity) {
-        const longest = pollMs();
+        const longest = readAt + pollMs() - performance.now();
         if (!isNotified && !signal.aborted) {
           let timer: NodeJS.Timeout | undefined;
           await new Promise<void>((resolve) => {
@@ -87,6 +89,7 @@ export function createNotifier(core: Core): Notifier {
         signal.throwIfAborted();
         const mayHaveChanged = isNotified || longest <= ms;
         isNotified = false;
+        if (mayHaveChanged) readAt = performance.now();
         return mayHaveChanged;
       },
       [Symbol.dispose]() {
