@@ -2,7 +2,8 @@ import { SandpenError } from '../../../api/errors.js';
 import { theServer } from '../../platform/calls.js';
 import type { Tables } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
-import { inBackground, singleflight } from '../../platform/util/async.js';
+import type { Attempt } from '../../platform/jobs.js';
+import { mayPass } from '../../platform/util/async.js';
 import type { Vault } from '../../resources/vault/index.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { notRunning, readBox } from '../../sandbox/boxes/rows.js';
@@ -10,30 +11,27 @@ import type { Execs } from '../../sandbox/execs/index.js';
 import { createClone } from './clone.js';
 
 export interface Repos {
-  /** Takes up the clones that no server is seeing to. Call it on a timer. */
-  adopt(): Promise<void>;
+  /** Finishes the clones that a dead server left, until this server stops. */
+  run(): void;
+  adopt(): Promise<unknown>;
 }
 
 /** A clone is recorded with its box. So whichever server dies, the box ends up with its repo or deleted. */
 export function createRepos(platform: Platform, boxes: Boxes, execs: Execs, vault: Vault): Repos {
-  const { db, bus } = platform;
-  const [leases, clone, shared] = [
-    platform.leases.on('clones'),
-    createClone(boxes, execs, vault),
-    singleflight<void>(),
-  ];
+  const { db, bus, log } = platform;
+  const jobs = platform.jobs('clones');
+  const clone = createClone(boxes, execs, vault);
 
-  async function finish({ id, caller, repo }: Tables['clones']): Promise<void> {
-    using lease = leases.keep(id);
+  async function finish({ id, caller, repo }: Tables['clones'], { signal, isLast }: Attempt): Promise<void> {
     const forget = () => db.deleteFrom('clones').where('id', '=', id).execute();
     try {
       const box = await boxes.settled(id);
       if (box.deleted_at !== null || box.state === 'failed') throw notRunning(box);
-      await clone(JSON.parse(caller), box, repo, lease.signal);
+      await clone(JSON.parse(caller), box, repo, signal);
       await forget();
     } catch (error) {
-      // After any other error the lease lapses, and the clone is taken up again.
-      if (error instanceof SandpenError && !lease.signal.aborted && (await leases.take(id))) {
+      const hasFailed = error instanceof SandpenError && (isLast || !mayPass(error));
+      if (hasFailed && !signal.aborted && (await jobs.take(id))) {
         const box = await readBox(db, id);
         await boxes.remove(theServer(box), box, 'lost');
         await forget();
@@ -43,32 +41,27 @@ export function createRepos(platform: Platform, boxes: Boxes, execs: Execs, vaul
   }
 
   bus.on('repo.asked', async (trx, { box_id, caller, repo }) => {
-    const row = { id: box_id, caller: JSON.stringify(caller), repo, ...leases.fresh() };
+    const row = { id: box_id, caller: JSON.stringify(caller), repo, ...jobs.fresh() };
     await trx.insertInto('clones').values(row).execute();
   });
 
   boxes.events.provisioning.on(async (id) => {
-    // Git's words go with the box. So the server that has a client to tell takes the lease, and the right to delete.
-    const owed = await db
-      .updateTable('clones')
-      .set(leases.fresh())
-      .where('id', '=', id)
-      .returningAll()
-      .executeTakeFirst();
-    if (owed) return shared(id, () => finish(owed));
+    // A job also returns when its lease is lost, so only the row's absence shows that the clone is over.
+    for (;;) {
+      // Git's error output is deleted with the box. So the server that has a client to tell takes the lease, from any other.
+      const taking = db.updateTable('clones').set(jobs.fresh()).where('id', '=', id);
+      const unfinished = await taking.returningAll().executeTakeFirst();
+      if (!unfinished) break;
+      await jobs.run(unfinished, finish);
+    }
     const box = await readBox(db, id);
     if (box.deleted_at !== null) throw notRunning(box);
   });
 
-  return {
-    async adopt() {
-      for (const owed of await leases.takeLapsed()) {
-        const finished = shared(owed.id, () => finish(owed)).catch((err) => {
-          if (!(err instanceof SandpenError)) throw err;
-          platform.log.warn({ err, box: owed.id }, 'a box did not get its repo');
-        });
-        inBackground(platform, 'finishing a clone', finished);
-      }
-    },
-  };
+  const resume = (row: Tables['clones']) =>
+    jobs.run(row, finish).catch((err) => {
+      if (!(err instanceof SandpenError)) throw err;
+      log.warn({ err, box: row.id }, 'a box did not get its repo');
+    });
+  return { run: () => jobs.watch(resume), adopt: () => jobs.resumeLapsed(resume) };
 }

@@ -11,18 +11,18 @@ import { newId } from '../../platform/util/ids.js';
 import { requireGrants } from '../../resources/auth/grants.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { readBox, settingsOf } from '../../sandbox/boxes/rows.js';
-import type { Ending } from './ending.js';
+import { type Ending, EXPIRIES_TOPIC } from './ending.js';
 import { logEvent } from './log.js';
 import { liveSessions, readSession } from './rows.js';
 
 /** Another connect with the same client id made its session first. */
-class Outrun extends Error {}
+class LostRace extends Error {}
 
 /** Returns the client id's live session. If there is none, it makes one, with the given id. */
 export type ConnectSession = (caller: Caller, id: string, asked: Connect) => Promise<SessionRow>;
 
 export function createConnect(platform: Platform, boxes: Boxes, ending: Ending): ConnectSession {
-  const { db, clock, audit, signal } = platform;
+  const { db, clock, audit, notifier, signal } = platform;
 
   async function record(trx: Database, caller: Caller, id: string, asked: Connect, box: BoxRow): Promise<void> {
     const { client_id, cwd = '.', keep, max_execs = null, max_duration } = asked;
@@ -49,7 +49,8 @@ export function createConnect(platform: Platform, boxes: Boxes, ending: Ending):
       .insertInto('sessions')
       .values(session)
       .onConflict((conflict) => conflict.doNothing());
-    if (!(await insert.returning('id').executeTakeFirst())) throw new Outrun();
+    if (!(await insert.returning('id').executeTakeFirst())) throw new LostRace();
+    if (max_duration) await notifier.notify(trx, EXPIRIES_TOPIC);
     await logEvent(platform, trx, id, { type: 'session.created', state: 'pending', client_id, box_id: box.id });
     await audit(trx, caller, 'session.create', id, { client_id, box_id: box.id });
   }
@@ -82,7 +83,7 @@ export function createConnect(platform: Platform, boxes: Boxes, ending: Ending):
       await audit(trx, caller, 'session.reconnect', session.id);
       return running;
     });
-    // The connect that made the session may not have come so far.
+    // The connect that made the session may have died before it made the working folder.
     if (box && session.exec_count === 0) await makeCwd(session, box);
     return readSession(db, session.id);
   }
@@ -101,7 +102,7 @@ export function createConnect(platform: Platform, boxes: Boxes, ending: Ending):
       try {
         return await create(caller, id, asked);
       } catch (error) {
-        if (!(error instanceof Outrun)) throw error;
+        if (!(error instanceof LostRace)) throw error;
       }
     }
   };

@@ -1,9 +1,11 @@
 import { formatDuration } from '../../../api/units.js';
 import { type Actor, theServer } from '../../platform/calls.js';
 import { msOf } from '../../platform/core.js';
+import { BATCH } from '../../platform/database/batches.js';
 import type { SessionRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
-import { inBackground, singleflight } from '../../platform/util/async.js';
+import { SERVERS_TOPIC } from '../../platform/jobs.js';
+import { inBackground, singleflight, withRetries } from '../../platform/util/async.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { readBox } from '../../sandbox/boxes/rows.js';
 import type { Execs } from '../../sandbox/execs/index.js';
@@ -16,20 +18,24 @@ import type { Step } from './states.js';
 const OVERTIME_MS = 5000;
 const ACTIONS = { completed: 'session.stop', cancelled: 'session.cancel', failed: 'session.fail' };
 
+/** Notified when a session is made with a `--max-duration`. */
+export const EXPIRIES_TOPIC = 'session-expiries';
+
 type End = Step & { state: keyof typeof ACTIONS };
 
 export interface Ending {
   /** Returns once the session has ended. A later call can only bring the end forward. */
   end(actor: Actor, session: SessionRow, how: End, grace: number): Promise<SessionRow>;
-  /** Carries out an end that is written down. */
+  /** Carries out the end that a session's row records. */
   finish(actor: Actor, session: SessionRow): Promise<SessionRow>;
-  /** Ends the sessions whose time is up, and finishes the ends that a dead server began. */
-  sweep(): Promise<void>;
+  /** Ends the sessions whose time is up, and finishes the ends that a dead server began, until the server stops. */
+  run(): void;
+  sweep(): Promise<unknown>;
 }
 
 export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): Ending {
-  const { db, clock, audit, log } = platform;
-  const shared = singleflight<SessionRow>();
+  const { db, clock, audit, log, notifier } = platform;
+  const once = singleflight<SessionRow>();
 
   async function endCommands(actor: Actor, { id, box_id, keep, end_by }: SessionRow): Promise<void> {
     const all = runningExecs(db).where('box_id', '=', box_id);
@@ -43,7 +49,7 @@ export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): En
 
   function finish(actor: Actor, session: SessionRow): Promise<SessionRow> {
     const { id, box_id, keep } = session;
-    return shared(`${id} ${session.end_by}`, async () => {
+    async function attempt(): Promise<SessionRow> {
       await endCommands(actor, session).catch((err) => log.warn({ err, session: id }, 'commands did not end in time'));
       // Deleting the box ends its session in the same transaction.
       if (!keep) await boxes.remove(actor, await readBox(db, box_id));
@@ -52,7 +58,8 @@ export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): En
         if (now.ending) await enter(platform, trx, now, { state: now.ending, reason: now.reason });
         return readSession(trx, id);
       });
-    });
+    }
+    return once(`${id} ${session.end_by}`, () => withRetries(platform.signal, attempt));
   }
 
   async function end(actor: Actor, { id }: SessionRow, { state, reason }: End, grace: number): Promise<SessionRow> {
@@ -78,19 +85,16 @@ export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): En
     return end(theServer(session), session, { state: 'failed', reason }, 0);
   }
 
-  return {
-    end,
-    finish,
-    async sweep() {
-      // Two queries, so that each goes by its own index.
-      const spent = await liveSessions(db).where('expires_at', '<=', clock.now()).where('end_by', 'is', null).execute();
-      for (const session of [...spent, ...(await liveSessions(db).where('end_by', '>', 0).execute())]) {
-        inBackground(
-          platform,
-          'ending a session',
-          session.ending ? finish(theServer(session), session) : expire(session),
-        );
-      }
-    },
-  };
+  /** Returns the time of the first expiry. That is in the past until its end is recorded, so a failure is retried. */
+  async function sweep(): Promise<number | null | undefined> {
+    for (const session of await liveSessions(db).where('end_by', '>', 0).execute())
+      inBackground(platform, 'ending a session', finish(theServer(session), session));
+    const expiring = liveSessions(db).where('expires_at', 'is not', null).where('end_by', 'is', null);
+    const soonest = await expiring.orderBy('expires_at').limit(BATCH).execute();
+    for (const session of soonest.filter(({ expires_at }) => (expires_at ?? 0) <= clock.now()))
+      inBackground(platform, 'ending a session', expire(session));
+    return soonest[0]?.expires_at;
+  }
+
+  return { end, finish, sweep, run: () => notifier.loop('ending sessions', [EXPIRIES_TOPIC, SERVERS_TOPIC], sweep) };
 }

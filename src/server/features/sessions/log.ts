@@ -1,18 +1,19 @@
 import type { SessionEvent } from '../../../api/sessions.js';
-import { type Core, timeOf } from '../../platform/core.js';
+import { timeOf } from '../../platform/core.js';
 import type { Database, SessionRow } from '../../platform/database/schema.js';
-import { pause } from '../../platform/util/async.js';
+import type { Platform } from '../../platform/index.js';
 import { readSession } from './rows.js';
 
-const POLL_MS = 100;
 const BATCH = 500;
+
+const eventsTopic = (id: string): string => `session:${id}`;
 
 /**
  * Changes a live session, and logs the event with it. Numbering on the session's own row leaves no gap, and makes
  * events commit in order. Returns nothing if the session has ended, so its last event is always its end.
  */
 export async function logEvent(
-  { clock }: Core,
+  { clock, notifier }: Pick<Platform, 'clock' | 'notifier'>,
   trx: Database,
   id: string,
   event: { type: string; [detail: string]: unknown },
@@ -31,24 +32,26 @@ export async function logEvent(
     .insertInto('session_events')
     .values({ session_id: id, seq: session.last_seq, type, time: clock.now(), details: JSON.stringify(details) })
     .execute();
+  await notifier.notify(trx, eventsTopic(id));
   return session;
 }
 
 export async function* readEvents(
-  { db, clock }: Core,
+  { db, clock, notifier }: Pick<Platform, 'db' | 'clock' | 'notifier'>,
   id: string,
   { after, follow }: { after: number; follow: boolean },
   signal: AbortSignal,
 ): AsyncGenerator<SessionEvent> {
   let seen = after;
-  /** Stands for those that `--keep-events` has removed. */
+  /** Stands in for the events that `--keep-events` has removed. */
   function dropped(seq: number, time: number): SessionEvent {
     const count = seq - seen;
     seen = seq;
     return { seq, type: 'events.dropped', time: timeOf(time), count };
   }
 
-  for (; ; await pause(POLL_MS, signal)) {
+  using changes = notifier.subscribe([eventsTopic(id)], signal);
+  for (;;) {
     const { last_seq, ended_at } = await readSession(db, id);
     while (seen < last_seq) {
       const events = db.selectFrom('session_events').selectAll().where('session_id', '=', id).where('seq', '>', seen);
@@ -61,5 +64,6 @@ export async function* readEvents(
       }
     }
     if (!follow || ended_at !== null) return;
+    await changes.wait();
   }
 }

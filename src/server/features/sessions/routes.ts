@@ -1,8 +1,8 @@
 import type { Session, SessionEvent, sessionRoutes } from '../../../api/sessions.js';
 import type { Call, HandlersOf } from '../../platform/calls.js';
-import type { Core } from '../../platform/core.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { SessionRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import type { Sessions } from './index.js';
 import { readEvents } from './log.js';
@@ -14,8 +14,12 @@ async function* asLines(events: AsyncIterable<SessionEvent>): AsyncGenerator<str
   for await (const event of events) yield `${JSON.stringify(event)}\n`;
 }
 
-export function sessionHandlers(core: Core, boxes: Boxes, sessions: Sessions): HandlersOf<typeof sessionRoutes> {
-  const { db } = core;
+export function sessionHandlers(
+  platform: Platform,
+  boxes: Boxes,
+  sessions: Sessions,
+): HandlersOf<typeof sessionRoutes> {
+  const { db } = platform;
   const find = ({ caller, params }: Named) => findSession(db, caller.org_id, params.id);
   const get = async (call: Named) => presentSession(await find(call));
 
@@ -25,7 +29,7 @@ export function sessionHandlers(core: Core, boxes: Boxes, sessions: Sessions): H
     return session;
   }
 
-  /** Asking again for the end that it had is no error, so that a retry is safe. */
+  /** Asking for the state in which the session has already ended is no error, so that a retry is safe. */
   async function end(call: Named, state: 'completed' | 'cancelled', grace: number): Promise<Session> {
     const session = await find(call);
     if (session.ended_at !== null && session.state !== state) throw wrongState(session);
@@ -51,7 +55,7 @@ export function sessionHandlers(core: Core, boxes: Boxes, sessions: Sessions): H
     'GET /v1/sessions/{id}': get,
 
     'GET /v1/sessions/{id}/events': async (call) => ({
-      chunks: asLines(readEvents(core, (await find(call)).id, call.query, call.signal)),
+      chunks: asLines(readEvents(platform, (await find(call)).id, call.query, call.signal)),
     }),
 
     async 'POST /v1/sessions/{id}/keepalive'(call) {

@@ -1,15 +1,13 @@
 import { SandpenError } from '../../../api/errors.js';
-import { createSemaphore, pause } from '../../platform/util/async.js';
+import { createSemaphore, withRetries } from '../../platform/util/async.js';
 import type { Layers } from '../../runtime/layers.js';
 import { decompress } from './decompress.js';
 import { verified } from './digests.js';
 import type { Offer } from './formats.js';
-import { Passing } from './requests.js';
 import type { Room } from './room.js';
 import type { StoredLayer } from './rows.js';
 
 const AT_ONCE = 3;
-const RETRY_AFTER_MS = [200, 1000];
 
 export type Report = (bytes: number, total: number) => void;
 
@@ -42,6 +40,7 @@ export async function installLayers(
   if (total > 0) await room.require(total);
 
   async function install({ id, blob }: Offer['layers'][number]): Promise<void> {
+    signal.throwIfAborted();
     const stored = counted(verified(blob.open(signal), blob, 'Its data'), (bytes) => {
       received.set(id, bytes);
       report?.(sum([...received.values()]), total);
@@ -52,22 +51,11 @@ export async function installLayers(
     else await layers.add(id, tar, signal);
   }
 
-  async function persist(layer: Offer['layers'][number], [wait, ...waits]: number[]): Promise<void> {
-    try {
-      signal.throwIfAborted();
-      await install(layer);
-    } catch (error) {
-      if (!(error instanceof Passing) || wait === undefined) throw inLayer(error, layer.id);
-      await pause(wait, signal);
-      await persist(layer, waits);
-    }
-  }
-
-  // Each is waited for, so that none is still being unpacked when the caller tidies up.
+  const installOrFail = (layer: Offer['layers'][number]) =>
+    withRetries(signal, () => install(layer)).catch((error) => failed.abort(inLayer(error, layer.id)));
+  // A failure aborts the others and still waits for them, so that none is being unpacked when the caller tidies up.
   const queue = createSemaphore(AT_ONCE);
-  await Promise.all(
-    wanted.map((layer) => queue(() => persist(layer, RETRY_AFTER_MS).catch((error) => failed.abort(error)))),
-  );
+  await Promise.all(wanted.map((layer) => queue(() => installOrFail(layer))));
   signal.throwIfAborted();
   return offer.layers.map(({ id }) => ({ id, size: sizes.get(id) ?? 0 }));
 }

@@ -1,10 +1,8 @@
 import { makeDurable } from '../../platform/database/durability.js';
 import type { Platform } from '../../platform/index.js';
-import { createSemaphore, pause } from '../../platform/util/async.js';
+import { createSemaphore } from '../../platform/util/async.js';
 import type { Layers } from '../../runtime/layers.js';
-import { createHolds, type Hold } from './holds.js';
-
-const REMOVAL_POLL_MS = 50;
+import { createHolds, type Hold, REMOVALS_TOPIC } from './holds.js';
 
 /** Decides when a layer may go. */
 export interface LayerGC {
@@ -17,9 +15,10 @@ export interface LayerGC {
 /** Those of the layers that no image, environment or box names. */
 export type Unrecorded = (ids: string[]) => Promise<string[]>;
 
-/** A user and a remover each write down their intent and then look for the other's, so at least one of them gives way. */
+/** A user and a remover each record a hold and then look for the other's, so in a race at least one of them gives way. */
 export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Unrecorded): LayerGC {
-  const [holds, alone] = [createHolds(platform), createSemaphore(1)];
+  const holds = createHolds(platform);
+  const inTurn = createSemaphore(1);
 
   async function unneeded(ids: string[]): Promise<string[]> {
     // A layer is recorded before its hold ends: read in that order.
@@ -33,9 +32,13 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
       if (ids.length === 0) return { signal: platform.signal, [Symbol.dispose]() {} };
       const hold = await holds.add('use', ids);
       try {
-        for (; ; await pause(REMOVAL_POLL_MS, platform.signal)) {
+        using removals = platform.notifier.subscribe([REMOVALS_TOPIC], platform.signal);
+        for (;;) {
           const going = await holds.layers('removal');
-          if (!ids.some((id) => going.has(id))) return hold;
+          const lapses = ids.flatMap((id) => going.get(id) ?? []);
+          if (lapses.length === 0) return hold;
+          // A remover that has died notifies nobody.
+          await removals.wait(Math.min(...lapses) - platform.clock.now());
         }
       } catch (error) {
         hold[Symbol.dispose]();
@@ -44,7 +47,7 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
     },
 
     collect: (among) =>
-      alone(async () => {
+      inTurn(async () => {
         const likely = await unneeded(among ?? (await layers.list()));
         if (likely.length === 0) return;
         using removal = await holds.add('removal', likely);

@@ -8,7 +8,7 @@ import { type Offer, readDocument } from './formats.js';
 import { answersTo } from './login.js';
 import { type Fetch, followManifest } from './manifests.js';
 import type { Reference } from './reference.js';
-import { type Answer, createGet, isLoopback, Passing } from './requests.js';
+import { type Answer, createGet, isLoopback, transientFailure } from './requests.js';
 
 /** Token servers that are known to belong to a registry on another host. */
 const TOKEN_SERVERS: Record<string, string> = { 'registry-1.docker.io': 'auth.docker.io' };
@@ -78,7 +78,7 @@ export async function readRegistry(
         'Wait, or pull with --secret.',
       );
     const message = `${url.host} answered with status ${status}.`;
-    return status >= 500 ? new Passing(message) : new SandpenError('upstream_failed', message);
+    return status >= 500 ? transientFailure(message) : new SandpenError('upstream_failed', message);
   }
 
   const top = await ask('manifests', version, signal).catch((error) => {

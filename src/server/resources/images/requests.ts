@@ -2,18 +2,15 @@ import type { IncomingMessage } from 'node:http';
 import { messageOf, SandpenError } from '../../../api/errors.js';
 import { VERSION } from '../../../api/version.js';
 import { type Dialler, destinationOf } from '../../platform/net/dialler.js';
+import { RetryableError } from '../../platform/util/async.js';
 import type { Access } from './access.js';
 
 const MAX_REDIRECTS = 5;
 const QUIET_MS = 60_000;
 const REDIRECTS = [301, 302, 303, 307, 308];
 
-/** A failure that another attempt may not meet. */
-export class Passing extends SandpenError {
-  constructor(message: string) {
-    super('upstream_failed', message, 'Try again.');
-  }
-}
+/** A failure of the registry or the network, which another attempt may not meet. */
+export const transientFailure = (message: string) => new RetryableError('upstream_failed', message, 'Try again.');
 
 export interface Answer {
   /** Where it came from, after any redirects. */
@@ -49,7 +46,7 @@ export function createGet(dialler: Dialler, access: Access, registry: URL): Get 
 
   async function send(url: URL, headers: Record<string, string>, signal: AbortSignal): Promise<IncomingMessage> {
     const quiet = new AbortController();
-    const timer = setTimeout(() => quiet.abort(new Passing(`${url.host} does not answer.`)), QUIET_MS);
+    const timer = setTimeout(() => quiet.abort(transientFailure(`${url.host} does not answer.`)), QUIET_MS);
     return dialler
       .request(url, { headers, signal: AbortSignal.any([signal, quiet.signal]) })
       .finally(() => clearTimeout(timer));
@@ -90,7 +87,7 @@ async function* bodyOf(incoming: IncomingMessage, url: URL, signal: AbortSignal)
     }
   } catch (error) {
     signal.throwIfAborted();
-    throw new Passing(`The download from ${url.host} broke: ${messageOf(error)}.`);
+    throw transientFailure(`The download from ${url.host} broke: ${messageOf(error)}.`);
   } finally {
     clearTimeout(timer);
   }

@@ -6,6 +6,7 @@ import type { Actor } from '../../platform/calls.js';
 import { BATCH } from '../../platform/database/batches.js';
 import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
+import { SERVERS_TOPIC } from '../../platform/jobs.js';
 import { ofDeadServer } from '../../platform/membership.js';
 import { untilAborted } from '../../platform/util/async.js';
 import { bareGuest, withTimeout } from '../boxes/guest-client.js';
@@ -28,14 +29,15 @@ export interface Execs {
   countOutput: CountOutput;
   /** Ends the command's whole tree, and returns once it has ended. The box must be running. */
   kill(exec: ExecRow, box: BoxRow, grace: number, signal: AbortSignal): Promise<ExecRow>;
-  /** Watches the commands that the last server on this data folder did. */
+  /** Watches the commands that the last server on this data folder was watching. */
   recover(): Promise<void>;
-  /** Watches those of servers that have gone. */
-  adopt(): Promise<void>;
+  /** Adopts the commands of each server that goes, until this one stops. */
+  run(): void;
+  adopt(): Promise<unknown>;
 }
 
 export function createExecs(platform: Platform, boxes: Boxes): Execs {
-  const { db, bus, audit, clock, serverId } = platform;
+  const { db, bus, audit, clock, notifier, serverId } = platform;
   const watch: Watch = createWatch(platform, boxes);
   const countOutput = createCountOutput(platform);
   bus.on('exec.ended', (trx, { exec }) => countTail(trx, countOutput, exec));
@@ -83,6 +85,15 @@ export function createExecs(platform: Platform, boxes: Boxes): Execs {
     }
   }
 
+  /** After a full batch, the next pass is due at once. */
+  async function adopt(): Promise<number | undefined> {
+    const orphans = runningExecs(db).clearSelect().select('id').where(ofDeadServer(platform)).limit(BATCH);
+    const adoption = db.updateTable('execs').set({ server_id: serverId }).where('id', 'in', orphans);
+    const adopted = await adoption.where(ofDeadServer(platform)).returningAll().execute();
+    for (const exec of adopted) watch(exec);
+    return adopted.length === BATCH ? clock.now() : undefined;
+  }
+
   const wait: Execs['wait'] = (exec, signal) => untilAborted(watch(exec).ended, signal);
 
   return {
@@ -100,11 +111,7 @@ export function createExecs(platform: Platform, boxes: Boxes): Execs {
     async recover() {
       for (const exec of await runningExecs(db).where('server_id', '=', serverId).execute()) watch(exec);
     },
-
-    async adopt() {
-      const orphans = runningExecs(db).clearSelect().select('id').where(ofDeadServer(platform)).limit(BATCH);
-      const adoption = db.updateTable('execs').set({ server_id: serverId }).where('id', 'in', orphans);
-      for (const exec of await adoption.where(ofDeadServer(platform)).returningAll().execute()) watch(exec);
-    },
+    adopt,
+    run: () => notifier.loop('adopting commands', [SERVERS_TOPIC], adopt),
   };
 }

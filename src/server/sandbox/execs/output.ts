@@ -6,7 +6,7 @@ import type { Core } from '../../platform/core.js';
 import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
 import { pause, untilAborted } from '../../platform/util/async.js';
 import type { Boxes } from '../boxes/index.js';
-import { readBox } from '../boxes/rows.js';
+import { isUp, readBox } from '../boxes/rows.js';
 import type { Watch } from './monitor.js';
 import { isTransient, RETRY_DELAYS_MS } from './retry.js';
 import { presentExec, readExec } from './rows.js';
@@ -54,17 +54,16 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
     }
 
     const box = await readBox(db, exec.box_id);
-    const isUp = box.deleted_at === null && (box.state === 'running' || box.state === 'paused');
-    const paused = isUp && box.state === 'paused';
+    const paused = isUp(box) && box.state === 'paused';
     const waits = paused && reading.follow && running;
     // A follower gets what was saved at the pause now, unless that would cost it a gap which waiting would not.
     if (waits && isInTail(exec, reading)) yield* fromTail(await readTail(db, exec), reading, paused);
     try {
-      if (isUp && (waits || !paused)) {
+      if (isUp(box) && (waits || !paused)) {
         yield* fromGuest(exec, box, reading);
         // The command may have ended since, and its tail would then show a gap for bytes that the guest still has.
         if (running && !reading.follow) return yield { type: 'end', exec: presentExec(exec) };
-      } else if (!isUp && running) exec = await readExec(db, exec.id);
+      } else if (!isUp(box) && running) exec = await readExec(db, exec.id);
     } catch (error) {
       // The guest lets go of a command some time after its end is stored, and so does a box that ends.
       if (!hasCode(error, 'not_found', 'wrong_state')) throw error;

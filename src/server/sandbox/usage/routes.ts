@@ -2,25 +2,28 @@ import type { z } from 'zod';
 import type { usageRoutes } from '../../../api/usage.js';
 import { guestReplies } from '../../../protocol/guest.js';
 import type { HandlersOf } from '../../platform/calls.js';
-import type { Core } from '../../platform/core.js';
 import type { BoxRow } from '../../platform/database/schema.js';
-import { pause } from '../../platform/util/async.js';
+import type { Platform } from '../../platform/index.js';
 import type { Boxes } from '../boxes/index.js';
-import { readBox, settingsOf } from '../boxes/rows.js';
+import { boxTopic, readBox, settingsOf } from '../boxes/rows.js';
 import type { FindTarget } from '../boxes/target.js';
-
-const RECHECK_MS = 250;
 
 const isRunning = (box: BoxRow) => box.state === 'running' && box.deleted_at === null;
 
-export function usageHandlers({ db }: Core, boxes: Boxes, findTarget: FindTarget): HandlersOf<typeof usageRoutes> {
+export function usageHandlers(
+  platform: Platform,
+  boxes: Boxes,
+  findTarget: FindTarget,
+): HandlersOf<typeof usageRoutes> {
+  const { db, notifier } = platform;
+
   async function untilAsleep(id: string, signal: AbortSignal): Promise<undefined> {
-    do await pause(RECHECK_MS, signal);
-    while (!signal.aborted && isRunning(await readBox(db, id)));
+    const read = () => readBox(db, id);
+    await notifier.until([boxTopic(id)], read, (box) => !isRunning(box), { signal });
   }
 
-  /** Looking is no activity, and takes no hold. So the box may freeze, or go, before it has answered. */
-  async function glance<Schema extends z.ZodType>(
+  /** Asks without counting as activity or taking a hold. So the box may pause or go before it answers, which gives undefined. */
+  async function askIfRunning<Schema extends z.ZodType>(
     box: BoxRow,
     op: 'usage' | 'port.list',
     schema: Schema,
@@ -43,7 +46,7 @@ export function usageHandlers({ db }: Core, boxes: Boxes, findTarget: FindTarget
     async 'GET /v1/{holder}/{id}/metrics'(call) {
       const box = await boxes.settled((await findTarget(call)).box_id);
       const [{ cpus, memory }, { after }] = [settingsOf(box), call.query];
-      const { samples = [] } = (await glance(box, 'usage', guestReplies.usage, call.signal)) ?? {};
+      const { samples = [] } = (await askIfRunning(box, 'usage', guestReplies.usage, call.signal)) ?? {};
       const items = samples
         .filter(({ time }) => !after || Date.parse(time) > Date.parse(after))
         .map((sample) => ({
@@ -56,7 +59,7 @@ export function usageHandlers({ db }: Core, boxes: Boxes, findTarget: FindTarget
 
     async 'GET /v1/{holder}/{id}/ports'(call) {
       const box = await boxes.settled((await findTarget(call)).box_id);
-      const { ports = [] } = (await glance(box, 'port.list', guestReplies.ports, call.signal)) ?? {};
+      const { ports = [] } = (await askIfRunning(box, 'port.list', guestReplies.ports, call.signal)) ?? {};
       return { items: ports.map((port) => ({ port })), next_cursor: null };
     },
   };

@@ -5,12 +5,12 @@ import { newId } from '../../../platform/util/ids.js';
 import { keyOf } from '../../../resources/storage/index.js';
 import type { SkillContext } from '../context.js';
 import type { Logs } from './logs.js';
-import { draftRun, stepsOf } from './rows.js';
+import { draftRun, QUEUE_TOPIC, stepsOf, topicsOf } from './rows.js';
 
 export interface Outcome {
   state: Exclude<RunState, 'queued' | 'running'>;
   error?: string;
-  /** Follows the error. All that the skill had a say in belongs here. */
+  /** Follows the error. Text that the skill produced belongs here, since only a key that may read the logs is shown it. */
   quote?: string;
   exit_code?: number | null;
   output?: ObjectRow;
@@ -31,19 +31,22 @@ function stopOf(pipeline: PipelineRow, run: RunRow): Pick<PipelineRow, 'state' |
 
 async function advance(trx: Database, id: string, run: RunRow, now: number): Promise<void> {
   const row = trx.updateTable('pipelines').where('id', '=', id);
-  // This write waits for a cancel that is under way, which then sees the step that is queued here.
+  // This write locks the row against a racing cancel: either it shows here, or it sees the step that is queued here.
   const pipeline = await row.set({ state: 'running' }).returningAll().executeTakeFirstOrThrow();
   const [stop, next] = [stopOf(pipeline, run), stepsOf(pipeline)[run.step + 1]];
-  if (stop || !next) return void (await row.set({ ...stop, ended_at: now }).execute());
+  if (stop || !next) {
+    await row.set({ ...stop, ended_at: now }).execute();
+    return;
+  }
   const { org_id, caller, output_key, output_sha256 } = run;
   const input = { input_key: output_key ?? '', input_sha256: output_sha256 ?? '' };
   const place = { id: newId('run'), org_id, caller, pipeline_id: id, step: run.step + 1, ...input, created_at: now };
   await trx.insertInto('runs').values(draftRun(place, next)).execute();
 }
 
-/** The end, the output, the logs and the pipeline's next step are stored as one, and only if the run is still as `run` says. */
+/** Stores the end, the output, the logs and the pipeline's next step in one transaction, fenced by `run`'s state and lease. */
 export async function storeOutcome(
-  { db, clock, storage, execs }: SkillContext,
+  { db, clock, storage, execs, notifier }: SkillContext,
   run: RunRow,
   outcome: Outcome,
 ): Promise<void> {
@@ -66,6 +69,7 @@ export async function storeOutcome(
       .returningAll()
       .executeTakeFirst();
     if (!ended) return;
+    await notifier.notify(trx, QUEUE_TOPIC, ...topicsOf(ended));
     if (output) await storage.record(trx, JSON.parse(run.caller), output);
     if (logs?.total) {
       await trx

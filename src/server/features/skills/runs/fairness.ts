@@ -29,6 +29,17 @@ export function share(max: number, longRuns: number, contenders: Contender[]): s
   return bids.filter(({ going }, rank) => rank < free + (going < fairShare ? spare : 0)).map(({ id }) => id);
 }
 
+/** When the next of the running runs becomes a long one, and so adds a spare place. */
+export async function nextLongRunAt(db: Database, now: number): Promise<number | undefined> {
+  const { first } = await db
+    .selectFrom('runs')
+    .select(({ fn }) => fn.min('started_at').as('first'))
+    .where('state', '=', 'running')
+    .where('started_at', '>', now - LONG_RUN_MS)
+    .executeTakeFirstOrThrow();
+  return first === null ? undefined : first + LONG_RUN_MS;
+}
+
 /** The runs to start next. Its cost follows the number of orgs that wait, and not the length of their queues. */
 export async function nextRuns(trx: Database, max: number, now: number): Promise<string[]> {
   const running = await trx

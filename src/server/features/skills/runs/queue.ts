@@ -1,138 +1,74 @@
-import { EventEmitter } from 'node:events';
 import { theServer } from '../../../platform/calls.js';
 import type { RunRow } from '../../../platform/database/skill-tables.js';
-import { createSemaphore, inBackground, repeat } from '../../../platform/util/async.js';
+import { type Attempt, SERVERS_TOPIC } from '../../../platform/jobs.js';
+import { inBackground, withRetries } from '../../../platform/util/async.js';
 import { findLiveBox } from '../../../sandbox/boxes/rows.js';
 import type { SkillContext } from '../context.js';
 import { CANCELLED, storeOutcome } from './ending.js';
-import { nextRuns } from './fairness.js';
+import { nextLongRunAt, nextRuns } from './fairness.js';
 import type { Perform } from './perform.js';
-import { findRun } from './rows.js';
+import { findRun, QUEUE_TOPIC, runTopic, topicsOf } from './rows.js';
 
-/** What another server has done shows only in the database. */
-const TICK_MS = 250;
+/** Returns the function that starts the queue. It then admits runs as places come free, and finishes those of dead servers. */
+export function createRunQueue(context: SkillContext, perform: Perform): () => void {
+  const { db, boxes, clock, settings, notifier } = context;
+  const jobs = context.jobs('runs');
 
-export interface RunQueue {
-  run(): void;
-  /** Starts what there is room for. */
-  nudge(): void;
-  /** Does not wait for the end. */
-  cancel(run: RunRow): Promise<void>;
-  /** Calls `look` after each change to the run or pipeline, until it is satisfied or the time is up. */
-  until<Value>(
-    id: string,
-    look: () => Promise<Value>,
-    isDone: (value: Value) => boolean,
-    ms: number,
-    signal: AbortSignal,
-  ): Promise<Value>;
-}
+  /** Resolves once the run is cancelled, on whichever server. A read that keeps failing is repeated at the next poll. */
+  function whenCancelled({ id, org_id }: RunRow, signal: AbortSignal): Promise<unknown> {
+    const read = () => withRetries(signal, () => findRun(db, org_id, id)).catch(() => undefined);
+    return notifier.until([runTopic(id)], read, (run) => run?.cancelled === 1, { signal });
+  }
 
-export function createRunQueue(context: SkillContext, perform: Perform): RunQueue {
-  const { db, boxes, clock, settings, signal } = context;
-  const working = new Map<string, AbortController>();
-  const changes = new EventEmitter().setMaxListeners(0);
-  const inTurn = createSemaphore(1);
-  const leases = context.leases.on('runs');
-  const announce = ({ id, pipeline_id }: RunRow) => [id, pipeline_id].map((name) => name && changes.emit(name));
-  async function work(run: RunRow, cancel: AbortController): Promise<void> {
-    using lease = leases.keep(run.id);
-    lease.signal.addEventListener('abort', () => cancel.abort());
+  async function work(run: RunRow, { signal: held }: Attempt): Promise<void> {
     if (run.ended_at === null) {
-      const outcome = await perform(run, cancel.signal, lease.signal).catch((error) => {
-        if (!lease.signal.aborted) throw error;
-      });
-      if (outcome) await storeOutcome(context, run, outcome);
-      // Another server has taken it over, and needs its box.
+      const cancel = new AbortController();
+      const abort = () => cancel.abort();
+      const signal = AbortSignal.any([held, cancel.signal]);
+      if (run.cancelled) abort();
+      whenCancelled(run, signal).then(abort, () => {});
+      await storeOutcome(context, run, await perform(run, signal, held).finally(abort));
+      // The outcome was fenced off: another server has taken the run over, and needs its box.
       if ((await findRun(db, run.org_id, run.id)).ended_at === null) return;
     }
-    nudge();
     const box = run.box_id && (await findLiveBox(db, run.box_id));
     if (box) await boxes.remove(theServer(box), box);
-    await leases.release(run.id);
-    announce(run);
+    await jobs.release(run.id);
   }
 
-  /** If the work throws, the lease runs out, and the run is taken up again from where it was. */
-  function take(run: RunRow): void {
-    if (working.has(run.id) || signal.aborted) return;
-    const cancel = new AbortController();
-    if (run.cancelled) cancel.abort();
-    working.set(run.id, cancel);
-    inBackground(context, 'a run', work(run, cancel)).then(() => working.delete(run.id));
-  }
+  const start = (run: RunRow) => jobs.run(run, work).finally(() => notifier.notify(db, ...topicsOf(run)));
 
-  async function admit(): Promise<void> {
+  /** Returns when time alone may next free a place. */
+  async function admit(): Promise<number | undefined> {
     if (!(await db.selectFrom('runs').select('id').where('state', '=', 'queued').limit(1).executeTakeFirst())) return;
+    const now = clock.now();
     const admitted = await db.transaction().execute(async (trx) => {
-      // Writing the one row that all servers share makes them count in turn.
+      // Writing the one row that all servers share is a lock, so that two of them cannot fill the same place.
       await trx.updateTable('installation').set({ singleton: 1 }).execute();
-      const ids = await nextRuns(trx, settings['max-runs'], clock.now());
+      const ids = await nextRuns(trx, settings['max-runs'], now);
       if (ids.length === 0) return [];
       return trx
         .updateTable('runs')
-        .set({ state: 'running', started_at: clock.now(), ...leases.fresh() })
+        .set({ state: 'running', started_at: clock.now(), ...jobs.fresh() })
         .where('state', '=', 'queued')
         .where('id', 'in', ids)
         .returningAll()
         .execute();
     });
-    admitted.forEach(take);
+    for (const run of admitted) inBackground(context, 'a run', start(run));
+    return nextLongRunAt(db, now);
   }
 
-  function nudge(): void {
-    inBackground(context, 'starting runs', inTurn(admit));
-  }
-
-  async function tick(): Promise<void> {
-    if (working.size > 0) {
-      const ours = db
-        .selectFrom('runs')
-        .select('id')
-        .where('id', 'in', [...working.keys()]);
-      for (const { id } of await ours.where('cancelled', '=', 1).execute()) working.get(id)?.abort();
-    }
-    (await leases.takeLapsed()).forEach(take);
-    await inTurn(admit);
-  }
-
-  return {
-    run() {
-      inBackground(context, 'taking over runs', tick());
-      repeat(context, 'tending runs', TICK_MS, tick);
-    },
-    nudge,
-    async cancel(run) {
-      await db
-        .updateTable('runs')
-        .set({ cancelled: 1 })
-        .where('id', '=', run.id)
-        .where('ended_at', 'is', null)
-        .execute();
-      if (run.state === 'queued') await storeOutcome(context, run, CANCELLED);
-      working.get(run.id)?.abort();
-      announce(run);
-    },
-    async until(id, look, isDone, ms, over) {
-      for (const deadline = clock.now() + ms; ; ) {
-        over.throwIfAborted();
-        signal.throwIfAborted();
-        // Listening starts before the look, so that no change falls between them.
-        let wake = () => {};
-        const changed = new Promise<void>((resolve) => {
-          wake = resolve;
-        });
-        changes.once(id, wake);
-        const timer = setTimeout(wake, Math.min(TICK_MS, Math.max(0, deadline - clock.now())));
-        try {
-          const value = await look();
-          if (isDone(value) || clock.now() >= deadline) return value;
-          await changed;
-        } finally {
-          clearTimeout(timer);
-          changes.off(id, wake);
-        }
-      }
-    },
+  return () => {
+    jobs.watch(start);
+    notifier.loop('starting runs', [QUEUE_TOPIC, SERVERS_TOPIC], admit);
   };
+}
+
+/** Does not wait for the run to end. */
+export async function cancelRun(context: SkillContext, run: RunRow): Promise<void> {
+  const { db, notifier } = context;
+  await db.updateTable('runs').set({ cancelled: 1 }).where('id', '=', run.id).where('ended_at', 'is', null).execute();
+  await notifier.notify(db, runTopic(run.id));
+  if (run.state === 'queued') await storeOutcome(context, run, CANCELLED);
 }

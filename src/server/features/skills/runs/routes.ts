@@ -7,8 +7,8 @@ import type { RunRow } from '../../../platform/database/skill-tables.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
 import type { SkillContext } from '../context.js';
 import { readLogs } from './logs.js';
-import type { RunQueue } from './queue.js';
-import { findPipeline, findRun, presentPipeline, presentRun, runsOf } from './rows.js';
+import { cancelRun } from './queue.js';
+import { findPipeline, findRun, presentPipeline, presentRun, QUEUE_TOPIC, runsOf, runTopic } from './rows.js';
 import { requireOwnOrg, submit } from './submit.js';
 
 interface Asking {
@@ -16,13 +16,15 @@ interface Asking {
   signal: AbortSignal;
 }
 
-/** Whoever waited for a run finds its box gone too. */
+/** A wait lasts until the run's lease is released, so that its caller finds the box gone too. */
 function isSettled(run: RunRow): boolean {
   return run.ended_at !== null && run.lease_until === null;
 }
 
-export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<typeof runRoutes> {
-  const { db, audit } = context;
+export function runHandlers(context: SkillContext): HandlersOf<typeof runRoutes> {
+  const { db, audit, notifier } = context;
+  /** Call it after the reply has been read, so that a new run is reported as queued. */
+  const wakeQueue = () => notifier.notify(db, QUEUE_TOPIC);
 
   /** A skill may print a plain secret, or what a secret let it fetch. */
   function requireLogs(caller: Caller, run: RunRow): Promise<void> {
@@ -35,15 +37,16 @@ export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<
   }
 
   async function getRun({ caller, signal }: Asking, id: string, seconds = 0) {
-    const look = () => findRun(db, caller.org_id, id);
-    return presentRun(await seenBy(caller, await queue.until(id, look, isSettled, msOf(seconds), signal)));
+    const read = () => findRun(db, caller.org_id, id);
+    const run = await notifier.until([runTopic(id)], read, isSettled, { signal, ms: msOf(seconds) });
+    return presentRun(await seenBy(caller, run));
   }
 
   async function getPipeline({ caller, signal }: Asking, id: string, seconds = 0) {
-    const look = () => findPipeline(db, caller.org_id, id);
-    const isDone = ({ pipeline, runs }: Awaited<ReturnType<typeof look>>) =>
+    const read = () => findPipeline(db, caller.org_id, id);
+    const isDone = ({ pipeline, runs }: Awaited<ReturnType<typeof read>>) =>
       pipeline.ended_at !== null && runs.every(isSettled);
-    const { pipeline, runs } = await queue.until(id, look, isDone, msOf(seconds), signal);
+    const { pipeline, runs } = await notifier.until([runTopic(id)], read, isDone, { signal, ms: msOf(seconds) });
     return presentPipeline({ pipeline, runs: await Promise.all(runs.map((run) => seenBy(caller, run))) });
   }
 
@@ -52,9 +55,7 @@ export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<
       const { input_key, workspace_id, ...step } = call.body;
       const { id } = await call.identify('run');
       await submit(context, call.caller, { id, kind: 'run' }, { input_key, workspace_id, steps: [step] });
-      const run = await getRun(call, id);
-      queue.nudge();
-      return run;
+      return getRun(call, id).finally(wakeQueue);
     },
 
     async 'GET /v1/runs'({ caller, query }) {
@@ -80,7 +81,7 @@ export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<
       const run = await findRun(db, call.caller.org_id, call.params.id);
       if (run.ended_at === null) {
         await audit(db, call.caller, 'run.cancel', run.id);
-        await queue.cancel(run);
+        await cancelRun(context, run);
       }
       return getRun(call, run.id, Infinity);
     },
@@ -88,9 +89,7 @@ export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<
     async 'POST /v1/pipelines'(call) {
       const { id } = await call.identify('pipeline');
       await submit(context, call.caller, { id, kind: 'pipeline' }, call.body);
-      const pipeline = await getPipeline(call, id);
-      queue.nudge();
-      return pipeline;
+      return getPipeline(call, id).finally(wakeQueue);
     },
 
     'GET /v1/pipelines/{id}': (call) => getPipeline(call, call.params.id, call.query.wait),
@@ -102,7 +101,7 @@ export function runHandlers(context: SkillContext, queue: RunQueue): HandlersOf<
         await audit(db, call.caller, 'pipeline.cancel', id);
         await db.updateTable('pipelines').set({ cancelled: 1 }).where('id', '=', id).execute();
         const current = (await findPipeline(db, org_id, id)).runs.at(-1);
-        if (current) await queue.cancel(current);
+        if (current) await cancelRun(context, current);
       }
       return getPipeline(call, id, Infinity);
     },

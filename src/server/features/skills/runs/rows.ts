@@ -6,6 +6,16 @@ import type { Database } from '../../../platform/database/schema.js';
 import type { PipelineRow, RunRow } from '../../../platform/database/skill-tables.js';
 import { newId } from '../../../platform/util/ids.js';
 
+/** Notified when a run is queued or ends, since either may let another start. */
+export const QUEUE_TOPIC = 'run-queue';
+
+/** By the id of a run or of a pipeline. Notified when a run is cancelled, when it ends, and when its box has gone. */
+export const runTopic = (id: string): string => `run:${id}`;
+
+export function topicsOf({ id, pipeline_id }: RunRow): string[] {
+  return pipeline_id ? [runTopic(id), runTopic(pipeline_id)] : [runTopic(id)];
+}
+
 /** A step that has been checked, with its revision pinned. */
 export interface PlannedStep {
   skill: string;
