@@ -4,11 +4,10 @@ import { LIMITS } from '../../../api/limits.js';
 import { guestReplies } from '../../../protocol/guest.js';
 import type { Core } from '../../platform/core.js';
 import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
-import { pause, untilAborted } from '../../platform/util/async.js';
+import { mayPass, pause, RETRY_WAITS_MS, untilAborted } from '../../platform/util/async.js';
 import type { Boxes } from '../boxes/index.js';
 import { isUp, readBox } from '../boxes/rows.js';
 import type { Watch } from './monitor.js';
-import { isTransient, RETRY_DELAYS_MS } from './retry.js';
 import { presentExec, readExec } from './rows.js';
 import { type ExecWithTail, readTail, type Tail } from './tails.js';
 
@@ -76,7 +75,7 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
     yield { type: 'end', exec: presentExec(exec) };
   }
 
-  /** Goes on from the same offset after a broken connection or a failed query. */
+  /** As `withRetries`, for a stream: it resumes from the same offset, and progress resets the count of attempts. */
   async function* resuming(exec: ExecWithTail, reading: Reading): AsyncGenerator<OutputEvent> {
     for (let failures = 0; ; failures++) {
       const before = reading.offset;
@@ -84,8 +83,8 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
         return yield* read(failures === 0 || exec.tail ? exec : await readExec(db, exec.id), reading);
       } catch (error) {
         if (reading.offset > before) failures = 0;
-        const ms = RETRY_DELAYS_MS[failures];
-        if (ms === undefined || reading.signal.aborted || !isTransient(error)) throw error;
+        const ms = RETRY_WAITS_MS[failures];
+        if (ms === undefined || reading.signal.aborted || !mayPass(error)) throw error;
         await pause(ms, reading.signal);
       }
     }

@@ -6,13 +6,13 @@ import type { Call, HandlersOf } from '../../platform/calls.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
+import { withRetries } from '../../platform/util/async.js';
 import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
 import type { FindTarget, Target } from '../boxes/target.js';
 import { collectResult } from './buffered.js';
 import { encodeOutput } from './encodings.js';
 import type { Execs } from './index.js';
-import { withRetries } from './retry.js';
 import { execsOf, findExec, presentExec, readExec } from './rows.js';
 
 type OfExec = Pick<Call<'GET /v1/{holder}/{id}/execs/{exec}'>, 'caller' | 'params' | 'signal'>;

@@ -3,9 +3,9 @@ import { LIMITS } from '../../../api/limits.js';
 import { concat, type DataFrame, FrameDecoder, frameHeader } from '../../../protocol/frames.js';
 import { guestReplies } from '../../../protocol/guest.js';
 import type { Database, ExecRow } from '../../platform/database/schema.js';
+import { withRetries } from '../../platform/util/async.js';
 import type { Guest, GuestCall } from '../boxes/guest-client.js';
 import type { CountOutput } from './kept-output.js';
-import { withRetries } from './retry.js';
 
 /** A guest that does not answer must not hold up a pause or a stop. */
 const PEEK_MS = 2000;
