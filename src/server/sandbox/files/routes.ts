@@ -72,10 +72,7 @@ export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindT
 
   const { done, entry, entries } = guestReplies;
 
-  /**
-   * The guest of a box that 0.1.0 started ignores `exclusive`. No guest puts a file in place before its upload has
-   * ended, so the server looks too, just before that end.
-   */
+  /** For a version 1 guest, which lacks `exclusive`. A guest places a file once its upload ends, so this checks just before. */
   async function* unlessTaken(call: FileCall, path: string): AsyncGenerator<Uint8Array> {
     yield* call.upload;
     if (await ask(call, 'file.stat', { path, follow: false }, entry).catch(ignore('not_found'))) throw pathTaken(path);
@@ -88,9 +85,12 @@ export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindT
       chunks: asLines(await fileEvents(await open(call, 'file.watch', call.query))),
     }),
     'GET /v1/{holder}/{id}/files/content': (call) => download(call, 'file.read', call.query.path),
-    'PUT /v1/{holder}/{id}/files/content': (call) => {
-      const { path, exclusive } = call.query;
-      return upload(exclusive ? { ...call, upload: unlessTaken(call, path) } : call, 'file.write', call.query, entry);
+    async 'PUT /v1/{holder}/{id}/files/content'(call) {
+      const { exclusive, ...fields } = call.query;
+      const guest = exclusive && boxes.guestOf(await (await findTarget(call)).awake());
+      if (guest && !(await guest.supports('file.write', call.query, call.signal)))
+        return upload({ ...call, upload: unlessTaken(call, fields.path) }, 'file.write', fields, entry);
+      return upload(call, 'file.write', call.query, entry);
     },
     'GET /v1/{holder}/{id}/files/archive': (call) => download(call, 'archive.read', call.query.path),
     'PUT /v1/{holder}/{id}/files/archive': async (call) => void (await upload(call, 'archive.write', call.query, done)),
