@@ -1,4 +1,3 @@
-import { decodeUnicode } from '../../../protocol/text.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
 
 export async function* limited(chunks: Bytes, max: number, tooLarge: () => Error): Bytes {
@@ -22,9 +21,4 @@ export async function peek(chunks: Bytes): Promise<{ head: Buffer; all: Bytes } 
     all: all(),
     [Symbol.asyncDispose]: async () => void (await iterator.return?.()),
   };
-}
-
-/** Text that is not Unicode most likely comes from an older Windows program. */
-export function decodeLeniently(bytes: Uint8Array): string {
-  return decodeUnicode(bytes) ?? new TextDecoder('windows-1252').decode(bytes);
 }

@@ -78,7 +78,6 @@ test.each(
     CRLF: CLEAN.replaceAll('\n', '\r\n'),
     'a byte-order mark and a blank line': `\ufeff\n${CLEAN}`,
     'UTF-16': Buffer.from(`\ufeff${CLEAN}`, 'utf16le'),
-    'Windows-1252': Buffer.from(CLEAN, 'latin1'),
     'no-break spaces': CLEAN.replaceAll(' ', '\u00a0').replace('sum\u00a0', 'sum '),
     'colour codes': CLEAN.replace('description', '\x1b[31mdescription\x1b[0m'),
     tabs: CLEAN.replaceAll('  ', '\t'),
@@ -90,6 +89,11 @@ test.each(
   const manifest = read(text);
   expect(manifest).toMatchObject({ slug: 'cafe', description: 'Adds up.' });
   expect(declarationOf(manifest)).toEqual({ entry: 'sum {input}' });
+});
+
+test('a SKILL.md that is not Unicode is refused with the cure, and a long one is cut between characters', () => {
+  expect(() => declarationOf(read(Buffer.from(CLEAN, 'latin1')))).toThrow(/not text in UTF-8.*Save it as UTF-8/);
+  expect(declarationOf(read(`${CLEAN}${'€'.repeat(100_000)}`))).toEqual({ entry: 'sum {input}' });
 });
 
 test('bytes that are no archive are refused, and never crash the reader', async () => {
@@ -111,12 +115,12 @@ test('formats clash only where no value could fit', () => {
   expect(clashOf(json(null), { media_type: 'image/*', schema: null })).toContain('image/*');
 });
 
-test('JSON Lines are checked line by line, and only an input may be other than UTF-8', async () => {
+test('JSON Lines are checked line by line, and bytes that are not Unicode are refused', async () => {
   const content = { bytes: Buffer.from('1\n\n"a"\n'), inLines: true, side: 'output' } as const;
   expect(await findFault({ schema: { type: 'number' }, content })).toContain('line 3');
   const json = { media_type: 'application/json', schema: null };
   expect(await faultOf('output', json, 3, once(Buffer.from('"é"', 'latin1')))).toContain('not valid UTF-8');
-  expect(await faultOf('input', json, 3, once(Buffer.from('"é"', 'latin1')))).toBeUndefined();
+  expect(await faultOf('input', json, 3, once(Buffer.from('"é"', 'latin1')))).toContain('Save it as UTF-8');
 });
 
 test('text that would make a pattern backtrack is read like any other', () => {

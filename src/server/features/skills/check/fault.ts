@@ -1,7 +1,7 @@
 import type { ValidateFunction } from 'ajv';
 import { messageOf } from '../../../../api/errors.js';
 import type { JsonSchema } from '../../../../api/skills.js';
-import { decodeLeniently } from '../bytes.js';
+import { decodeText } from '../../../../protocol/text.js';
 
 /** Counting these is far quicker than filling the heap with them. */
 const MAX_MARKS = 6_000_000;
@@ -56,9 +56,9 @@ export async function findFault({ schema, content }: Check): Promise<string | un
   let text: string;
   try {
     // An input is often saved by an editor. An output is stored as JSON, which its readers take for UTF-8.
-    text = side === 'input' ? decodeLeniently(bytes) : new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+    text = side === 'input' ? decodeText(bytes, 'It') : new TextDecoder('utf-8', { fatal: true }).decode(bytes);
   } catch {
-    return 'is not JSON, because it is not valid UTF-8';
+    return 'is not JSON, because it is not valid UTF-8. Save it as UTF-8';
   }
   if (!inLines) return faultInJson(text, validate);
   for (let [start, number] = [0, 1]; start < text.length; number++) {

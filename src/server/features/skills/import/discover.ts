@@ -6,8 +6,6 @@ import type { Bytes } from '../../../platform/blobs/blobs.js';
 import { readArchive, tidyPath } from './archive.js';
 import { type Manifest, readManifest } from './manifest.js';
 
-/** Frontmatter comes first, and is far shorter. */
-const READ_BYTES = 64 * KiB;
 const MAX_MANIFEST_BYTES = 8192 * KiB;
 const MAX_SKILLS = 5000;
 const SHOWN_PATHS = 8;
@@ -28,13 +26,6 @@ function isUnder(folder: string, path: string): boolean {
   return [folder, folder.replace(/^[^/]*\//, '')].some((each) => `${each}/`.startsWith(`${path}/`));
 }
 
-function startOf(bytes: Buffer): Buffer {
-  if (bytes.length <= READ_BYTES) return bytes;
-  // Cut at a line, and so between characters in UTF-8.
-  const end = bytes.lastIndexOf('\n', READ_BYTES);
-  return bytes.subarray(0, bytes[1] === 0xfe || bytes[1] === 0xff || end < 0 ? READ_BYTES : end);
-}
-
 /** Every folder that holds a SKILL.md, in any case and at any depth. `topName` is the name of the archive's top. */
 export async function discover(archive: Bytes, topName: string | undefined, signal: AbortSignal): Promise<Found[]> {
   const found = new Map<string, Found>();
@@ -49,7 +40,7 @@ export async function discover(archive: Bytes, topName: string | undefined, sign
       const message = size > MAX_MANIFEST_BYTES ? `${path} is over 8M.` : `The source has over ${MAX_SKILLS} skills.`;
       throw new SandpenError('too_large', message, 'Import from a smaller source.');
     }
-    const manifest = readManifest(startOf(await read()), name, posix.basename(folder) || topName);
+    const manifest = readManifest(await read(), name, posix.basename(folder) || topName);
     found.set(folder, { ...manifest, folder, scripts: [] });
   }
   for (const path of scripts) {

@@ -5,9 +5,9 @@ import { SandpenError } from '../../../../api/errors.js';
 import { LIMITS, MiB } from '../../../../api/limits.js';
 import type { Changes } from '../../../../api/skills.js';
 import { formatSize } from '../../../../api/units.js';
+import { decodeText, NOT_TEXT } from '../../../../protocol/text.js';
 import type { Bytes } from '../../../platform/blobs/blobs.js';
 import { sha256 } from '../../../platform/util/ids.js';
-import { decodeLeniently } from '../bytes.js';
 import { readArchive, tidyPath } from './archive.js';
 
 const SHOWN_LINKS = 10;
@@ -52,7 +52,12 @@ export async function collectFiles(archive: Bytes, folder: string, warnings: str
 /** The server does nothing else while it parses a file, so that file must be small. */
 export function textToParse(content: Buffer): string {
   if (content.length > PARSED_BYTES) throw new Error(`it is over ${formatSize(PARSED_BYTES)}`);
-  return decodeLeniently(content);
+  try {
+    return decodeText(content, 'it');
+  } catch {
+    // Its callers show a message and no hint.
+    throw new Error(`it is ${NOT_TEXT}. Save it as UTF-8`);
+  }
 }
 
 async function requireTree(files: Files): Promise<void> {

@@ -2,8 +2,10 @@ import { parse } from 'yaml';
 import { messageOf } from '../../../../api/errors.js';
 import { KiB } from '../../../../api/limits.js';
 import { formatSize } from '../../../../api/units.js';
-import { decodeLeniently } from '../bytes.js';
+import { decodeText, NOT_TEXT } from '../../../../protocol/text.js';
 
+/** Frontmatter comes first, and is far shorter. */
+const READ_CHARACTERS = 64 * KiB;
 /** The YAML parser's time grows with the square of a map's size. */
 const MAX_YAML_BYTES = 16 * KiB;
 // biome-ignore lint/suspicious/noControlCharactersInRegex: Node's own pattern for these codes backtracks.
@@ -13,8 +15,6 @@ const FIELD = /^( *[\w-]+: +)(\S.*)$/;
 
 export interface Frontmatter {
   fields: Record<string, unknown>;
-  /** The instructions after it. */
-  body: string;
   warnings: string[];
   /** Set where only its plainest fields could be read, and what is lost might say how the skill runs. */
   fault?: string;
@@ -54,7 +54,15 @@ function plainFields(yaml: string): Record<string, string> {
 
 /** It never throws: public skills often break the format, and should import all the same. */
 export function readFrontmatter(bytes: Uint8Array): Frontmatter {
-  const text = decodeLeniently(bytes)
+  let decoded: string;
+  try {
+    decoded = decodeText(bytes, 'SKILL.md');
+  } catch {
+    const problem = `SKILL.md is ${NOT_TEXT}. Save it as UTF-8.`;
+    return { fields: {}, warnings: [problem], fault: problem };
+  }
+  const text = decoded
+    .slice(0, READ_CHARACTERS)
     .replace(TERMINAL_CODE, '')
     .replace(/\r+\n?/g, '\n')
     .replace(/[\0\u2028\u2029]|^\ufeff/g, '');
@@ -65,13 +73,11 @@ export function readFrontmatter(bytes: Uint8Array): Frontmatter {
       ? 'The frontmatter of SKILL.md has no closing --- line.'
       : 'SKILL.md does not start with frontmatter, between two --- lines.';
     const fault = /^metadata:/m.test(text) && declares(text) ? problem : undefined;
-    return { fields: {}, body: text, warnings: [problem], fault };
+    return { fields: {}, warnings: [problem], fault };
   }
 
-  const body = text.slice(whole.length);
   const plainly = (problem: string): Frontmatter => ({
     fields: plainFields(yaml),
-    body,
     warnings: [`${problem} Only its name and description were read.`],
     fault: declares(yaml) ? problem : undefined,
   });
@@ -80,11 +86,11 @@ export function readFrontmatter(bytes: Uint8Array): Frontmatter {
   // Blank lines in place of the fence make the parser's line numbers the file's.
   const numbered = `${opening.replace(/[^\n]/g, '')}${yaml}`;
   try {
-    return { fields: readMap(numbered), body, warnings: [] };
+    return { fields: readMap(numbered), warnings: [] };
   } catch (error) {
     const problem = `The frontmatter of SKILL.md is not valid YAML: ${messageOf(error).split('\n')[0]?.replace(/:$/, '')}.`;
     try {
-      return { fields: readMap(mend(numbered)), body, warnings: [`${problem} It was read leniently.`] };
+      return { fields: readMap(mend(numbered)), warnings: [`${problem} It was read leniently.`] };
     } catch {
       return plainly(problem);
     }
