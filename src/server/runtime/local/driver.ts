@@ -57,7 +57,6 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
       canFreeze: has('freezer') && !isGvisor(host.runtime),
       lastingPaths: ['/'],
       canPinLinks: true,
-      ...(!isGvisor(host.runtime) && { livePins: pins }),
       lendsPrograms: true,
     },
     runtime: {
@@ -67,6 +66,8 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
         pins.record(id, boot.shape.folders);
       },
       setLimits: (id, limits) => instance(id).setLimits(limits),
+      // gVisor keeps a mount table of its own, to which the host cannot add.
+      livePins: isGvisor(host.runtime) ? undefined : pins,
       dial: (id) => instance(id).dial(),
       serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
       isAlive: async (id) => instance(id).isAlive(),
@@ -84,7 +85,6 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     disks: {
       snapshots: createSnapshots(host, options.reserve),
       archive: createArchive(host),
-      // gVisor keeps a table of mounts of its own.
       sizeOfLayer: createLayerSizes(host),
       layers: await openLayers(host.layersDir, host.ids, host.enter),
     },
