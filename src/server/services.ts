@@ -137,7 +137,6 @@ export async function createServices(
   await boxes.reconciler.recover(membership.alone);
   await execs.recover();
   await inBackground(platform, 'removing unused layers', images.collect());
-  await execs.adopt();
 
   const features: Services = {
     handlers: withDiskQuota(platform.db, driver, {
@@ -181,15 +180,12 @@ export async function createServices(
       await driver.runtime.serveEgress(proxy.accept, platform.signal);
       repeat(platform, 'checking open connections', 1000, proxy.recheck);
       boxes.reconciler.run();
-      for (const feature of [skills, terminals, notifications, cronjobs]) feature.run();
+      for (const feature of [execs, repos, sessions, skills, terminals, notifications, cronjobs]) feature.run();
       runRetention(platform, driver);
-      repeat(platform, 'adopting commands', 2000, execs.adopt);
       repeat(platform, 'checking the pins of git repos', 500, workspaces.restorePins);
-      repeat(platform, 'adopting clones', 2000, repos.adopt);
       repeat(platform, 'removing unused layers', 600_000, images.collect);
       repeat(platform, 'freeing stored bytes', 60_000, storage.blobTracker.sweep);
       repeat(platform, 'sharing the bundle', 60_000, bundles.share);
-      repeat(platform, 'ending sessions', 250, sessions.sweep);
       repeat(platform, 'checking the keys of open streams', 1000, keyWatch.recheck);
       repeat(platform, 'checking the sandboxes of open streams', 500, e2b.recheck);
       repeat(platform, 'forgetting old sign-ins', 600_000, signIns.forgetExpired);

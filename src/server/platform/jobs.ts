@@ -23,7 +23,8 @@ export interface JobRunner<Table extends LeasedTable>
   extends Pick<Leases<Tables[Table]>, 'fresh' | 'unlessTaken' | 'isOurs' | 'take' | 'release'> {
   /**
    * Does `work` on a row whose lease is ours, and renews the lease meanwhile. After an error that may pass, it reads the
-   * row again and retries, up to a cap. A caller that comes while the row's job runs here shares that job's outcome.
+   * row again and retries, up to a cap. If the lease has gone by then, it resolves with the work not done. A caller that
+   * comes while the row's job runs here shares that job's outcome.
    */
   run(row: Tables[Table], work: (row: Tables[Table], attempt: Attempt) => Promise<void>): Promise<void>;
   /** An update of the row that does nothing once another server has taken its lease. Make the job's writes with it. */

@@ -17,6 +17,7 @@ import { quotas } from './migrations/0013-quotas.js';
 import { keptOutput } from './migrations/0014-kept-output.js';
 import { hashes } from './migrations/0015-hashes.js';
 import { boxLayers } from './migrations/0016-box-layers.js';
+import { recordedLayers } from './migrations/0017-recorded-layers.js';
 import type { Database } from './schema.js';
 
 /** PostgreSQL's codes for a lock that was not had in time, and for a deadlock. */
@@ -46,6 +47,7 @@ export const MIGRATIONS: Record<string, string> = {
   '0014-kept-output': keptOutput,
   '0015-hashes': hashes,
   '0016-box-layers': boxLayers,
+  '0017-recorded-layers': recordedLayers,
 };
 
 /**

@@ -191,6 +191,8 @@ export interface Tables extends SkillTables, TerminalTables, ServerTables, E2bTa
   box_labels: { box_id: string; name: string; value: string };
   /** The layers that each box uses, until its disk has been removed. */
   box_layers: { box_id: string; layer_id: string };
+  /** The layers that images and environments use. Each row names one of the two. */
+  recorded_layers: { layer_id: string; image_id: string | null; environment_id: string | null };
   environments: EnvironmentRow;
   pool: { instance_id: string; server_id: string; boot_secret: string; bundle: string; ready: Flag };
   /** `server_id` is the server that watches the command, and will record its end. */
