@@ -1,10 +1,15 @@
-import { mkdirSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { example } from '../manual/pages.js';
 import { launch, succeed } from '../support/processes.js';
 import { CHECKOUT, freshInstallation } from '../support/server.js';
 
 // These install what was last committed, and need the npm registry.
+
+/** With its dependencies, an install takes about 48 MB. */
+const MAX_INSTALL_MB = 55;
+const NO_REGISTRY = { npm_config_registry: 'http://127.0.0.1:1', npm_config_fetch_retries: '0' };
 
 function fresh() {
   const place = freshInstallation();
@@ -30,9 +35,7 @@ test("from a fresh clone, a real package's tests run in a box, and then for an a
     stdout: expect.stringMatching(passed),
     stderr: expect.stringContaining('installing'),
   });
-  expect(await sh('clone/sandpen --version 2>&1', { npm_config_registry: 'http://127.0.0.1:1' })).toMatch(
-    /^\d+\.\d+\.\d+\n$/,
-  );
+  expect(await sh('clone/sandpen --version 2>&1', NO_REGISTRY)).toMatch(/^\d+\.\d+\.\d+\n$/);
 
   const [{ url }, { token }] = [
     await place.json(['server', 'status']),
@@ -62,27 +65,47 @@ test("from a fresh clone, a real package's tests run in a box, and then for an a
   expect(JSON.parse(await sh('sandpen session stop --json', agent)).state).toBe('completed');
 });
 
-test('a tarball packed from a git URL installs globally, and runs a box', async () => {
+test('a tarball packed from a git URL installs globally within its size, and runs a box', async () => {
   const { sh } = fresh();
   await sh(`npm pack -s git+file://${CHECKOUT}; npm install -s -g --prefix "$PWD" ./sandpen-*.tgz`);
   expect(await sh('bin/sandpen run -- echo installed')).toBe('installed\n');
+  expect(Number(await sh('du -sm --apparent-size lib/node_modules/sandpen | cut -f1'))).toBeLessThan(MAX_INSTALL_MB);
+  const shipped = await sh('ls lib/node_modules/sandpen/dist');
+  expect(shipped.split('\n')).toEqual(expect.arrayContaining(['sbom.cdx.json', 'third-party-licenses.txt']));
 });
 
-test('a tarball packed in the checkout gives a project the SDK, with types that hold', async () => {
-  const { place, sh } = fresh();
-  mkdirSync(join(place.folder, 'app'));
+/** Compiles and runs the README's program in the folder `app`. Without skipLibCheck, a missing type is an error. */
+function runReadmeProgram({ place, sh }: ReturnType<typeof fresh>) {
   writeFileSync(
     join(place.folder, 'app/main.mts'),
-    `import { Sandpen } from 'sandpen';
-    await using box = await new Sandpen().boxes.create();
-    const { stdout } = await box.exec(['node', '-p', '6 * 7']);
+    `${example('README.md', 'new Sandpen', 'ts')}
     // @ts-expect-error It is a string.
     stdout satisfies number;
-    console.log(stdout.trim());`,
+    console.log(stdout);`,
   );
-  await sh(
-    `npm pack -s --ignore-scripts ${CHECKOUT}; cd app; npm init -y; npm install -s ../sandpen-*.tgz @types/node@20`,
+  const types = `--typeRoots ${CHECKOUT}/node_modules/@types --types node`;
+  const compile = `${CHECKOUT}/node_modules/.bin/tsc --strict --module nodenext --target es2022 --lib esnext ${types}`;
+  return sh(`cd app; ${compile} main.mts; node main.mjs`);
+}
+
+test.each(['from a running server', 'from a clone'])(
+  "the README's line installs the SDK alone %s, with no registry, and its types hold",
+  async (source) => {
+    const installation = fresh();
+    const { place, sh } = installation;
+    const { url } = await place.start();
+    const lines = example('README.md', 'sandpen.tgz').split('\n');
+    const line = lines.find((each) => each.includes(source))?.replace('http://127.0.0.1:8081', url);
+    await sh(`ln -s ${CHECKOUT} sandpen; mkdir app; cd app; npm init -y; ${line}`, NO_REGISTRY);
+    expect(await sh('ls app/node_modules')).toBe('sandpen\n');
+    expect(await runReadmeProgram(installation)).toMatch(/^v\d+/);
+  },
+);
+
+test('the whole package gives a project an SDK that starts its own server', async () => {
+  const installation = fresh();
+  await installation.sh(
+    `npm pack -s --ignore-scripts ${CHECKOUT}; mkdir app; cd app; npm init -y; npm install -s ../sandpen-*.tgz`,
   );
-  const compile = `${CHECKOUT}/node_modules/.bin/tsc --strict --module nodenext --target es2022 --lib esnext --types node main.mts`;
-  expect(await sh(`cd app; ${compile}; node main.mjs`)).toBe('42\n');
+  expect(await runReadmeProgram(installation)).toMatch(/^v\d+/);
 });
