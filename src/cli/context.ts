@@ -49,9 +49,15 @@ export class Context {
   }
 
   /** Prints the API's object with --json, and otherwise what `forPeople` makes of it. */
-  print<Value>(value: Value, forPeople: (value: Value) => string | undefined): void {
-    const text = this.json ? JSON.stringify(value) : forPeople(value);
+  print<Value>(value: Value, forPeople?: (value: Value) => string | undefined): void {
+    const text = this.json ? JSON.stringify(value) : forPeople?.(value);
     if (text) process.stdout.write(`${text}\n`);
+  }
+
+  /** Prints the API's object with --json, and otherwise says on stderr what was done. */
+  confirm(value: unknown, message: string): void {
+    if (this.json) this.print(value);
+    else note(message);
   }
 }
 

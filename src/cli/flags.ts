@@ -7,10 +7,10 @@ import { formatSize, parseCount, parseDuration, parseSize } from '../api/units.j
 import type { Holder } from '../sdk/holder.js';
 import type { UploadFilter } from '../sdk/upload-types.js';
 import { parseEnvFile } from './env-file.js';
-import { noteLeftOut } from './left-out.js';
+import { noteLeftOut } from './print.js';
 import { withProgress } from './progress.js';
 
-/** Commander then names the flag in the error. */
+/** Wraps a parser so that it throws Commander's error, whose message names the flag. */
 export function flag<Value>(parse: (text: string) => Value): (text: string) => Value {
   return (text) => {
     try {
@@ -111,7 +111,7 @@ function readEnvFile(file: string): Record<string, string> {
   return parseEnvFile(readFileSync(file), file);
 }
 
-/** Checks what it can here, before there is a box to clean up. */
+/** Checks the upload and the env files first, so that a mistake in them leaves no box behind. */
 export function boxSettingsOf(flags: BoxFlags): Omit<Input<'POST /v1/boxes', 'body'>, 'name' | 'throwaway'> {
   const { image, environment, repo, lifetime, stopAfter, memory, cpus, disk, idleTimeout, allow, secret, upload } =
     flags;

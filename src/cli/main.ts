@@ -30,15 +30,15 @@ async function main(): Promise<void> {
   }
 }
 
-/** Stdin, or a request that nobody waits for, would keep the process alive. Output that is queued still goes out. */
+/** Exits explicitly, after flushing output: an open stdin or an abandoned request would keep the process alive. */
 async function exit(): Promise<never> {
   const queued = [process.stdout, process.stderr].filter((stream) => stream.writableLength > 0);
   await Promise.allSettled(queued.map((stream) => writeTo(stream, '')));
   process.exit();
 }
 
-// Each write that matters learns of its own failure.
+// `writeTo` reports a failed write through its callback, so the stream's error event can be ignored.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
-// Only a wait that can never end comes to this, and that must not pass for success.
+// The event loop empties only if `main` awaits something that can never resolve. Node would exit 0 for that.
 process.on('beforeExit', () => process.exit(SANDPEN_FAILED));
 main().then(exit);

@@ -3,6 +3,7 @@ import type { Page } from '../api/fields.js';
 import { LIMITS } from '../api/limits.js';
 import { formatDuration } from '../api/units.js';
 import { explainFileError } from '../protocol/file-errors.js';
+import type { LeftOut, Uploaded } from '../sdk/upload-types.js';
 
 type Cell = string | number | boolean | null | undefined;
 
@@ -20,7 +21,7 @@ export function note(text: string): void {
 
 export function asSandpenError(thrown: unknown): SandpenError {
   const error = explainFileError(thrown, 'on this machine');
-  // The server is built apart, with a copy of the class.
+  // The server's bundle has its own copy of the class, so `instanceof` would miss its errors.
   if (error instanceof Error && error.name === 'SandpenError') return error as SandpenError;
   if (hasCode(error, 'ERR_REQUIRE_ESM'))
     return new SandpenError('setup_failed', `Node ${process.version} is too old.`, 'Use 20.19, or 22.12 or newer.');
@@ -57,8 +58,10 @@ export function table<Item>(
   empty: string,
 ): (page: Page<Item>) => string | undefined {
   return ({ items }) => {
-    if (items.length === 0) return void note(empty);
-    return align([Object.keys(columns), ...items.map((item) => Object.values(columns).map((cell) => cell(item)))]);
+    if (items.length > 0)
+      return align([Object.keys(columns), ...items.map((item) => Object.values(columns).map((cell) => cell(item)))]);
+    note(empty);
+    return undefined;
   };
 }
 
@@ -91,4 +94,14 @@ export async function gather<Item>(
     all.next_cursor = page.next_cursor;
   } while (all.next_cursor && all.items.length < limit);
   return all;
+}
+
+/** Names, on stderr, the credentials that an upload left out. */
+export function noteLeftOut({ left_out = [] }: Partial<Uploaded>): void {
+  const pathsOf = (kind: LeftOut['what']) =>
+    left_out.filter(({ what }) => what === kind).map(({ path }) => plain(path));
+  const files = pathsOf('file');
+  const gitFiles = pathsOf('credentials');
+  if (files.length > 0) note(`sandpen: left out credential files (--include GLOB sends one): ${files.join(', ')}`);
+  if (gitFiles.length > 0) note(`sandpen: left out the credentials of git remotes in: ${gitFiles.join(', ')}`);
 }

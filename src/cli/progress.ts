@@ -24,7 +24,7 @@ export async function withProgress<Result>(copy: (options: CopyOptions) => Promi
     drawn = ms;
     process.stderr.write(`\r${progressLine(bytes, total, ms / 1000)}\x1b[K`);
   }
-  // Ending the copy, and not the process, lets it remove the file that it had begun.
+  // A signal aborts the copy and not the process, so that the copy can remove its partial file.
   const interrupted = new AbortController();
   const interrupt = () =>
     interrupted.abort(new SandpenError('file_error', 'The copy was interrupted.', 'Run it again.'));

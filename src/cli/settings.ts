@@ -23,7 +23,7 @@ export function readKept(home: Home): SettingTexts {
   }
 }
 
-/** A flag comes first, then its variable, then what `server config set` kept. */
+/** In order of precedence: the flag, its variable, and what `server config set` saved. */
 export function traceSetting(
   name: SettingName,
   flags: SettingTexts,

@@ -13,14 +13,14 @@ export async function faultsOf(home: Home, runtime: string = readSettings(home).
   return (await import('../server/host.js')).findFaults(runtime);
 }
 
-/** The exact line that mends a fault, or else what a person must do. */
+/** The exact command line that fixes a fault, or else what a person must do. */
 export function fixOf({ commands, advice }: Fault): string {
   return (
     advice ?? commands.map((words) => [...(isRoot() ? [] : ['sudo']), ...words.map(shellQuote)].join(' ')).join(' && ')
   );
 }
 
-async function askToMend(fault: Fault): Promise<boolean> {
+async function askToFix(fault: Fault): Promise<boolean> {
   if (!process.stdin.isTTY || !process.stderr.isTTY) return false;
   const { confirm } = await import('@clack/prompts');
   return (
@@ -28,21 +28,21 @@ async function askToMend(fault: Fault): Promise<boolean> {
   );
 }
 
-async function mend(fault: Fault): Promise<void> {
+async function runFix(fault: Fault): Promise<void> {
   const { spawnSync } = await import('node:child_process');
   note(`${fault.problem} Running: ${fixOf(fault)}`);
   for (const words of fault.commands) {
     const [program = '', ...args] = [...(isRoot() ? [] : ['sudo']), 'env', 'DEBIAN_FRONTEND=noninteractive', ...words];
     const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin:/sbin` };
-    // A failure shows in the check that follows. One stale apt source need not stop the install.
+    // The exit code is ignored, since one stale apt source must not stop the install. The caller checks the host again.
     spawnSync(program, args, { stdio: ['ignore', process.stderr, process.stderr], env });
   }
 }
 
-async function mayMend(fault: Fault, yes: boolean): Promise<boolean> {
+async function mayFix(fault: Fault, yes: boolean): Promise<boolean> {
   if (fault.commands.length === 0) return false;
-  if (fault.needsConsent) return !yes && askToMend(fault);
-  return isRoot() || yes || askToMend(fault);
+  if (fault.needsConsent) return !yes && askToFix(fault);
+  return isRoot() || yes || askToFix(fault);
 }
 
 let asked = false;
@@ -50,7 +50,7 @@ let asked = false;
 interface SetUp {
   yes?: boolean;
   runtime?: string;
-  /** Also what boxes can run without. */
+  /** Also install the optional packages. */
   extras?: boolean;
   /** Also offer the changes that need a person's consent. Only `setup` does, so that no other command stops to ask. */
   offers?: boolean;
@@ -63,7 +63,7 @@ export async function requireSetUp(home: Home, options: SetUp = {}): Promise<voi
   const wanted = async () => (await faultsOf(home, runtime)).filter(isWanted);
   for (const fault of await wanted()) {
     if (asked && !yes && !fault.needsConsent) continue;
-    if (await mayMend(fault, yes)) await mend(fault);
+    if (await mayFix(fault, yes)) await runFix(fault);
   }
   asked = true;
   const left = await wanted();
@@ -74,7 +74,7 @@ export async function requireSetUp(home: Home, options: SetUp = {}): Promise<voi
   throw new SandpenError('setup_failed', faults.map(({ problem }) => problem).join(' '), hint);
 }
 
-/** A checkout's launcher names a stamp until the first command has come this far. The CLI is a client either way. */
+/** On a checkout's first command, installs what the host lacks. A failure is only noted: the CLI still works as a client. */
 export async function finishFirstUse(home: Home): Promise<void> {
   const stamp = process.env.SANDPEN_SETUP_STAMP;
   if (!stamp) return;

@@ -20,7 +20,8 @@ export async function excerptOf(chunks: Chunks): Promise<Excerpt> {
     length += chunk.length;
     if (length > SHOWN_BYTES) break;
   }
-  const [bytes, whole] = [concat(parts).subarray(0, SHOWN_BYTES), length <= SHOWN_BYTES];
+  const bytes = concat(parts).subarray(0, SHOWN_BYTES);
+  const whole = length <= SHOWN_BYTES;
   try {
     const text = new TextDecoder('utf8', { fatal: true, ignoreBOM: true }).decode(bytes, { stream: !whole });
     return { text: bytes.includes(0) ? undefined : text, whole };

@@ -20,7 +20,7 @@ export const queries: QueryClient = new QueryClient({
 
 let held: Promise<unknown> = Promise.resolve();
 
-/** Nothing loads meanwhile. A view would otherwise report as missing what the person is just deleting. */
+/** Suspends polling during the work. A view would otherwise race with a deletion, and report its subject as missing. */
 export async function undisturbed<Result>(work: () => Promise<Result>): Promise<Result> {
   const done = queries.cancelQueries().then(work);
   held = done.catch(() => {}).then(() => sleep(0));

@@ -4,11 +4,11 @@ import { send } from '../sdk/browser/http.js';
 import { Sandpen } from '../sdk/client.js';
 import { token } from './client.js';
 
-const door = new URL(CONSOLE_SIGN_IN_PATH, location.origin);
+const signInUrl = new URL(CONSOLE_SIGN_IN_PATH, location.origin);
 
 async function spend(link: string): Promise<void> {
   const body = JSON.stringify({ code: new URL(link).hash.slice(1) });
-  const reply = await send(door, { method: 'POST', headers: { 'content-type': 'application/json' }, body });
+  const reply = await send(signInUrl, { method: 'POST', headers: { 'content-type': 'application/json' }, body });
   token.keep((await reply.json<{ token: string }>()).token);
 }
 
@@ -26,7 +26,7 @@ export async function signInWithKey(apiKey: string): Promise<void> {
 }
 
 export async function signOut(): Promise<void> {
-  await send(door, { method: 'DELETE', headers: { authorization: `Bearer ${token.read()}` } }).catch(
+  await send(signInUrl, { method: 'DELETE', headers: { authorization: `Bearer ${token.read()}` } }).catch(
     ignore('unauthorized'),
   );
   token.forget();

@@ -4,7 +4,7 @@ import type { Box } from '../sdk/box.js';
 import type { Caller } from './caller.js';
 import { flagsLacking, join, notAllowed, type Reach } from './reach.js';
 
-/** The name alone leads back to the box, so nobody keeps a record. Other settings give another box, never old rights. */
+/** Names a client's own box by a hash of its identity and settings, so changed settings never reuse a box's old rights. */
 export async function ownName({ setup, name, keyId, project }: Caller): Promise<string> {
   const { box, workspaces: _, ...settings } = setup;
   if (box) return box;
@@ -34,11 +34,11 @@ async function ownBox(caller: Caller, name: string): Promise<Box> {
       throw error;
     }
   }
-  // A box can be found before its files are in it.
+  // Without the mutex, a second call could find the box before its repo or upload is in it.
   return settings.repo || prepare ? inTurn(`${await caller.keyId()} finds ${name}`, findOrMake) : findOrMake();
 }
 
-/** A model may reach what the set-up names, and what its own box reaches already. */
+/** A model may use only the hosts and secrets that its set-up names, or that its own box already has. */
 export async function requireReach(caller: Caller, subject: string, reach: Reach): Promise<void> {
   if (flagsLacking(caller.setup, reach).length === 0) return;
   const own = await caller.client.boxes.get(await ownName(caller)).catch(ignore('not_found'));
@@ -55,7 +55,7 @@ async function requireOwnWorkspace({ client, setup }: Caller, { id }: Box): Prom
   throw notAllowed(`The box ${id} holds folders of the host, which this client was not given.`, [flag]);
 }
 
-/** A box that is there already. */
+/** Finds an existing box, and checks that this client may use it. */
 export async function namedBox(caller: Caller, named: string): Promise<Box> {
   const box = await caller.client.boxes.get(named);
   if (named === caller.setup.box || box.name === caller.setup.box) return box;

@@ -1,7 +1,6 @@
 import type { Box } from '../sdk/box.js';
 import type { Sandpen } from '../sdk/client.js';
 import type { Setup } from './setup.js';
-import type { InTurn } from './turns.js';
 
 /** One MCP client, as either transport knows it. */
 export interface Caller {
@@ -17,4 +16,20 @@ export interface Caller {
   folder?: string;
   /** Fills the client's own box when it is new. */
   prepare?(box: Box): Promise<void>;
+}
+
+/** A mutex for each subject. A model may make several calls at once, which would otherwise race. */
+export type InTurn = <Result>(subject: string, work: () => Promise<Result>) => Promise<Result>;
+
+export function createKeyedMutex(): InTurn {
+  const last = new Map<string, Promise<unknown>>();
+  return async (subject, work) => {
+    const mine = Promise.resolve(last.get(subject)).then(work, work);
+    last.set(subject, mine);
+    try {
+      return await mine;
+    } finally {
+      if (last.get(subject) === mine) last.delete(subject);
+    }
+  };
 }

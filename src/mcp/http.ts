@@ -2,9 +2,9 @@ import { randomUUID } from 'node:crypto';
 import { createMcpHandler, isLegacyRequest } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { Sandpen } from '../sdk/client.js';
+import type { InTurn } from './caller.js';
 import { createServer } from './server.js';
 import { setupOfQuery } from './setup.js';
-import type { InTurn } from './turns.js';
 
 const SESSION = 'mcp-session-id';
 
@@ -15,7 +15,7 @@ const Message = z.discriminatedUnion('method', [
   z.object({ method: z.literal('notifications/cancelled'), params: z.object({ requestId: Id }) }),
 ]);
 
-/** A request that has been let in, and the way to the API as its sender. */
+/** An authenticated request, with the address and key by which to call the API as its sender. */
 interface Exchange {
   request: Request;
   /** Read and parsed already. */
@@ -25,12 +25,12 @@ interface Exchange {
 }
 
 export interface Cancellations {
-  /** Returns how to stop watching. */
+  /** Returns a function that stops the watch. */
   watch(call: string, end: () => void): () => void;
   cancel(call: string): Promise<void>;
 }
 
-/** What holds across all the servers that a client's requests may reach. */
+/** State that all replicas share, since a client's requests may reach any of them. */
 interface Shared {
   inTurn: InTurn;
   cancellations: Cancellations;
@@ -43,7 +43,7 @@ export type HttpHandler = (exchange: Exchange) => Promise<Response>;
 const sessionOf = (name: string): string => `${randomUUID()}.${Buffer.from(name.slice(0, 200)).toString('base64url')}`;
 const nameIn = (session: string): string => Buffer.from(session.split('.')[1] ?? '', 'base64url').toString();
 
-/** Each request gets a server of its own. Nothing in this process outlives one. */
+/** Stateless: each request gets an MCP server of its own. */
 export function createHttpHandler({ inTurn, cancellations }: Shared): HttpHandler {
   return async ({ request, body, keyId, api }) => {
     const setup = setupOfQuery(new URL(request.url).searchParams);

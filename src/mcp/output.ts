@@ -10,7 +10,7 @@ export interface Output {
   stderr: string;
   /** Some of it was left out here. Unless it is lost, it can be read. */
   truncated: boolean;
-  /** What nobody keeps any more. */
+  /** Output that the server no longer has. */
   lost_bytes: number;
   next_offset: number;
 }
@@ -45,8 +45,10 @@ class Ends {
 
   toString(): string {
     if (!this.isCut) return readable(Buffer.concat([this.#head, this.#tail]));
-    const [head, tail] = [toLastCharacter(this.#head), fromFirstCharacter(this.#tail)];
-    const [left, offset] = [this.#bytes - head.length - tail.length, this.#offsets[head.length]];
+    const head = toLastCharacter(this.#head);
+    const tail = fromFirstCharacter(this.#tail);
+    const left = this.#bytes - head.length - tail.length;
+    const offset = this.#offsets[head.length];
     return `${readable(head)}\n[${left} bytes are left out. read_output has them, from offset ${offset}.]\n${readable(tail)}`;
   }
 }

@@ -18,7 +18,7 @@ export function join(...reaches: (Reach | undefined)[]): Reach {
   };
 }
 
-/** Stricter than a key's grant, in which `*` stands for every port: here it opens what it opens for a box. */
+/** Reads the rules as a box's firewall does. That is stricter than a key's grant, in which `*` stands for every port. */
 function opens(rules: string[], rule: string): boolean {
   const host = hostOf(rule);
   return portsOf([rule], host).every((port) => allows(rules, { host, port }));

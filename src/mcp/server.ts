@@ -8,7 +8,6 @@ import {
 import { messageOf, type SandpenError } from '../api/errors.js';
 import { VERSION } from '../api/version.js';
 import type { Caller } from './caller.js';
-import { withTools } from './hints.js';
 import type { Setup } from './setup.js';
 import { HINTS, type Tool } from './tool.js';
 import { boxTools } from './tools/boxes.js';
@@ -20,10 +19,25 @@ import { terminalTools } from './tools/terminals.js';
 
 const PROGRESS_MS = 1000;
 
+/** The API's hints name commands of the CLI, which a model may not have. */
+const TOOLS: Record<string, string> = {
+  'box list': 'list_boxes',
+  'box wake': 'wake_box',
+  'box stop': 'stop_box',
+  'box rm': 'delete_box',
+  'box ps': 'list_commands',
+  'skill list': 'list_skills',
+};
+
+function withTools(hint: string): string {
+  const tools = [...hint.matchAll(/sandpen (\w+ \w+)/g)].flatMap(([, command = '']) => TOOLS[command] ?? []);
+  return tools.length === 0 ? hint : `${hint} (as a tool: ${tools.join(', ')})`;
+}
+
 interface Options extends Omit<Caller, 'name'> {
-  /** For a client that has named itself in an earlier request than this server sees. */
+  /** The client's name, if it gave that in an earlier HTTP request. */
   knownAs?: string;
-  /** Is told of each call, which may outlast its connection while it undoes its work. */
+  /** Gets each call's promise, so that shutdown can wait while a cancelled call cleans up. */
   onCall?(result: Promise<unknown>): void;
 }
 
@@ -90,7 +104,7 @@ async function perform(
   try {
     return await tool.run(input, { ...caller, signal, report });
   } catch (error) {
-    // It may come from the CLI's bundle, which has its own copy of the class.
+    // No `instanceof`: the error may come from the CLI's bundle, which has its own copy of the class.
     const { code = 'internal', hint, request_id } = error as Partial<SandpenError>;
     const text = JSON.stringify({
       error: { code, message: messageOf(error), hint: hint && withTools(hint), request_id },

@@ -2,13 +2,13 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { serveStdio as serve } from '@modelcontextprotocol/server/stdio';
 import type { Caller } from './caller.js';
+import { createKeyedMutex } from './caller.js';
 import { openFolder } from './folder.js';
 import { createServer } from './server.js';
 import { type GivenSetup, parseSetup } from './setup.js';
-import { createKeyedMutex } from './turns.js';
 
 /** How long calls get to undo their work once the client has gone. */
-const PARTING_MS = 5000;
+const CLEANUP_MS = 5000;
 
 interface Options extends Pick<Caller, 'client' | 'folder' | 'prepare'> {
   setup: GivenSetup;
@@ -41,5 +41,5 @@ export async function serveStdio({ client, prepare, onError, ...given }: Options
   // The transport pauses stdin when it gives up, as it does on a message that is too large.
   await Promise.race([...['end', 'close', 'pause'].map((name) => once(process.stdin, name)), ...signals]);
   await connection.close();
-  await Promise.race([Promise.all(calls), sleep(PARTING_MS)]);
+  await Promise.race([Promise.all(calls), sleep(CLEANUP_MS)]);
 }

@@ -61,7 +61,7 @@ export const Wait = Duration.refine((seconds) => seconds <= 24 * 3600, 'must be 
   .prefault(50)
   .describe('Return after this many seconds, by default 50, if it has not ended. It runs on. 0 returns at once.');
 
-/** Returns how to ask for the seconds that are left. */
+/** Returns a function that gives the seconds that are left. */
 export function countdown(seconds: number): () => number {
   const deadline = performance.now() + seconds * 1000;
   return () => Math.max(0, Math.round(deadline - performance.now())) / 1000;

@@ -12,7 +12,7 @@ export class Box extends Holder implements AsyncDisposable {
   /** The box as this handle last saw it. */
   info: BoxInfo;
   readonly #transport: Transport;
-  readonly #untether = new AbortController();
+  readonly #keepalive = new AbortController();
 
   /** @internal */
   constructor(transport: Transport, info: BoxInfo) {
@@ -85,7 +85,7 @@ export class Box extends Holder implements AsyncDisposable {
   }
 
   async delete({ signal }: Abortable = {}): Promise<void> {
-    this.#untether.abort();
+    this.#keepalive.abort();
     await this.#transport.call('DELETE /v1/boxes/{id}', { params: { id: this.id }, signal });
   }
 
@@ -97,9 +97,9 @@ export class Box extends Holder implements AsyncDisposable {
     return this.info;
   }
 
-  /** @internal Keeps a throwaway box for as long as this process lives. Resolves once the server knows. */
-  tether(): Promise<void> {
-    const parts = { params: { id: this.id }, signal: this.#untether.signal };
+  /** @internal Holds a connection open, without which the server deletes a throwaway box. Resolves once it is open. */
+  keepAlive(): Promise<void> {
+    const parts = { params: { id: this.id }, signal: this.#keepalive.signal };
     return new Promise((resolve, reject) => {
       const hold = async () => {
         let reply: Reply | undefined;
@@ -112,7 +112,7 @@ export class Box extends Holder implements AsyncDisposable {
           resolve();
         }
       };
-      // If it is lost later, so is the box, and the next call on that says so.
+      // A later failure goes unreported here: the box is then deleted, and the next call on it fails.
       hold().then(resolve, reject);
     });
   }

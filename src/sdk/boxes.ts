@@ -20,7 +20,7 @@ export function createBoxes(transport: Transport): Boxes {
   return {
     async create({ signal, ...body } = {}) {
       const box = new Box(transport, await transport.call('POST /v1/boxes', { body, signal }));
-      if (body.throwaway) await box.tether();
+      if (body.throwaway) await box.keepAlive();
       return box;
     },
     get: async (id, { signal } = {}) =>

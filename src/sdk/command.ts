@@ -2,13 +2,13 @@ import { SandpenError } from '../api/errors.js';
 import type { Exec, OutputEvent, TerminalSize } from '../api/execs.js';
 import type { Params } from '../api/routes.js';
 import type { Signal } from '../api/states.js';
+import { formatSize } from '../api/units.js';
 import { FRAMES_MEDIA_TYPE, FrameDecoder } from '../protocol/frames.js';
-import { requireWhole } from './gaps.js';
 import { type Abortable, type Transport, uniqueText } from './transport.js';
 
 type Place = Params<'GET /v1/{holder}/{id}/execs/{exec}'>;
 
-/** With an offset, a retry writes nothing twice. */
+/** Where a write starts in one writer's stream. The server skips what it already has, so a retry writes nothing twice. */
 interface Position {
   writer: string;
   offset: number;
@@ -106,7 +106,7 @@ export class Command {
         })
         .then((reply) => ({ ...reply, writer }));
     const written = this.#input.then(post);
-    // After a failure, nobody knows how much arrived, so we go on as a new writer.
+    // After a failure the offset is unknown, so later writes start again as a new writer.
     this.#input = written.catch(newWriter);
     return written.then(({ open }) => open);
   }
@@ -155,4 +155,26 @@ async function* decode(chunks: AsyncIterable<Uint8Array>, cursor: { offset: numb
   }
   if (!end) throw new SandpenError('unreachable', 'The output was cut short.');
   yield end;
+}
+
+export type Gap = Extract<OutputEvent, { type: 'gap' }>;
+
+/** `hint` says how to read the rest. The output of a paused box is not lost, so it has another code. */
+export function gapError({ bytes, paused }: Gap, hint: string): SandpenError {
+  const missing = `${formatSize(bytes)} of the output`;
+  if (!paused) return new SandpenError('output_lost', `${missing} is no longer kept.`, hint);
+  return new SandpenError('wrong_state', `${missing} is in the box, which is paused.`, `Wake or resume it. ${hint}`);
+}
+
+/** Throws if the event shows that some output is missing, or may be. */
+function requireWhole(event: OutputEvent): void {
+  if (event.type === 'gap') {
+    throw gapError(
+      event,
+      `Read what follows with { offset: ${event.offset + event.bytes} }, or text({ allowGaps: true }).`,
+    );
+  }
+  if (event.type === 'end' && event.exec.state === 'failed') {
+    throw new SandpenError('box_failed', event.exec.message ?? '', 'Its output may be incomplete.');
+  }
 }

@@ -35,7 +35,7 @@ export function chooseConnection(choice: Choice, start: Starter = startEmbedded,
   if (!named && env.SANDPEN_API_URL)
     return fixed({ url: env.SANDPEN_API_URL, key: choice.apiKey ?? env.SANDPEN_API_KEY });
   if (!named && env.SANDPEN_API_KEY) {
-    // Going on as the owner would give more than whoever set the key meant to.
+    // Falling back to the local owner's key would grant more rights than the key that was set.
     throw new SandpenError(
       'invalid_request',
       'SANDPEN_API_KEY is set, and SANDPEN_API_URL is not.',
@@ -87,7 +87,7 @@ function local(home: Home, start: Starter, key: string | undefined): Connection 
         key: key ?? readFileSync(home.ownerKeyFile, 'utf8').trim(),
       };
     }
-    // A server that somebody else started, or stopped on purpose, is theirs to start again.
+    // Do not restart a server that somebody started by hand, or stopped on purpose.
     if (managedByOthers || (retrying && !server)) throw new SandpenError('unreachable', 'The server has stopped.');
     starting ??= start(home).finally(() => {
       starting = undefined;

@@ -90,7 +90,7 @@ async function copyOut({ transport, params, path }: Remote, local: string, optio
       await unpackFolder(counted(tar, undefined, options), target);
     }, options.signal);
   }
-  // A link that the user named is theirs to follow. One inside the folder may be an earlier copy's, from the box.
+  // Follow a symlink only if the user named it. One inside the folder may have come from the box, in an earlier copy.
   const file = (within ? undefined : await realpath(target).catch(ignore('ENOENT'))) ?? target;
   if ((await stat(file).catch(ignore('ENOENT')))?.isFile() === false) {
     throw new SandpenError(

@@ -23,7 +23,7 @@ export async function startEmbedded(home: Home): Promise<void> {
       throw new SandpenError('unreachable', 'The server did not start.', `See ${home.logFile}`);
     const failure = await launch(home);
     if (failure && failure.code !== 'already_exists') throw failure;
-    // The lock's holder is about to serve, or about to exit.
+    // Another server holds the lock, and is either starting or stopping. Wait to see which.
     for (let waits = 0; waits < 100 && !readServerFile(home)?.alive; waits++) await sleep(20);
   }
 }

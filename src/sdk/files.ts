@@ -2,6 +2,7 @@ import type { Page } from '../api/fields.js';
 import type { FileEntry, FileEvent } from '../api/files.js';
 import type { Input, Params, RouteKey } from '../api/routes.js';
 import type { CopyOptions, Remote, UploadOptions } from './copy.js';
+import { parseLines } from './lines.js';
 import type { Abortable, Transport } from './transport.js';
 import type { Uploaded } from './upload-types.js';
 
@@ -9,16 +10,6 @@ type Options<Key extends RouteKey> = Abortable & Omit<Input<Key, 'query'>, 'path
 
 /** `user` owns the folders that are made. */
 type Making = Abortable & { user?: string };
-
-async function* decodeLines<Line>(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Line> {
-  const decoder = new TextDecoder();
-  let rest = '';
-  for await (const chunk of chunks) {
-    const lines = `${rest}${decoder.decode(chunk, { stream: true })}`.split('\n');
-    rest = lines.pop() ?? '';
-    for (const line of lines) yield JSON.parse(line);
-  }
-}
 
 /** The files of a box. A relative path starts at /workspace, or at a session's `cwd`. */
 export class Files {
@@ -53,7 +44,7 @@ export class Files {
     { signal, ...options }: Options<'GET /v1/{holder}/{id}/files/watch'> = {},
   ): Promise<AsyncGenerator<FileEvent>> {
     const parts = { params: this.#params, query: { ...options, path }, signal };
-    return decodeLines(await this.#transport.open('GET /v1/{holder}/{id}/files/watch', parts));
+    return parseLines(await this.#transport.open('GET /v1/{holder}/{id}/files/watch', parts));
   }
 
   stream(path: string, { signal }: Abortable = {}): Promise<AsyncIterable<Uint8Array>> {

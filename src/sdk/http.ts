@@ -11,7 +11,7 @@ interface Request {
   method: string;
   headers: OutgoingHttpHeaders;
   body?: Body;
-  /** The only one to accept, whatever names it is for. */
+  /** Pins the server's certificate: no other is accepted, and host names are not checked. */
   certificate?: string;
   signal?: AbortSignal;
 }
@@ -19,7 +19,8 @@ interface Request {
 const plain = { request, options: { agent: new Agent({ keepAlive: true, keepAliveMsecs: 15_000 }) } };
 
 async function secure(certificate: string | undefined): Promise<{ request: typeof request; options: object }> {
-  const [https, { X509Certificate }] = [await import('node:https'), await import('node:crypto')];
+  const https = await import('node:https');
+  const { X509Certificate } = await import('node:crypto');
   const checkServerIdentity = (_: string, { raw }: { raw: Buffer }) =>
     raw.equals(new X509Certificate(certificate ?? '').raw)
       ? undefined
@@ -30,7 +31,7 @@ async function secure(certificate: string | undefined): Promise<{ request: typeo
   };
 }
 
-/** `fetch` takes 30 ms to load, and ends any reply that is quiet for five minutes. Resolves for a success only. */
+/** Resolves for a success only. It avoids `fetch`, which takes 30 ms to load and ends a reply that is idle for 5 minutes. */
 export async function send(url: URL, { method, headers, body, signal, certificate }: Request): Promise<Reply> {
   const client = url.protocol === 'https:' ? await secure(certificate) : plain;
   const outgoing = client.request(url, { ...client.options, method, headers: { ...headers, te: 'trailers' }, signal });
@@ -44,7 +45,7 @@ export async function send(url: URL, { method, headers, body, signal, certificat
       const speaksHttp = !hasCode(error, 'HPE_INVALID_CONSTANT');
       reject(signal?.aborted ? signal.reason : new Broken(url.origin, error, delivered && speaksHttp));
     });
-    pour(body, outgoing).catch((error) => {
+    writeBody(body, outgoing).catch((error) => {
       reject(error);
       outgoing.destroy();
     });
@@ -69,9 +70,12 @@ function onceConnected(outgoing: ClientRequest, url: URL, listener: () => void):
   });
 }
 
-/** Rejects only with the body's own error. The request reports the connection's. */
-async function pour(body: Body | undefined, outgoing: ClientRequest): Promise<void> {
-  if (body === undefined || typeof body === 'string' || body instanceof Uint8Array) return void outgoing.end(body);
+/** Rejects only if reading the body fails. A connection error comes as the request's `error` event. */
+async function writeBody(body: Body | undefined, outgoing: ClientRequest): Promise<void> {
+  if (body === undefined || typeof body === 'string' || body instanceof Uint8Array) {
+    outgoing.end(body);
+    return;
+  }
   const closed = new AbortController();
   outgoing.on('close', () => closed.abort()).flushHeaders();
   for await (const chunk of body) {

@@ -3,6 +3,7 @@ import type { Page } from '../api/fields.js';
 import type { Image, PullEvent } from '../api/images.js';
 import type { Input } from '../api/routes.js';
 import type { CopyOptions } from './copy.js';
+import { parseLines } from './lines.js';
 import type { Abortable, Transport } from './transport.js';
 
 export interface Images {
@@ -24,7 +25,7 @@ export function createImages(transport: Transport): Images {
       return transport.retry(async (retrying) => {
         const reply = await transport.open('POST /v1/images/pull/stream', parts, retrying);
         let image: Image | undefined;
-        for await (const event of eventsOf(reply)) {
+        for await (const event of parseLines<PullEvent>(reply)) {
           if (event.type === 'done') image = event.image;
           else if (event.type === 'progress') on_progress?.(event.bytes, event.total);
         }
@@ -48,10 +49,8 @@ export function createImages(transport: Transport): Images {
       if (archive instanceof Uint8Array) return send(() => reported([archive], archive.length));
       if (typeof archive !== 'string') return send(reported(archive));
 
-      const [{ createReadStream, promises }, { CHUNK_BYTES }] = [
-        await import('node:fs'),
-        await import('../protocol/place.js'),
-      ];
+      const { createReadStream, promises } = await import('node:fs');
+      const { CHUNK_BYTES } = await import('../protocol/place.js');
       const found = await promises.stat(archive);
       if (found.isDirectory())
         throw new SandpenError(
@@ -67,14 +66,4 @@ export function createImages(transport: Transport): Images {
     list: ({ signal, ...query } = {}) => transport.call('GET /v1/images', { query, signal }),
     remove: (name, { signal } = {}) => transport.call('DELETE /v1/images', { query: { name }, signal }),
   };
-}
-
-async function* eventsOf(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<PullEvent> {
-  const decoder = new TextDecoder();
-  let rest = '';
-  for await (const chunk of chunks) {
-    const lines = (rest + decoder.decode(chunk, { stream: true })).split('\n');
-    rest = lines.pop() ?? '';
-    for (const line of lines) yield JSON.parse(line);
-  }
 }

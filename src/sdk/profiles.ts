@@ -55,7 +55,7 @@ export class Profiles {
     throw new SandpenError('invalid_request', `${path} is not JSON with a "url" and a "key".`, enrol);
   }
 
-  /** Fails now if `save` would fail later, by when a token has been spent. */
+  /** Call it before a one-time token is spent: it fails if `save` would. */
   checkWritable(name: string): void {
     if (name === LOCAL_PROFILE) {
       throw new SandpenError('invalid_request', `The profile ${name} is the embedded server.`, 'Choose another name.');

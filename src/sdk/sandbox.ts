@@ -4,7 +4,7 @@ import type { Pipeline, Run, RunLogs } from '../api/runs.js';
 import { isOver, type RunState } from '../api/skill-terms.js';
 import type { Abortable, Transport } from './transport.js';
 
-/** Short enough for the proxies on the way. */
+/** Short enough that no reverse proxy times the request out. */
 const WAIT_SECONDS = 25;
 
 type RunOptions = Abortable & Input<'POST /v1/runs', 'body'>;

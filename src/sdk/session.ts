@@ -2,14 +2,15 @@ import { SandpenError } from '../api/errors.js';
 import type { SessionEvent, Session as SessionInfo } from '../api/sessions.js';
 import { canReach, hasEnded, type SessionState } from '../api/states.js';
 import { Holder } from './holder.js';
-import { sleep } from './sleep.js';
+import { parseLines } from './lines.js';
 import type { Abortable, Transport } from './transport.js';
 
-const POLL_MS = 100;
+/** Node fires a timer of over 24 days at once. */
+const LONGEST_WAIT_MS = 86_400_000;
 
 type Change = `POST /v1/sessions/{id}/${'keepalive' | 'pause' | 'resume' | 'cancel'}`;
 
-/** An agent's durable hold on a box. */
+/** A box that an agent finds again by its client id, with a log of events. */
 export class Session extends Holder {
   /** The session as this handle last saw it. After `connect`, `created` says whether it is new. */
   info: SessionInfo & { created?: boolean };
@@ -83,7 +84,7 @@ export class Session extends Holder {
         const hint = this.state === 'paused' ? 'Resume it: sandpen session resume' : undefined;
         throw new SandpenError('timed_out', `${now}, and was not ${state} within ${timeout} s.`, hint);
       }
-      await sleep(POLL_MS, signal);
+      await this.#waitForChange(deadline - performance.now(), signal);
     }
     return this;
   }
@@ -106,6 +107,18 @@ export class Session extends Holder {
     return this.info;
   }
 
+  /** Resolves when the state has changed since `info` was read, or after `ms`. */
+  async #waitForChange(ms: number, given: AbortSignal | undefined): Promise<void> {
+    const timeout = AbortSignal.timeout(Math.ceil(Math.min(Math.max(ms, 0), LONGEST_WAIT_MS)));
+    const signal = given ? AbortSignal.any([given, timeout]) : timeout;
+    try {
+      for await (const event of this.events({ after: this.info.last_seq, follow: true, signal }))
+        if (event.state) return;
+    } catch (error) {
+      if (!timeout.aborted) throw error;
+    }
+  }
+
   async #update(key: 'GET /v1/sessions/{id}' | Change, options?: Abortable): Promise<this> {
     this.info = await this.#transport.call(key, { params: { id: this.id }, signal: options?.signal });
     return this;
@@ -114,15 +127,8 @@ export class Session extends Holder {
 
 /** Moves `cursor` along, so that the next attempt starts where this one broke. */
 async function* decode(chunks: AsyncIterable<Uint8Array>, cursor: { after: number }): AsyncGenerator<SessionEvent> {
-  const decoder = new TextDecoder();
-  let rest = '';
-  for await (const chunk of chunks) {
-    const lines = `${rest}${decoder.decode(chunk, { stream: true })}`.split('\n');
-    rest = lines.pop() ?? '';
-    for (const line of lines) {
-      const event: SessionEvent = JSON.parse(line);
-      cursor.after = event.seq;
-      yield event;
-    }
+  for await (const event of parseLines<SessionEvent>(chunks)) {
+    cursor.after = event.seq;
+    yield event;
   }
 }

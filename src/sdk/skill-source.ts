@@ -34,7 +34,7 @@ function commitOf(folder: string): string | undefined {
   return /^[\da-f]{40,64}/.exec(line ?? '')?.[0];
 }
 
-/** Where `path` is there, nothing beside it is sent. Where it is not, all is, so that the server can say what is. */
+/** Skips all but `path`. If that folder does not exist, all is sent, so that the server can list the skills that do. */
 function skipperFor(folder: string, path = '.'): (name: string) => boolean {
   const isFolder = statSync(join(folder, path), { throwIfNoEntry: false })?.isDirectory();
   const wanted = isFolder ? posix.join('/', path, '/') : '/';

@@ -1,4 +1,4 @@
-/** As Node's own, which a browser lacks. */
+/** As `setTimeout` of node:timers/promises, which a browser lacks. */
 export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();

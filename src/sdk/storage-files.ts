@@ -6,7 +6,6 @@ import { ignore, SandpenError } from '../api/errors.js';
 import type { StoredObject } from '../api/storage.js';
 import { CHUNK_BYTES, makeFolder, placeFile } from '../protocol/place.js';
 import { type CopyOptions, counted, explained } from './copy.js';
-import { streamObject } from './storage-stream.js';
 import type { Transport } from './transport.js';
 
 export async function upload(
@@ -40,11 +39,11 @@ export async function download(
   id: string,
   path: string,
   options: CopyOptions,
+  stream: () => Promise<AsyncIterable<Uint8Array>>,
 ): Promise<StoredObject> {
   const parts = { params: { id }, signal: options.signal };
   const object = await transport.call('GET /v1/storage/{id}', parts);
-  const content = async () =>
-    counted(verified(await streamObject(transport, id, options.signal), object), object.size, options);
+  const content = async () => counted(verified(await stream(), object), object.size, options);
 
   async function save(): Promise<void> {
     const isFolder = /[\\/]$/.test(path) || (await stat(path).catch(ignore('ENOENT')))?.isDirectory();

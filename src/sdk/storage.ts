@@ -3,7 +3,6 @@ import type { Input } from '../api/routes.js';
 import type { StoredObject } from '../api/storage.js';
 import type { CopyOptions } from './copy.js';
 import type { Body } from './http.js';
-import { streamObject } from './storage-stream.js';
 import type { Abortable, Transport } from './transport.js';
 
 export interface Storage {
@@ -33,7 +32,7 @@ export function createStorage(transport: Transport): Storage {
     put: (name, upload, { signal } = {}) => transport.call('POST /v1/storage', { query: { name }, upload, signal }),
     upload: async (path, options = {}) => (await import('./storage-files.js')).upload(transport, path, options),
     download: async (key, path, options = {}) =>
-      (await import('./storage-files.js')).download(transport, key, path, options),
+      (await import('./storage-files.js')).download(transport, key, path, options, () => stream(key, options)),
     get: (id, { signal } = {}) => transport.call('GET /v1/storage/{id}', { params: { id }, signal }),
     stream,
     read,
@@ -41,4 +40,23 @@ export function createStorage(transport: Transport): Storage {
     list: ({ signal, ...query } = {}) => transport.call('GET /v1/storage', { query, signal }),
     remove: (id, { signal } = {}) => transport.call('DELETE /v1/storage/{id}', { params: { id }, signal }),
   };
+}
+
+/** An object never changes, so a broken download resumes at its offset. A refusal rejects before any byte is read. */
+async function streamObject(
+  transport: Transport,
+  id: string,
+  signal?: AbortSignal,
+): Promise<AsyncIterable<Uint8Array>> {
+  const parts = { params: { id }, query: { offset: 0 }, signal };
+  const open = (retrying: boolean) => transport.open('GET /v1/storage/{id}/content', parts, retrying);
+  const first = await transport.retry(open, signal);
+
+  async function* chunks(): AsyncGenerator<Uint8Array> {
+    for await (const chunk of transport.resume(async (retrying) => (retrying ? open(true) : first), signal)) {
+      parts.query.offset += chunk.length;
+      yield chunk;
+    }
+  }
+  return chunks();
 }

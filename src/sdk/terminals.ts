@@ -5,7 +5,7 @@ import type { Readiness, Screen, Terminal } from '../api/terminals.js';
 import { Command } from './command.js';
 import type { Abortable, Transport } from './transport.js';
 
-/** Short enough that no proxy on the way gives the request up. */
+/** Short enough that no reverse proxy times the request out. */
 const WAIT_SECONDS = 25;
 
 /** `ref` is a terminal's id or name. */

@@ -20,7 +20,7 @@ interface Parts<Key extends RouteKey> extends Abortable {
   headers?: OutgoingHttpHeaders;
 }
 
-/** Speaks the contract's routes, and rides out a broken connection or a restart of the server. */
+/** Calls the API's routes, and retries across a broken connection or a restart of the server. */
 export class Transport {
   readonly #connection: Connection;
   readonly #reconnectMs: number;
@@ -37,7 +37,7 @@ export class Transport {
     const repeatable = !(typeof parts.upload === 'object' && Symbol.asyncIterator in parts.upload);
     const attempt = async (retrying: boolean): Promise<Output<Key, 'reply'>> => {
       const opened = this.open(key, { ...parts, headers }, retrying);
-      // If it is gone by now, the attempt that broke had deleted it.
+      // On a retried DELETE, not_found means that the broken attempt succeeded.
       const reply = await (retrying && key.startsWith('DELETE') ? opened.catch(ignore('not_found')) : opened);
       return reply?.json() as Output<Key, 'reply'>;
     };
@@ -45,27 +45,29 @@ export class Transport {
   }
 
   async retry<Result>(attempt: (retrying: boolean) => Promise<Result>, signal?: AbortSignal): Promise<Result> {
-    for (const patience = this.#patience(signal); ; ) {
+    const backoff = this.#backoff(signal);
+    for (;;) {
       try {
-        return await attempt(patience.retrying);
+        return await attempt(backoff.retrying);
       } catch (error) {
-        await patience.wait(error);
+        await backoff.wait(error);
       }
     }
   }
 
-  /** Yields what `attempt` yields, and calls it again after each break. It must go on from where it was. */
+  /** Yields what `attempt` yields, and calls it again after each break. Each attempt must resume where the last one stopped. */
   async *resume<Item>(
     attempt: (retrying: boolean) => Promise<AsyncIterable<Item>>,
     signal?: AbortSignal,
   ): AsyncGenerator<Item> {
-    for (const patience = this.#patience(signal); ; ) {
+    const backoff = this.#backoff(signal);
+    for (;;) {
       try {
-        const items = await attempt(patience.retrying);
-        patience.renew();
+        const items = await attempt(backoff.retrying);
+        backoff.reset();
         return yield* items;
       } catch (error) {
-        await patience.wait(error);
+        await backoff.wait(error);
       }
     }
   }
@@ -92,11 +94,11 @@ export class Transport {
     return reply;
   }
 
-  #patience(signal: AbortSignal | undefined) {
+  #backoff(signal: AbortSignal | undefined) {
     let since: number | undefined;
-    const patience = {
+    const backoff = {
       retrying: false,
-      renew() {
+      reset() {
         since = undefined;
       },
       wait: async (error: unknown): Promise<void> => {
@@ -104,20 +106,20 @@ export class Transport {
         since ??= performance.now();
         const waited = performance.now() - since;
         if (!hasCode(error, 'unreachable') || !this.#hasAnswered || waited >= this.#reconnectMs) throw error;
-        patience.retrying = true;
+        backoff.retrying = true;
         await sleep(Math.min(20 + waited / 2, 500), signal);
       },
     };
-    return patience;
+    return backoff;
   }
 }
 
-/** An empty name, or one of dots, would lead to another route. The server finds nothing by the name that it gets. */
+/** An empty name, `.` or `..` would change the URL's route. In quotes it names nothing, and gets not_found. */
 function segment(name = ''): string {
   return encodeURIComponent(/^\.{0,2}$/.test(name) ? `"${name}"` : name);
 }
 
-/** It need only be unique, and loading node:crypto would slow each start of the CLI. */
+/** An id that is unique but not secret. Loading node:crypto would slow each start of the CLI. */
 export function uniqueText(): string {
   return [Date.now(), Math.random(), Math.random(), Math.random()].map((number) => number.toString(36)).join('');
 }

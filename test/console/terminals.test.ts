@@ -79,7 +79,7 @@ test('the list has a row for each terminal, keeps the filter, and has a URL', as
   await follow(page, 'List');
   await sees(row(page, 'spare'), 'idle');
   await sees(row(page, 'busy'), 'running');
-  expect([await page.locator('.glimpse').count(), await axeFindings(page)]).toEqual([0, []]);
+  expect([await page.locator('.terminal-preview').count(), await axeFindings(page)]).toEqual([0, []]);
   await page.getByRole('link', { name: /^running/ }).click();
   await page.reload();
   await sees(row(page, 'busy'), 'sleep 600');

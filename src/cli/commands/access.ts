@@ -86,7 +86,7 @@ export const key: Register = (parent, context) => {
     .argument('<id>', "the key's id")
     .action(async (id: string) => {
       await context.client.keys.revoke(id);
-      context.print({ revoked: [id] }, () => void note(`Revoked ${id}.`));
+      context.confirm({ revoked: [id] }, `Revoked ${id}.`);
     });
 };
 

@@ -165,10 +165,7 @@ export const box: Register = (parent, context) => {
     .action(
       async (ref: string, { allow = [], deny = [], add }: { allow?: string[]; deny?: string[]; add?: boolean }) => {
         const changed = await (await context.client.boxes.get(ref)).setNetwork({ allow, deny, add });
-        context.print(
-          changed.info,
-          (info) => void note(`The rules of ${ref} are now: ${info.allow.join(' ') || 'none'}`),
-        );
+        context.confirm(changed.info, `The rules of ${ref} are now: ${changed.info.allow.join(' ') || 'none'}`);
       },
     );
 
@@ -184,11 +181,8 @@ export const box: Register = (parent, context) => {
       const changed = await (await context.client.boxes.get(ref)).setDeadline(
         after === 'none' ? null : { after, action },
       );
-      context.print(
-        changed.info,
-        ({ deadline }) =>
-          void note(deadline ? `Sandpen will ${action} ${ref} at ${deadline.at}.` : `${ref} has no deadline.`),
-      );
+      const at = changed.info.deadline?.at;
+      context.confirm(changed.info, at ? `Sandpen will ${action} ${ref} at ${at}.` : `${ref} has no deadline.`);
     });
 
   for (const verb of ['pause', 'stop', 'wake'] as const) {
@@ -198,7 +192,7 @@ export const box: Register = (parent, context) => {
       .argument(...NAMED)
       .action(async (ref: string) => {
         const changed = await (await context.client.boxes.get(ref))[verb]();
-        context.print(changed.info, ({ state }) => void note(`${ref} is ${state}.`));
+        context.confirm(changed.info, `${ref} is ${changed.state}.`);
       });
   }
 
@@ -207,9 +201,9 @@ export const box: Register = (parent, context) => {
     .description('delete boxes and their files')
     .argument('<box...>', 'their ids or names')
     .action(async (refs: string[]) => {
-      // All are found first, so that a slip of the hand deletes nothing.
+      // Look every box up first, so that one mistyped name deletes nothing.
       const found = await Promise.all(refs.map((ref) => context.client.boxes.get(ref)));
       for (const doomed of found) await doomed[Symbol.asyncDispose]();
-      context.print({ deleted: found.map(({ id }) => id) }, () => void note(`Deleted ${refs.join(', ')}.`));
+      context.confirm({ deleted: found.map(({ id }) => id) }, `Deleted ${refs.join(', ')}.`);
     });
 };

@@ -3,6 +3,7 @@ import { lookUpNames } from '../completion/names.js';
 import { offersFor } from '../completion/offers.js';
 import { SCRIPTS } from '../completion/scripts.js';
 import type { Register } from '../context.js';
+import { writeTo } from '../exec/sinks.js';
 
 export const completion: Register = (program, context) => {
   const command = program
@@ -21,7 +22,7 @@ Add the line for your shell to its start-up file:
     );
 
   command.action(async (shell: keyof typeof SCRIPTS, flags: { for?: true }) => {
-    if (!flags.for) return void process.stdout.write(SCRIPTS[shell]);
+    if (!flags.for) return writeTo(process.stdout, SCRIPTS[shell]);
     const offers = await offersFor(program, command.args.slice(1), lookUpNames(context));
     process.stdout.write(offers.map((offer) => `${offer.filter(Boolean).join('\t')}\n`).join(''));
   });

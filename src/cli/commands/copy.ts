@@ -4,10 +4,10 @@ import type { Holder } from '../../sdk/holder.js';
 import type { UploadFilter } from '../../sdk/upload-types.js';
 import { writeTo } from '../exec/sinks.js';
 import { addFilterFlags } from '../flags.js';
-import { noteLeftOut } from '../left-out.js';
+import { noteLeftOut } from '../print.js';
 import { withProgress } from '../progress.js';
 
-/** As for scp, a colon marks the far side only before any slash. On Windows, one letter before it is a drive. */
+/** As for scp, a colon marks a box's path only if it comes before any slash. On Windows, one letter before it is a drive. */
 export function splitRemote(
   text: string,
   platform: string = process.platform,

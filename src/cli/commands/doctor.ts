@@ -27,7 +27,8 @@ function checkLimits(status: ServerStatus): Check {
 }
 
 async function checkBundles({ client }: Context, { bundle }: ServerStatus): Promise<Check> {
-  const [name, released] = ['bundle', bundle.hash.slice(0, 12)];
+  const name = 'bundle';
+  const released = bundle.hash.slice(0, 12);
   if (bundle.behind)
     return { name, status: 'warning', detail: `${released} is behind the source`, fix: 'sandpen bundle release' };
   const { items } = await gather(client.boxes.list);
@@ -44,7 +45,7 @@ async function checkBundles({ client }: Context, { bundle }: ServerStatus): Prom
   };
 }
 
-/** Each check needs those before it, so the first fault is the last. */
+/** Each check depends on those before it, so the checks stop at the first failure. */
 async function* examine(context: Context): AsyncGenerator<Check> {
   if (context.connection.profile === LOCAL_PROFILE) {
     const faults = await faultsOf(context.home);

@@ -15,7 +15,7 @@ export const e2b: Register = (parent, context) => {
         E2B_API_URL: url,
         E2B_SANDBOX_URL: url,
         E2B_API_KEY: key.replace(/^sp_/, 'e2b_'),
-        // Whatever the package is not told to send elsewhere, it would send to E2B.
+        // Set every URL: the e2b package falls back to E2B's own hosts for any that is missing.
         E2B_VOLUME_API_URL: url,
         E2B_DOMAIN: new URL(url).host,
         E2B_DEBUG: 'false',

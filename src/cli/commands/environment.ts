@@ -14,7 +14,7 @@ export interface CarriedFlags {
   start?: string;
 }
 
-/** Each replaces what the environment has of its kind. */
+/** Each flag replaces the environment's whole list of that kind. */
 export function addCarriedFlags(command: Command): Command {
   return addEnvFlag(command)
     .option(...ALLOW)
@@ -92,7 +92,7 @@ export const environment: Register = (parent, context) => {
     .argument(...NAMED)
     .action(async (ref: string) => {
       await context.client.environments.remove(ref);
-      context.print({ deleted: [ref] }, () => void note(`Deleted ${ref}.`));
+      context.confirm({ deleted: [ref] }, `Deleted ${ref}.`);
     });
 };
 

@@ -11,7 +11,7 @@ import { GapCheck, noteRefusals, printResult, relay } from '../exec/sinks.js';
 import { addEnvFlag, count, duration } from '../flags.js';
 import { ago, fields, gather, note, plain, shellQuote, table } from '../print.js';
 
-/** How `box` and `session` differ in the verbs that they share. */
+/** A holder is a box or a session. Their shared verbs differ only in how they name it. */
 export interface Naming {
   /** Declares what names the holder: an argument, or a flag. */
   declare(command: Command): Command;
@@ -115,7 +115,7 @@ export function addHolderVerbs(group: Command, context: Context, naming: Naming)
     async (holder, [id], { grace, signal }) => {
       const command = holder.command(id);
       if (signal) await command.signal(signal);
-      context.print(await (signal ? command.get() : command.kill({ grace })), () => undefined);
+      context.print(await (signal ? command.get() : command.kill({ grace })));
     },
   );
 

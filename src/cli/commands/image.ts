@@ -57,6 +57,6 @@ export const image: Register = (parent, context) => {
     .argument('<image>', 'its name or id')
     .action(async (name: string) => {
       await context.client.images.remove(name);
-      context.print({ deleted: [name] }, () => void note(`Removed ${name}.`));
+      context.confirm({ deleted: [name] }, `Removed ${name}.`);
     });
 };

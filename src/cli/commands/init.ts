@@ -3,7 +3,6 @@ import { Sandpen } from '../../sdk/client.js';
 import { parseUrl } from '../../sdk/connection.js';
 import type { Register } from '../context.js';
 import { duration } from '../flags.js';
-import { note } from '../print.js';
 
 interface Flags {
   yes?: boolean;
@@ -72,9 +71,6 @@ export const init: Register = (parent, context) => {
       profiles.save(name, { url, key, idle_timeout: flags.timeout });
 
       const role = profiles.defaultName === name ? 'It is the default.' : `Use it with --profile ${name}.`;
-      context.print(
-        { profile: name, url, key_id: id, org_id, scopes },
-        () => void note(`Enrolled as the profile ${name}. ${role}`),
-      );
+      context.confirm({ profile: name, url, key_id: id, org_id, scopes }, `Enrolled as the profile ${name}. ${role}`);
     });
 };

@@ -40,7 +40,7 @@ async function listenLocally(server: Server, port: number, asked: number | undef
   return (server.address() as AddressInfo).port;
 }
 
-/** The verbs for what goes into a box, and what comes out. */
+/** The verbs for a box's network traffic, inbound and outbound. */
 export function addNetworkVerbs(group: Command, context: Context, naming: Naming): void {
   const verb = (name: string, description: string) => declareVerb(group, naming, name, description);
 

@@ -11,7 +11,7 @@ export const run: Register = (parent, context) => {
       await uploadInto(box, flags);
       await execute(context, box, argv, { ...flags, env: [], envFile: [] }, ['SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGHUP']);
     } catch (error) {
-      // A server that is out of reach deletes the box by itself once it is back.
+      // If the server is unreachable now, it deletes this throwaway box itself when it is back.
       if (!hasCode(error, 'unreachable')) await box.delete().catch(() => {});
       throw error;
     }

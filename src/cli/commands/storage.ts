@@ -4,7 +4,7 @@ import { formatSize } from '../../api/units.js';
 import type { Register } from '../context.js';
 import { writeTo } from '../exec/sinks.js';
 import { count } from '../flags.js';
-import { ago, gather, note, table } from '../print.js';
+import { ago, gather, table } from '../print.js';
 import { withProgress } from '../progress.js';
 
 const objectTable = table<StoredObject>(
@@ -41,13 +41,14 @@ export const storage: Register = (parent, context) => {
     .option('--key <key>', "the object's key")
     .option('-o, --output <file>', 'a file to overwrite, or a folder (default: stdout)')
     .action(async (given: string | undefined, { key: flagged, output = '-' }: { key?: string; output?: string }) => {
-      const [{ storage }, [key]] = [context.client, keysOf(flagged, given)];
+      const { storage } = context.client;
+      const [key] = keysOf(flagged, given);
       if (output === '-' || output === '/dev/stdout') {
         for await (const chunk of await storage.stream(key)) await writeTo(process.stdout, chunk);
         return;
       }
       const object = await withProgress((options) => storage.download(key, output, options));
-      context.print(object, ({ size }) => void note(`Wrote ${formatSize(size)} to ${output}.`));
+      context.confirm(object, `Wrote ${formatSize(object.size)} to ${output}.`);
     });
 
   group
@@ -66,6 +67,6 @@ export const storage: Register = (parent, context) => {
     .action(async (given: string[], { key }: { key?: string }) => {
       const deleted = keysOf(key, ...given);
       for (const each of deleted) await context.client.storage.remove(each);
-      context.print({ deleted }, () => void note(`Deleted ${deleted.join(', ')}.`));
+      context.confirm({ deleted }, `Deleted ${deleted.join(', ')}.`);
     });
 };

@@ -53,8 +53,9 @@ async function printEnd(context: Context, ref: string): Promise<void> {
   process.exitCode = { idle: 0, running: 0, done: 0, error: 1, waiting: 5 }[status];
 }
 
-function printSent(context: Context, terminal: Terminal, wait = false): Promise<void> | undefined {
-  return wait ? printEnd(context, terminal.id) : void context.print(terminal, () => undefined);
+async function printSent(context: Context, terminal: Terminal, wait = false): Promise<void> {
+  if (wait) await printEnd(context, terminal.id);
+  else context.print(terminal);
 }
 
 async function attach({ client }: Context, ref: string): Promise<void> {
@@ -112,7 +113,8 @@ function addTaskVerbs(group: Command, context: Context): void {
         given: string | undefined,
         flags: { keys?: string; enter: boolean; task?: true; wait?: true },
       ) => {
-        const [{ wait, task, ...rest }, text] = [flags, await textOf(given)];
+        const { wait, task, ...rest } = flags;
+        const text = await textOf(given);
         await printSent(
           context,
           await context.client.terminals.send(ref, { ...rest, ...(task ? { task: text } : { text }) }),
@@ -168,7 +170,7 @@ export const terminal: Register = (parent, context) => {
     .argument('<terminal...>', 'their names')
     .action(async (refs: string[]) => {
       for (const ref of refs) await context.client.terminals.kill(ref);
-      context.print({ deleted: refs }, () => void note(`Killed ${refs.join(', ')}.`));
+      context.confirm({ deleted: refs }, `Killed ${refs.join(', ')}.`);
     });
 
   group

@@ -17,7 +17,7 @@ const secretTable = table<Secret>(
   'There are no secrets. Store one: sandpen vault set NAME --host HOST',
 );
 
-/** Never from an argument, where other users and the shell's history would see it. */
+/** The value is never taken from an argument, where other users and the shell's history would see it. */
 async function readValue(name: string): Promise<string> {
   if (process.stdin.isTTY) {
     const typed = await (await import('@clack/prompts')).password({
@@ -62,7 +62,7 @@ export const vault: Register = (parent, context) => {
           `Pipe it in: sandpen vault set ${name} < FILE`,
         );
       const secret = await context.client.vault.set(name, { value, hosts: host, plain });
-      context.print(secret, () => void note(`Stored ${name}. Give it to a box with --secret ${name}.`));
+      context.confirm(secret, `Stored ${name}. Give it to a box with --secret ${name}.`);
       if (!plain && secret.hosts.length === 0) note('No host may receive it yet. Store it again with --host HOST.');
     });
 
@@ -77,6 +77,6 @@ export const vault: Register = (parent, context) => {
     .argument('<name>', 'its name')
     .action(async (name: string) => {
       await context.client.vault.remove(name);
-      context.print({ deleted: [name] }, () => void note(`Removed ${name}.`));
+      context.confirm({ deleted: [name] }, `Removed ${name}.`);
     });
 };

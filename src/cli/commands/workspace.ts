@@ -5,8 +5,7 @@ import { SandpenError } from '../../api/errors.js';
 import type { Cronjob, Workspace } from '../../api/workspaces.js';
 import type { Context, Register } from '../context.js';
 import { addBoxFlags, type BoxFlags, boxSettingsOf } from '../flags.js';
-import { noteLeftOut } from '../left-out.js';
-import { ago, fields, note, table } from '../print.js';
+import { ago, fields, note, noteLeftOut, table } from '../print.js';
 
 const NAMED = ['<name>', "the workspace's name"] as const;
 

@@ -5,7 +5,7 @@ import type { Context } from '../context.js';
 import type { Lookup, Offer } from './offers.js';
 
 /** A key press must not hang the shell. */
-const PATIENCE_MS = 3000;
+const TIMEOUT_MS = 3000;
 const page = { limit: 1000 };
 
 const named = ({ items }: { items: { name: string }[] }): Offer[] => items.map(({ name }) => [name, '']);
@@ -26,9 +26,9 @@ export function lookUpNames({ profiles }: Context): Lookup {
     const list = LISTS[kind === 'slug' ? 'skill' : kind];
     if (!list) return [];
     const connection = chooseConnection({ profile }, () => Promise.reject(new Error('No server is running.')));
-    const late = new Promise<Offer[]>((give) => setTimeout(give, PATIENCE_MS, []));
+    const late = new Promise<Offer[]>((give) => setTimeout(give, TIMEOUT_MS, []));
     const offers = await Promise.race([list(new Sandpen({ connection })).catch(() => []), late]);
-    // A shell may put a name on the command line as it is.
+    // A shell may insert a name unquoted, so offer only names that need no quotes.
     return offers.filter(([name]) => /^[\w.:/@-]+$/.test(name));
   };
 }

@@ -7,8 +7,8 @@ import type { Signal } from '../../api/states.js';
 import type { Command } from '../../sdk/command.js';
 import { note } from '../print.js';
 
-/** Presses of Ctrl+C after which a command that ignores them is killed. */
-const INSISTENCE = 3;
+/** This many presses of Ctrl+C send SIGKILL, for a command that ignores SIGINT. */
+const PRESSES_TO_KILL = 3;
 const RETRY_MS = 250;
 
 export function terminalSize(): TerminalSize {
@@ -19,28 +19,30 @@ function complain(error: unknown): void {
   if (!hasCode(error, 'not_found')) note(`sandpen: ${messageOf(error)}`);
 }
 
-/** A paused session takes nothing until somebody resumes it. Once the command has ended, everything is taken. */
+/** Retries while the session is paused, since the server then refuses input and signals for a running command. */
 async function whenAwake<Result>(send: () => Promise<Result>): Promise<Result> {
-  for (let told = false; ; told = true) {
+  let told = false;
+  for (;;) {
     try {
       return await send();
     } catch (error) {
       if (!(error instanceof SandpenError) || error.code !== 'wrong_state') throw error;
       if (!told) note(`sandpen: waiting. ${error.message} ${error.hint}`);
+      told = true;
       await sleep(RETRY_MS);
     }
   }
 }
 
-/** Passes our signals on, those that come before the command has started too. */
+/** Forwards this process's signals to the command, including those that arrive before it has started. */
 export function forwardSignals(starting: Promise<Command>, names: Signal[]): Disposable {
   let interrupts = 0;
   const forward = (name: Signal) => {
-    const insisting = name === 'SIGINT' && ++interrupts >= INSISTENCE;
-    // One press more, and the server must be out of reach.
-    if (interrupts > INSISTENCE) process.exit(130);
+    const kills = name === 'SIGINT' && ++interrupts >= PRESSES_TO_KILL;
+    // If even SIGKILL has not ended it, the server must be unreachable, so give up.
+    if (interrupts > PRESSES_TO_KILL) process.exit(130);
     starting.then(
-      (command) => whenAwake(() => command.signal(insisting ? 'SIGKILL' : name)).catch(complain),
+      (command) => whenAwake(() => command.signal(kills ? 'SIGKILL' : name)).catch(complain),
       () => {},
     );
   };
@@ -52,12 +54,12 @@ export function forwardSignals(starting: Promise<Command>, names: Signal[]): Dis
   };
 }
 
-/** What arrives while one request is on its way goes out together in the next. */
+/** Batches the input that arrives while a request is in flight into the next request. */
 function inputOf(command: Command): Writable {
   return new Writable({
     highWaterMark: 4 * MiB,
     writev(chunks, done) {
-      // Once the command takes no more, neither do we.
+      // If the command has closed its stdin, `done` is never called, and back-pressure stops the reading of ours.
       const bytes = Buffer.concat(chunks.map(({ chunk }) => chunk));
       whenAwake(() => command.write(bytes)).then((open) => open && done(), done);
     },

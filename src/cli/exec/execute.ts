@@ -19,7 +19,7 @@ export interface ExecFlags {
   detach?: boolean;
 }
 
-/** These return their command's exit code, so Sandpen's own failures have one of their own. */
+/** The verbs that exit with their command's code. Sandpen's own failures exit 125 there, to be told apart. */
 const executing = new WeakSet<Cli>();
 
 export function runsCommands(command: Cli): boolean {
@@ -47,7 +47,7 @@ export async function execute(
   signals: Signal[] = ['SIGINT', 'SIGQUIT'],
 ): Promise<void> {
   const { timeout, cwd, user, detach, tty = false } = flags;
-  // A terminal that nobody can type into is never what a person at one wants.
+  // For a person at a terminal, -t implies -i.
   const stdin = flags.interactive ?? (tty && process.stdin.isTTY === true);
   const options: SpawnOptions = {
     timeout,
@@ -76,7 +76,7 @@ export async function execute(
     process.exitCode = exec.exit_code ?? SANDPEN_FAILED;
   } catch (error) {
     if (!hasCode(error, 'EPIPE')) throw error;
-    // Our reader has left, as `head` does.
+    // The reader of our stdout has closed it, as `head` does.
     await command.kill();
     process.exitCode = exitCodeOf('SIGPIPE');
   }

@@ -2,7 +2,7 @@ import { constants } from 'node:os';
 import type { Exec, OutputEvent } from '../../api/execs.js';
 import { LIMITS } from '../../api/limits.js';
 import { formatSize } from '../../api/units.js';
-import { type Gap, gapError } from '../../sdk/gaps.js';
+import { type Gap, gapError } from '../../sdk/command.js';
 import { note } from '../print.js';
 
 export const SANDPEN_FAILED = 125;
@@ -11,7 +11,7 @@ export function exitCodeOf(signal: NodeJS.Signals): number {
   return 128 + constants.signals[signal];
 }
 
-/** Resolves once the stream has taken the bytes, which holds the command back for a slow reader. */
+/** Resolves once the stream has taken the bytes, so that a slow reader puts back-pressure on the command. */
 export function writeTo(stream: NodeJS.WriteStream, data: Uint8Array | string): Promise<void> {
   return new Promise((resolve, reject) => stream.write(data, (error) => (error ? reject(error) : resolve())));
 }

@@ -6,7 +6,7 @@ import type { Command } from '../../sdk/command.js';
 import { sleep } from '../../sdk/sleep.js';
 import { gapNotice } from '../text.js';
 
-/** How far the stream may run ahead of the screen, which takes no more than it can draw. */
+/** Back-pressure: how far the stream may run ahead of what the screen has drawn. */
 const AHEAD_BYTES = 256 * 1024;
 
 /** A line of its own, in yellow. The first character cancels an escape sequence that the gap has cut short. */
@@ -25,7 +25,7 @@ async function whileSeen(signal: AbortSignal): Promise<AbortSignal> {
   return AbortSignal.any([signal, hidden.signal]);
 }
 
-/** What is typed while one request is on its way goes out together in the next, even if the screen has gone. */
+/** Batches the keys that are typed while a request is in flight, and sends them even if the screen has closed. */
 function keyboardOf(command: Command, fail: (error: unknown) => void): (keys: Uint8Array) => void {
   const waiting: Uint8Array[] = [];
   let sending = false;
@@ -57,7 +57,8 @@ export async function connect(screen: Terminal, opening: Promise<Opened>, { sign
   const send = keyboardOf(command, onError);
   const type = (text: string) => send(new TextEncoder().encode(text));
   const draw = (data: Uint8Array | string) => new Promise<void>((drawn) => screen.write(data, drawn));
-  let [offset, drawnTo] = [0, 0];
+  let offset = 0;
+  let drawnTo = 0;
 
   async function show(follow: boolean): Promise<Exec> {
     for (;;) {
@@ -76,7 +77,7 @@ export async function connect(screen: Terminal, opening: Promise<Opened>, { sign
     }
   }
 
-  // History may hold questions to the terminal, whose answers must not be typed a second time.
+  // Replayed output may hold terminal queries. xterm's answers to them must not be sent to the command again.
   const duringReplay = [
     screen.onKey(({ key }) => mayBeAnswer(key) && early.push(key)),
     screen.onData((text) => mayBeAnswer(text) || early.push(text)),

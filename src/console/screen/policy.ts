@@ -4,7 +4,8 @@
  */
 export function admitTerminalStyles(): void {
   const { nonce } = document.querySelector('meta[name=style-nonce]') as HTMLElement;
-  const [create, { setAttribute }] = [document.createElement.bind(document), Element.prototype];
+  const create = document.createElement.bind(document);
+  const { setAttribute } = Element.prototype;
   document.createElement = (tag: string, options?: ElementCreationOptions) =>
     tag === 'style' ? Object.assign(create(tag), { nonce }) : create(tag, options);
   HTMLSpanElement.prototype.setAttribute = function (name, value) {

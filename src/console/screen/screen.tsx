@@ -37,7 +37,9 @@ export default function Screen(props: ScreenProps) {
   const onEnd = useEffectEvent(props.onEnd);
 
   useEffect(() => {
-    const [element, gone, fit] = [holder.current as HTMLElement, new AbortController(), new FitAddon()];
+    const element = holder.current as HTMLElement;
+    const gone = new AbortController();
+    const fit = new FitAddon();
     const { signal } = gone;
     const screen = new Terminal({
       theme: THEME,

@@ -53,7 +53,7 @@ function useWork(): [busy: boolean, perform: (work: () => Promise<unknown>) => v
   return [busy, perform];
 }
 
-/** Acts at once. */
+/** A button that acts without asking. */
 export function Action({ run, ...look }: Look & { run(): Promise<unknown> }) {
   const [busy, perform] = useWork();
   return <Button {...look} busy={busy} onClick={() => perform(run)} />;
@@ -90,7 +90,7 @@ const asking = createStore<{ opener: string; opening: number; props: AskProps } 
 let openings = 0;
 addEventListener('popstate', () => asking.set(undefined));
 
-/** Asks in a dialog first. */
+/** A button that asks in a dialog before it acts. */
 export function Ask(props: AskProps) {
   const opener = useId();
   useEffect(() => {

@@ -1,13 +1,13 @@
 import { queries } from '../data.js';
 import { createStore } from './store.js';
 
-/** What a person has typed into one field, and what is on its way from there. It outlives the field. */
+/** One field's draft and its queue of unsent items. It survives the field's unmounting. */
 interface Outbox {
   draft: string;
   /** The first is being sent. A key press has no text. */
   queue: { text?: string; send(): Promise<unknown> }[];
   error?: unknown;
-  /** The texts that a failure left over, and that could not go back into the field. */
+  /** Texts that were not sent because of a failure, and could not be put back into the field. */
   unsent: string[];
 }
 
@@ -19,7 +19,7 @@ const holdsText = ({ draft, queue, unsent }: Outbox) => draft !== '' || queue.le
 
 export const useOutbox = (name: string): Outbox => outboxes.useValue()[name] ?? EMPTY;
 
-/** Tells whether a field has text that its person would miss. */
+/** Tells whether a field has unsent text. */
 export function useHoldsText(): (name: string) => boolean {
   const all = outboxes.useValue();
   return (name) => holdsText(all[name] ?? EMPTY);

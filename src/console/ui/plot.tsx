@@ -1,7 +1,8 @@
 import { type PointerEvent, useState } from 'react';
 import { span } from '../text.js';
 
-const [WIDTH, HEIGHT] = [600, 100];
+const WIDTH = 600;
+const HEIGHT = 100;
 const SHORTEST_MS = 60_000;
 
 interface PlotProps {
@@ -15,7 +16,8 @@ interface PlotProps {
 
 export function Plot({ label, points, limit, of, format }: PlotProps) {
   const [pointed, setPointed] = useState<number>();
-  const [first, last] = [points[0], points.at(-1)];
+  const first = points[0];
+  const last = points.at(-1);
   if (!first || !last) return null;
 
   const length = Math.max(SHORTEST_MS, last.time - first.time);

@@ -8,7 +8,7 @@ export function Snippet({ text }: { text: string }) {
 
   async function copy(): Promise<void> {
     if (code.current) getSelection()?.selectAllChildren(code.current);
-    // Without TLS a page has no clipboard, and only the older way works.
+    // Without TLS there is no `navigator.clipboard`, so fall back on `execCommand`.
     await (navigator.clipboard?.writeText(text) ?? Promise.reject()).catch(() => document.execCommand('copy'));
     setCopied(true);
     setTimeout(() => setCopied(false), 1500);

@@ -57,7 +57,7 @@ export function Empty({ icon: Icon, title, command, action, children }: EmptyPro
   );
 }
 
-/** While the server is away, what was last known stays on show. */
+/** While the server is unreachable, the last data stays on screen. */
 export function Loaded<Data>({ query, children }: { query: UseQueryResult<Data>; children(data: Data): ReactNode }) {
   const { data, error, refetch } = query;
   if (data !== undefined && (!error || hasCode(error, 'unreachable'))) return children(data);
@@ -71,7 +71,7 @@ export function Loaded<Data>({ query, children }: { query: UseQueryResult<Data>;
   );
 }
 
-/** Keeps a fault in one view from blanking the page. After an upgrade, the files that a view loads late are gone. */
+/** Keeps a fault in one view from blanking the page. After a server upgrade, a view's lazy chunk may be gone. */
 export class Fence extends Component<{ children: ReactNode }, { error?: unknown }> {
   override state: { error?: unknown } = {};
 

@@ -10,7 +10,7 @@ let lastId = 0;
 
 const dismiss = (id: number) => toasts.set(toasts.get().filter((each) => each.id !== id));
 
-/** One that `stays` is there until it is dismissed. */
+/** A toast that `stays` is shown until it is dismissed. */
 export function toast(content: ReactNode, stays = false): void {
   const id = ++lastId;
   toasts.set([...toasts.get(), { id, content }].slice(-AT_ONCE));

@@ -46,7 +46,8 @@ function GrantFields({ children }: { children: ReactNode }) {
 }
 
 function grantOf({ text, all, words }: Answers) {
-  const [scopes, allow] = [all('scope').filter(Boolean) as Scope[], words('allow')];
+  const scopes = all('scope').filter(Boolean) as Scope[];
+  const allow = words('allow');
   return {
     name: text('name'),
     ttl: text('ttl'),
@@ -57,7 +58,8 @@ function grantOf({ text, all, words }: Answers) {
 }
 
 async function makeToken(answers: Answers): Promise<ReactNode> {
-  const [{ url }, { token, expires_at }] = [await client.server.status(), await client.tokens.create(grantOf(answers))];
+  const { url } = await client.server.status();
+  const { token, expires_at } = await client.tokens.create(grantOf(answers));
   const lines = [
     `Use the Sandpen server at ${url} to run your commands.`,
     `Its guide is at ${url}/sandpen-skill.md. To start:`,

@@ -67,7 +67,7 @@ function useEntries(state: 'running' | 'failed') {
         time: run.ended_at ?? run.created_at,
       })),
     ];
-    // A failed box stays so until somebody acts. Other failures are soon history.
+    // A failed box needs attention until somebody acts. Other failures are shown only while they are recent.
     const matters = ({ kind, time }: Entry) =>
       state === 'running' || kind === 'Box' || Date.now() - Date.parse(time) < DAY_MS;
     return entries

@@ -21,7 +21,7 @@ interface Known {
   floor: number;
 }
 
-/** Asks only for the events that it lacks. */
+/** Fetches only the events that are newer than those already loaded. */
 function useEvents(session: Session, count: number) {
   const key = ['events', session.id, count];
   return useLive(
@@ -94,7 +94,8 @@ function Timeline({ session }: { session: Session }) {
 }
 
 function Budget({ info: { exec_count, max_execs, created_at, expires_at, ended_at } }: { info: SessionInfo }) {
-  const [start, now] = [Date.parse(created_at), () => (ended_at ? Date.parse(ended_at) : Date.now())];
+  const start = Date.parse(created_at);
+  const now = () => (ended_at ? Date.parse(ended_at) : Date.now());
   const end = Date.parse(expires_at ?? '');
   return (
     <Card title="Budget">
@@ -113,7 +114,8 @@ function Budget({ info: { exec_count, max_execs, created_at, expires_at, ended_a
 function Controls({ session }: { session: Session }) {
   const { state, keep, client_id } = session.info;
   if (hasEnded(state)) return null;
-  const [needs, fate] = ['sessions:write' as const, keep ? 'Its box is kept.' : 'Its box and files are deleted.'];
+  const needs = 'sessions:write' as const;
+  const fate = keep ? 'Its box is kept.' : 'Its box and files are deleted.';
   return (
     <>
       {state === 'running' && <Action label="Pause" icon={Pause} needs={needs} run={() => session.pause()} />}
@@ -124,7 +126,9 @@ function Controls({ session }: { session: Session }) {
         tone="danger"
         needs={needs}
         title={`Stop ${client_id}?`}
-        submit={async () => void (await session.stop())}
+        submit={async () => {
+          await session.stop();
+        }}
       >
         <p>Its commands get 10 seconds to end. {fate}</p>
       </Ask>
@@ -134,7 +138,9 @@ function Controls({ session }: { session: Session }) {
         tone="danger"
         needs={needs}
         title={`Cancel ${client_id}?`}
-        submit={async () => void (await session.cancel())}
+        submit={async () => {
+          await session.cancel();
+        }}
       >
         <p>Its commands are killed at once. {fate}</p>
       </Ask>

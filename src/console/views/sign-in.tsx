@@ -7,7 +7,7 @@ import { Problem, Warning } from '../ui/states.js';
 
 async function signIn({ exact }: Answers): Promise<void> {
   await signInWithKey(exact('key'));
-  // What the last person saw is not for the next.
+  // Drop the cached data, so that the next person to sign in cannot see it.
   await queries.resetQueries();
 }
 

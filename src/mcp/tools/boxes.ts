@@ -8,7 +8,7 @@ import { BoxName, type HINTS, inBox, paging, tool } from '../tool.js';
 
 const Tickets = gateRoutes['POST /v1/{holder}/{id}/ports/{port}/tickets'];
 
-/** Each is named, so that a setting which opens a box up never reaches a model by oversight. */
+/** An allow-list, so that a new setting which widens a box's rights is never offered to a model by accident. */
 const Settings = boxRoutes['POST /v1/boxes'].body.pick({
   ...{ name: true, image: true, environment: true, repo: true, env: true, allow: true, secrets: true },
   ...{ memory: true, cpus: true, disk: true, idle_timeout: true, stop_after: true, lifetime: true },
@@ -58,7 +58,7 @@ export const boxTools = {
       const carried = settings.environment === undefined ? {} : await client.environments.get(settings.environment);
       await requireReach(call, 'That box', join(settings, carried, reachOfSources(settings)));
       const box = await client.boxes.create(settings);
-      // Nobody would learn of it.
+      // The call was cancelled, so the client would never get this box's id.
       if (signal.aborted) await box.delete();
       return box.info;
     },

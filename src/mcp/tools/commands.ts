@@ -33,9 +33,10 @@ const Output = z.object({
 });
 const Result = State.extend({ ...Output.shape, refused: Exec.shape.refused });
 
-/** It polls, because a reader that follows and then leaves would hold the command back. */
-async function attend(command: Command, offset: number, seconds: number, { signal, report }: Call) {
-  const [excerpt, leave] = [new Excerpt(offset), new AbortController()];
+/** Polls the output. A follower that leaves before the end would keep back-pressure on the command, and stall it. */
+async function waitForCommand(command: Command, offset: number, seconds: number, { signal, report }: Call) {
+  const excerpt = new Excerpt(offset);
+  const leave = new AbortController();
   const secondsLeft = countdown(seconds);
   // If the wait fails, the next read says why.
   const ended = command.wait({ signal: leave.signal }).catch(() => new Promise(() => {}));
@@ -66,12 +67,12 @@ export const commandTools = {
     async run({ box, command: line, stdin, wait, ...launch }, call) {
       const holder = await boxFor(call, box);
       call.signal.throwIfAborted();
-      // Not with the signal: a command that was started must be known, to be killed.
+      // The spawn is not abortable: a cancelled call needs the command's id, to kill it.
       const command = await holder.spawn(line, { ...launch, stdin: stdin !== undefined, detach: true });
-      // It may take its input slowly or never, and the wait must end all the same.
+      // The write is not awaited: the command may never read its stdin, and the wait must still end.
       const fed = stdin === undefined ? [] : [command.write(stdin, { close: true })];
-      const attended = attend(command, 0, wait, call);
-      const result = Promise.race([attended, Promise.all(fed).then(() => attended)]);
+      const waited = waitForCommand(command, 0, wait, call);
+      const result = Promise.race([waited, Promise.all(fed).then(() => waited)]);
       return orUndo(result, call, () => command.kill());
     },
   }),
@@ -83,7 +84,8 @@ export const commandTools = {
     effect: 'reads',
     input: Named.extend({ offset: Offset, wait: Wait }),
     output: Result,
-    run: async ({ box, id, offset, wait }, call) => attend((await boxFor(call, box)).command(id), offset, wait, call),
+    run: async ({ box, id, offset, wait }, call) =>
+      waitForCommand((await boxFor(call, box)).command(id), offset, wait, call),
   }),
 
   read_output: tool({

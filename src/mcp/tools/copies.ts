@@ -25,7 +25,7 @@ function watched({ signal, report }: Call) {
 const upload: Copy = async (files, path, local, call) =>
   files.upload((await isFolder(local)) ? `${local}/.` : local, path, watched(call));
 
-/** It lands at the path that was checked, and never at a name within it, which could be a link. */
+/** A download lands at the path that was checked, and never at a name within it, which could be a link. */
 const download: Copy = async (files, path, local, call) => {
   const isTree = (await files.stat(path)).type === 'directory';
   if (!isTree && (await isFolder(local)))
@@ -45,7 +45,7 @@ export function copyTools(folder: string) {
       output: z.object({ path: z.string(), local: z.string(), left_out: LeftOut.optional() }),
       async run({ box, path, local: given }, call) {
         const { files } = await boxFor(call, box);
-        // So that no download makes a link between another copy's check and its use.
+        // The mutex prevents a race in which a download makes a symlink between another copy's check and its use.
         return call.inTurn(folder, async () => {
           const local = await pathWithin(folder, given);
           const { left_out } = await copy(files, path, local, call);

@@ -55,7 +55,8 @@ export const fileTools = {
     input: At.extend({ old_text: z.string().min(1), new_text: z.string(), all: z.boolean().default(false) }),
     output: Written.extend({ replaced: z.int() }),
     async run({ box, ...edit }, call) {
-      const [{ path }, { signal }] = [edit, call];
+      const { path } = edit;
+      const { signal } = call;
       const { id, files } = await boxFor(call, box);
       return call.inTurn(id, async () => {
         const before = await atLeast(await files.stream(path, { signal }), EDITED_BYTES + 1);

@@ -47,9 +47,15 @@ async function storeInput({ input, input_path, input_key, input_name, box }: z.o
   return (await client.storage.put(input_name ?? posix.basename(input_path ?? 'input'), data, { signal })).key;
 }
 
-async function attend(id: string, seconds: number, { client, signal, report }: Call): Promise<z.input<typeof Result>> {
+async function waitForRun(
+  id: string,
+  seconds: number,
+  { client, signal, report }: Call,
+): Promise<z.input<typeof Result>> {
   const secondsLeft = countdown(seconds);
-  for (let [logs, offset] = ['', 0]; ; ) {
+  let logs = '';
+  let offset = 0;
+  for (;;) {
     const run = await client.sandbox.get(id, { wait: Math.min(1, secondsLeft()), signal });
     const more = await client.sandbox.logs(id, { offset, signal });
     const gap = more.dropped > 0 ? `[${more.dropped} bytes of the logs are no longer kept.]\n` : '';
@@ -83,14 +89,15 @@ export const skillTools = {
     input: Start,
     output: Result,
     async run(start, call) {
-      const [{ skill, params, timeout, wait }, { sandbox, storage }] = [start, call.client];
+      const { skill, params, timeout, wait } = start;
+      const { sandbox, storage } = call.client;
       const input_key = await storeInput(start, call);
       const { id } = await sandbox.start({ skill, params, timeout, input_key }).catch(async (error) => {
-        // Nobody would learn of it.
+        // The call was cancelled, so the client would never get this run's id.
         if (input_key !== start.input_key) await storage.remove(input_key);
         throw error;
       });
-      return orUndo(attend(id, wait, call), call, () => sandbox.cancel(id));
+      return orUndo(waitForRun(id, wait, call), call, () => sandbox.cancel(id));
     },
   }),
 
@@ -100,7 +107,7 @@ export const skillTools = {
     effect: 'reads',
     input: Named.extend({ wait: Wait }),
     output: Result,
-    run: ({ id, wait }, call) => attend(id, wait, call),
+    run: ({ id, wait }, call) => waitForRun(id, wait, call),
   }),
 
   cancel_run: tool({
@@ -128,7 +135,8 @@ export const skillTools = {
     input: At.extend({ key: Key }),
     output: z.object({ name: z.string(), size: z.int() }),
     async run({ box, path, key }, call) {
-      const [{ files }, { client, signal }] = [await boxFor(call, box), call];
+      const { files } = await boxFor(call, box);
+      const { client, signal } = call;
       return files.write(path, await client.storage.stream(key, { signal }), { signal });
     },
   }),

@@ -108,7 +108,8 @@ export const terminalTools = {
     }),
     output: Result,
     async run({ terminal, interrupt, wait, ...sent }, call) {
-      const [id, { client, signal }] = [await idOf(terminal, call), call];
+      const id = await idOf(terminal, call);
+      const { client, signal } = call;
       if (!interrupt) await client.terminals.send(id, { ...sent, signal });
       else if (sent.text && !sent.keys && sent.enter !== false)
         await client.terminals.forward(id, sent.text, { signal });

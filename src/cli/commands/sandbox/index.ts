@@ -8,8 +8,8 @@ import type { Register } from '../../context.js';
 import { writeTo } from '../../exec/sinks.js';
 import { count, duration, repeated } from '../../flags.js';
 import { ago, gather, note, plain, table } from '../../print.js';
-import { attend, describePipeline, describeRun, durationOf, failureCodeOf, type WaitFlags } from './attend.js';
 import { parseParams, parseStep } from './steps.js';
+import { describePipeline, describeRun, durationOf, failureCodeOf, runAndReport, type WaitFlags } from './wait.js';
 
 const FOLLOW_MS = 250;
 const EITHER_ID = ['<id>', 'of a run or a pipeline'] as const;
@@ -64,7 +64,7 @@ export const sandbox: Register = (parent, context) => {
 
   function run(options: Parameters<typeof context.client.sandbox.start>[0], flags: WaitFlags): Promise<void> {
     const { sandbox } = context.client;
-    return attend(context, sandbox, { start: () => sandbox.start(options), describe: describeRun }, flags);
+    return runAndReport(context, sandbox, { start: () => sandbox.start(options), describe: describeRun }, flags);
   }
 
   addStartFlags(group.command('run').description('run a skill on a stored input; Ctrl+C cancels'))
@@ -81,7 +81,12 @@ export const sandbox: Register = (parent, context) => {
       const steps = flags.step.map((text) => ({ ...parseStep(text), timeout: flags.timeout }));
       const options = { steps, ...inputOf(flags), allow_empty: flags.allowEmpty };
       const { pipelines } = context.client.sandbox;
-      return attend(context, pipelines, { start: () => pipelines.start(options), describe: describePipeline }, flags);
+      return runAndReport(
+        context,
+        pipelines,
+        { start: () => pipelines.start(options), describe: describePipeline },
+        flags,
+      );
     });
 
   addWaitFlags(group.command('rerun').description('run the same revision again, with the same input and parameters'))
@@ -127,7 +132,8 @@ export const sandbox: Register = (parent, context) => {
     .option('--allow-gaps', 'print what is still kept, and do not exit 125 for the rest')
     .action(async (id: string, { follow, allowGaps }: { follow?: boolean; allowGaps?: boolean }) => {
       let dropped = 0;
-      for (let offset = 0; ; ) {
+      let offset = 0;
+      for (;;) {
         const logs = await context.client.sandbox.logs(id, { offset });
         dropped += logs.dropped;
         if (logs.dropped > 0) note(`sandpen: truncated: ${formatSize(logs.dropped)} of the logs are no longer kept.`);

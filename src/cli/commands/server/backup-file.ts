@@ -21,7 +21,7 @@ async function summaryOf(tar: Bytes): Promise<Summary> {
   throw new SandpenError('unreachable', 'The backup broke off.', 'Run it again.');
 }
 
-/** Reads the tar as it passes, so that what is cut short never counts as a backup. */
+/** Parses the tar as it streams through, so that a truncated one never counts as a backup. */
 async function compress(tar: Bytes, write: (gzipped: Bytes) => Promise<void>): Promise<Summary> {
   const source = Readable.from(tar, { objectMode: false });
   const passing = new PassThrough();
@@ -44,7 +44,7 @@ async function flushFolder(path: string): Promise<void> {
   await folder?.sync();
 }
 
-/** A file that is there stays until the new one is whole. One that lacks something goes beside it. */
+/** An existing file is replaced only by a complete backup. An incomplete one is saved beside it. */
 export async function saveBackup(ask: () => Promise<Bytes>, file: string, options: CopyOptions): Promise<Summary> {
   const save = async (write: (gzipped: Bytes) => Promise<void>) =>
     compress(counted(await ask(), undefined, options), write);

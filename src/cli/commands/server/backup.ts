@@ -40,7 +40,7 @@ export const backup: Register = (group, context) => {
           `Mend or delete them, and take another.${file === '-' ? '' : ` The rest is in ${file}.partial`}`,
         );
       }
-      if (file !== '-') context.print(summary, () => undefined);
+      if (file !== '-') context.print(summary);
       if (!context.json) note(`The backup holds ${boxesIn(summary)}. Keep it as safe as the vault.`);
     });
 
@@ -58,7 +58,7 @@ export const backup: Register = (group, context) => {
       if (summary.left_out.length > 0) note(`The backup lacks these, or parts of them:\n${leftOutOf(summary)}`);
       if (summary.kept.length > 0) note(`These exist, and were left as they are:\n${summary.kept.join('\n')}`);
       for (const { from, to } of summary.moved) note(`${from} could not be made here. Its files are in ${to}.`);
-      context.print(summary, () => undefined);
+      context.print(summary);
       if (!context.json) note(`${home.data} now holds the backup of ${summary.created_at}, with ${boxesIn(summary)}.`);
     });
 };

@@ -30,7 +30,7 @@ export const config: Register = (parent, context) => {
   function keep(name: SettingName, text: string | undefined): void {
     writeLine(home.settingsFile, JSON.stringify({ ...readKept(home), [name]: text }, null, 2));
     if (readServerFile(home)?.alive) note('It applies when the server next starts: sandpen server stop');
-    context.print(show(name), () => undefined);
+    context.print(show(name));
   }
 
   group

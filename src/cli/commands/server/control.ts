@@ -72,6 +72,6 @@ export const control: Register = (group, context) => {
         if (!isLocal || !hasCode(error, 'unreachable') || readServerFile(home)?.alive) throw error;
         note('No server is running.');
       }
-      context.print({ stopped: true }, () => undefined);
+      context.print({ stopped: true });
     });
 };

@@ -8,7 +8,8 @@ import { requireSetUp } from '../../setup.js';
 export const start: Register = (group, context) => {
   const command = group.command('start').description('run a server in the foreground');
   const options = SETTING_NAMES.map((name) => {
-    const [{ value, help }, fallback] = [SETTINGS[name], fallbackOf(name)];
+    const { value, help } = SETTINGS[name];
+    const fallback = fallbackOf(name);
     const option = new Option(`--${name} <${value.toLowerCase()}>`, fallback ? `${help} (default: ${fallback})` : help);
     command.addOption(option);
     return [name, option.attributeName()] as const;
@@ -35,7 +36,7 @@ export const start: Register = (group, context) => {
     try {
       await serve(Object.fromEntries(options.map(([name, attribute]) => [name, given[attribute]])), embedded);
     } catch (error) {
-      // The client that started us is listening there.
+      // The client that started this server reads the error from stdout.
       const { code, message, hint } = asSandpenError(error);
       if (embedded) process.stdout.write(`${JSON.stringify({ error: { code, message, hint } })}\n`);
       throw error;

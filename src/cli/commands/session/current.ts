@@ -6,7 +6,7 @@ import type { Session } from '../../../sdk/session.js';
 import type { Context } from '../../context.js';
 import { fields } from '../../print.js';
 
-/** A URL and key from the environment have no profile, and remember their session all the same. */
+/** The name under which the current session is saved: the profile's, or else a hash of the URL and key. */
 export async function memoryName({ connection }: Context): Promise<string> {
   if (connection.profile) return connection.profile;
   const { url, key } = await connection.locate(false);

@@ -3,7 +3,7 @@ import type { Session } from '../../../api/sessions.js';
 import { SESSION_STATES, type SessionState } from '../../../api/states.js';
 import type { Register } from '../../context.js';
 import { count, duration } from '../../flags.js';
-import { ago, gather, note, table } from '../../print.js';
+import { ago, gather, table } from '../../print.js';
 import { addCopyVerb } from '../copy.js';
 import { addHolderVerbs, type Naming } from '../holder.js';
 import { addNetworkVerbs } from '../ports.js';
@@ -75,7 +75,7 @@ export const session: Register = (parent, context) => {
     command.action(async (flags: { grace?: number }) => {
       const found = await current(context, command);
       await (verb === 'stop' ? found.stop(flags) : found[verb]());
-      context.print(found.info, ({ id, state }) => void note(`The session ${id} is ${state}.`));
+      context.confirm(found.info, `The session ${found.id} is ${found.state}.`);
     });
   }
 };

@@ -20,7 +20,7 @@ function eventLine({ seq, time, type, exec_id, command, exit_code, message, reas
   return plain([seq, time, type, ...details].filter(Boolean).join('  '));
 }
 
-/** The verbs that last. */
+/** The long-running verbs: wait, events and keepalive. */
 export const watch: Register = (group, context) => {
   group
     .command('wait')
@@ -62,6 +62,6 @@ export const watch: Register = (group, context) => {
         await sleep(Math.min(every * 1000, left, LONGEST_SLEEP_MS));
         await session.keepalive();
       }
-      context.print(session.info, () => undefined);
+      context.print(session.info);
     });
 };

@@ -6,7 +6,7 @@ import { parseSize } from '../../../api/units.js';
 import type { UploadFilter } from '../../../sdk/upload-types.js';
 import type { Register } from '../../context.js';
 import { ALLOW, addEnvFlag, addFilterFlags, duration, flag, repeated, variablesOf } from '../../flags.js';
-import { noteLeftOut } from '../../left-out.js';
+import { noteLeftOut } from '../../print.js';
 import { withProgress } from '../../progress.js';
 import { decodeValue } from '../../text.js';
 import { describeChanges, describeSkill, noteWarnings } from './review.js';
@@ -61,7 +61,7 @@ function declare(text: string, earlier: Parameters = {}): Parameters {
   };
 }
 
-/** A file here is sent. Anything else is the schema itself, or a path in the skill. */
+/** The path of a local file stands for its contents. Any other text is the schema itself, or a path in the skill. */
 function schemaOf(given: string | undefined): string | undefined {
   const isFile = given && !given.includes('{') && statSync(given, { throwIfNoEntry: false })?.isFile();
   return isFile ? decodeValue(readFileSync(given), given) : given;

@@ -1,8 +1,7 @@
 import type { FoundSkill, Skill, SkillFile } from '../../../api/skills.js';
 import { formatSize } from '../../../api/units.js';
 import type { Register } from '../../context.js';
-import { noteLeftOut } from '../../left-out.js';
-import { ago, gather, note, table } from '../../print.js';
+import { ago, gather, noteLeftOut, table } from '../../print.js';
 import { addSourceFlags, importSkill, type SourceFlags } from './import.js';
 import { describeSkill, noteWarnings } from './review.js';
 
@@ -88,6 +87,6 @@ export const skill: Register = (parent, context) => {
     .argument(...SKILL)
     .action(async (ref: string) => {
       await context.client.skills.remove(ref);
-      context.print({ deleted: [ref] }, () => void note(`Removed ${ref}.`));
+      context.confirm({ deleted: [ref] }, `Removed ${ref}.`);
     });
 };

@@ -4,7 +4,7 @@ import type { Files } from '../../../sdk/files.js';
 import { client } from '../../client.js';
 import { useLive } from '../../data.js';
 
-/** Any request for a file wakes its box. But every view loads again after an action, and that may have been a pause. */
+/** Any file request wakes its box, and views reload after every action. So check first, or a pause would be undone. */
 export async function filesIfAwake(id: string, signal: AbortSignal): Promise<Files> {
   const { info, files } = await client.boxes.get(id, { signal });
   if (info.state !== 'running') throw new SandpenError('wrong_state', `The box is ${info.state}.`, 'Wake it first.');

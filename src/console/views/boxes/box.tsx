@@ -25,7 +25,7 @@ function Asleep({ box }: { box: Box }) {
   );
 }
 
-/** To look at a box must not wake it. */
+/** Shown in place of a tab whose requests would wake the box. */
 function Tab({ box, tab, item }: { box: Box; tab?: string; item?: string }) {
   const whenAwake = (view: ReactNode) => (box.state === 'running' ? view : <Asleep box={box} />);
   switch (tab) {
@@ -46,7 +46,8 @@ function Tab({ box, tab, item }: { box: Box; tab?: string; item?: string }) {
 
 export function BoxView({ id, tab, item }: { id: string; tab?: string; item?: string }) {
   const query = useLive(['box', id], async (options) => (await client.boxes.get(id, options)).info);
-  const [known, home] = [query.error ? undefined : query.data, to`/boxes/${id}`];
+  const known = query.error ? undefined : query.data;
+  const home = to`/boxes/${id}`;
   const tabs = ['Terminal', 'Files', 'Commands', 'Ports', 'Network'].map((title) => [
     title,
     `${home}/${title.toLowerCase()}`,

@@ -8,7 +8,7 @@ import { Loaded } from '../../ui/states.js';
 import { State } from '../../ui/values.js';
 
 interface Reading extends Transcript {
-  /** They hold a character that has come only in part. */
+  /** Kept between reads, since a read may end in the middle of a character. */
   decoders: Record<'stdout' | 'stderr', TextDecoder>;
 }
 

@@ -24,7 +24,9 @@ function Chosen({ command }: { command: Command }) {
       tone="danger"
       needs="boxes:write"
       title="Kill this command?"
-      submit={async () => void (await command.kill())}
+      submit={async () => {
+        await command.kill();
+      }}
     >
       <p>All that it started ends too.</p>
     </Ask>

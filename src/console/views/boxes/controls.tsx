@@ -73,7 +73,9 @@ export function Controls({ box }: { box: Box }) {
           icon={CircleStop}
           needs={needs}
           title={`Stop ${name}?`}
-          submit={async () => void (await (await handleOf(box)).stop())}
+          submit={async () => {
+            await (await handleOf(box)).stop();
+          }}
         >
           <p>Its processes end. Its files are kept.</p>
         </Ask>

@@ -48,7 +48,7 @@ function Listing({ id, path }: Place) {
   const [, navigate] = useLocation();
   const inside = (name: string) => `${path.replace(/\/$/, '')}/${name}`;
 
-  /** By the listing, since a browser reports the 404 of a `stat` as an error. */
+  /** Looks in the listing and not with `stat`, whose 404 a browser would log as an error. */
   async function existing(name: string, cursor?: string): Promise<FileEntry | undefined> {
     const { items, next_cursor } = await files.list(path, { limit: LIMITS.pageSize, cursor });
     return items.find((entry) => entry.name === name) ?? (next_cursor ? existing(name, next_cursor) : undefined);

@@ -12,7 +12,7 @@ import { Card } from '../../ui/page.js';
 import { Empty } from '../../ui/states.js';
 import { None, State, Tags, When } from '../../ui/values.js';
 
-/** The box chose the name. One with a star in it would make a wildcard of a single click. */
+/** The host name comes from the box. If it held a `*`, one click on Allow would add a wildcard rule. */
 function ruleFor({ host, port }: EgressEntry): string | undefined {
   if (host.includes('*')) return undefined;
   const name = host.includes(':') && !host.startsWith('[') ? `[${host}]` : host;

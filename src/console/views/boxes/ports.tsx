@@ -14,7 +14,7 @@ import { Empty, Loaded, Loading, Problem } from '../../ui/states.js';
 
 const TICKET_SECONDS = 900;
 const RETRY_MS = 2000;
-/** All but the right to take the console's tab elsewhere. The app has an origin of its own. */
+/** The iframe may do all but navigate the console's tab. That is safe because the app has an origin of its own. */
 const SANDBOX = 'allow-scripts allow-same-origin allow-forms allow-modals allow-popups allow-downloads';
 
 const inFrame = ({ link }: Ticket, step: FrameStep) => `${link}&frame=${step}`;

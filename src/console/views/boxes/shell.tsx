@@ -13,12 +13,13 @@ const SHELL = ['sh', '-c', 'command -v bash >/dev/null && exec bash -l; exec sh 
 /** A shell keeps its box awake, so one that is left at its prompt ends after half an hour. */
 const VARIABLES = { TERM: 'xterm-256color', TMOUT: '1800' };
 
-/** The tab remembers its shell, which so outlives a reload and a visit to another view. */
+/** The tab saves its shell's id, so the shell survives a reload or a change of view. */
 export function Shell({ id }: { id: string }) {
   const [opened, setOpened] = useState(0);
   const [ended, setEnded] = useState(false);
   const can = useCan();
-  const [box, remembered] = [client.boxes.at(id), `sandpen.shell.${id}`];
+  const box = client.boxes.at(id);
+  const remembered = `sandpen.shell.${id}`;
 
   function known() {
     const exec = sessionStorage.getItem(remembered);
@@ -48,7 +49,14 @@ export function Shell({ id }: { id: string }) {
   const control = ended ? (
     <Button label="New shell" icon={RotateCcw} onClick={again} />
   ) : (
-    <Ask label="End shell" icon={X} title="End this shell?" submit={async () => void (await known()?.kill())}>
+    <Ask
+      label="End shell"
+      icon={X}
+      title="End this shell?"
+      submit={async () => {
+        await known()?.kill();
+      }}
+    >
       <p>All that it started ends too.</p>
     </Ask>
   );

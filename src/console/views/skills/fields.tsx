@@ -6,7 +6,8 @@ import { useCan, useLive } from '../../data.js';
 import { size, visible } from '../../text.js';
 import { type Answers, Field, Select } from '../../ui/form.js';
 
-const [NEW_FILE, BY_KEY] = ['new file', 'by key'];
+const NEW_FILE = 'new file';
+const BY_KEY = 'by key';
 
 export function InputFields() {
   const can = useCan();
@@ -30,7 +31,7 @@ export function InputFields() {
   );
 }
 
-/** So that a form which is sent again, after a refusal, stores its file once. */
+/** Remembers uploaded files, so that resubmitting a refused form does not store its file twice. */
 const uploaded = new WeakMap<File, string>();
 
 export async function inputKeyOf({ file, text, exact }: Answers): Promise<string> {
@@ -71,7 +72,7 @@ export function ParameterFields({ skill, step = 0 }: { skill: Skill; step?: numb
   ));
 }
 
-/** It names the revision that the form was made for, which a new import may since have replaced. */
+/** Pins the revision that the form was made for, since a new import may have replaced the latest. */
 export function stepOf({ slug, revision, params }: Skill, { exact }: Answers, step = 0) {
   const given = Object.keys(params).map((name): [string, string] => [name, exact(`${step}.${name}`)]);
   return { skill: `${slug}@${revision}`, params: Object.fromEntries(given.filter(([, value]) => value !== '')) };

@@ -70,7 +70,9 @@ export function Cancel({ what, run }: { what: string; run(): Promise<unknown> })
       tone="danger"
       needs="skills:write"
       title={`Cancel this ${what}?`}
-      submit={async () => void (await run())}
+      submit={async () => {
+        await run();
+      }}
     >
       <p>What runs now is killed, and gives no output.</p>
     </Ask>

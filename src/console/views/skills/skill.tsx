@@ -178,7 +178,8 @@ function Controls({ skill, name }: { skill: Skill; name: string }) {
 /** `name` is SLUG, or SLUG@REVISION. */
 export function SkillView({ name, tab = '' }: { name: string; tab?: string }) {
   const query = useLive(['skill', name], (options) => client.skills.get(name, options), { every: false });
-  const [{ data }, home] = [query, to`/skills/${name}`.replace('%40', '@')];
+  const { data } = query;
+  const home = to`/skills/${name}`.replace('%40', '@');
 
   function show(skill: Skill) {
     if (tab === 'files') return <Files skill={exactly(skill)} home={home} />;

@@ -11,9 +11,11 @@ import { Card } from '../../ui/page.js';
 import { Empty, Loaded, Warning } from '../../ui/states.js';
 import { type FileDiff, filesOf } from './diff.js';
 
-const [SHOWN_FILES, SHOWN_LINES] = [300, 5000];
+const SHOWN_FILES = 300;
+const SHOWN_LINES = 5000;
 /** More files than this, or a file with more lines, start folded. */
-const [OPEN_FILES, OPEN_LINES] = [20, 300];
+const OPEN_FILES = 20;
+const OPEN_LINES = 300;
 const TONES: Record<string, string> = { '+': 'good', '-': 'bad', '@': 'busy' };
 
 function Change({ file: { path, lines, added, removed }, folded }: { file: FileDiff; folded: boolean }) {
@@ -54,7 +56,7 @@ function Diff({ terminal, diff, truncated }: { terminal: string; diff: string; t
   );
 }
 
-/** Each look costs the server a box, so this loads again only when the status changes, or on request. */
+/** Each request starts a helper box, so this loads again only when the status changes, or on request. */
 export function Changes({ terminal: { id, workspace, workdir, status } }: { terminal: Terminal }) {
   const path = useSearchParams()[0].get('repo') ?? workdir;
   const repos = useLive(['repos', workspace], (options) => client.workspaces.repos(workspace ?? '', options), {

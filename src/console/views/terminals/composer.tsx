@@ -52,7 +52,9 @@ export function Composer({ terminal }: { terminal: Terminal }) {
 
 export function Forward({ terminal: { id, name, type, status } }: { terminal: Terminal }) {
   if (type === 'lazygit' || (status !== 'running' && status !== 'waiting')) return null;
-  const forward = async ({ exact }: Answers) => void (await client.terminals.forward(id, exact('task')));
+  const forward = async ({ exact }: Answers) => {
+    await client.terminals.forward(id, exact('task'));
+  };
   return (
     <Ask label="Interrupt" icon={FastForward} needs="terminals:write" title={`Interrupt ${name}?`} submit={forward}>
       <TextArea label="New task" name="task" required help="Its current work is interrupted, and it takes this next." />

@@ -64,7 +64,8 @@ function Rows({ terminals }: { terminals: Terminal[] }) {
 const useIsList = () => useSearchParams()[0].get('layout') === 'list';
 
 function Layouts() {
-  const [amended, isList] = [useAmended(), useIsList()];
+  const amended = useAmended();
+  const isList = useIsList();
   return (
     <nav className="chips" aria-label="Layout">
       <Link href={amended({ layout: undefined })} aria-current={!isList}>
@@ -77,7 +78,7 @@ function Layouts() {
   );
 }
 
-/** The order is that of their making, so that no tile moves from under the hand that is about to answer it. */
+/** Tiles are in order of creation, so that none moves while a person is about to answer it. */
 function Group({ workspace, terminals }: { workspace: string | null; terminals: Terminal[] }) {
   const isList = useIsList();
   return (
@@ -140,7 +141,8 @@ function Groups({ all, workspaces }: { all: Terminal[]; workspaces: string[] }) 
 }
 
 export function Terminals() {
-  const [terminals, workspaces] = [useTerminals(), useWorkspaces()];
+  const terminals = useTerminals();
+  const workspaces = useWorkspaces();
   const actions = (
     <>
       <NewWorkspace />

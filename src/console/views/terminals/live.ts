@@ -6,7 +6,7 @@ import { queries, useCan, useLive } from '../../data.js';
 
 const KEY = ['terminals'];
 
-/** It goes on in a hidden tab, whose title says how many wait for a person. */
+/** Polling goes on in a hidden tab, since its title shows how many terminals wait for a person. */
 export function useTerminals() {
   return useLive(KEY, ({ signal }) => client.terminals.list({ limit: LIMITS.pageSize, signal }), {
     enabled: useCan()('terminals:read'),
@@ -14,7 +14,7 @@ export function useTerminals() {
   });
 }
 
-/** Its tile goes at once, and does not ask for a screen that is gone. */
+/** Removes a killed terminal's tile at once, so that it does not request a screen that is gone. */
 export async function killTerminal(id: string): Promise<void> {
   await client.terminals.kill(id);
   queries.setQueryData<Page<Terminal>>(

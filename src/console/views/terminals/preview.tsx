@@ -32,7 +32,7 @@ export function TerminalPreview({ terminal: { id, name, status }, whole }: { ter
     },
   );
   return (
-    <div ref={holder} className={whole ? 'glimpse whole' : 'glimpse'}>
+    <div ref={holder} className={whole ? 'terminal-preview whole' : 'terminal-preview'}>
       {(inView || query.data) && (
         <Loaded query={query}>
           {({ content }) => (

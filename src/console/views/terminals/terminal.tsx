@@ -51,13 +51,13 @@ function Watch({ terminal }: { terminal: Terminal }) {
   );
 }
 
-/** A viewer wakes the box and gives the program its own size, so it lasts only while this tab is on show. */
+/** Attaching wakes the box and resizes the program, so it detaches whenever this tab is hidden. */
 function Keyboard({ id }: { id: string }) {
   const [, navigate] = useLocation();
   async function open(size: TerminalSize, signal: AbortSignal) {
     const command = await client.terminals.attach(id, size);
-    // The server ends the oldest viewers itself, if this does not get through.
-    const detach = () => void command.kill().catch(() => {});
+    // If this request fails, the server ends the oldest viewers itself.
+    const detach = () => command.kill().catch(() => {});
     if (signal.aborted) detach();
     signal.addEventListener('abort', detach);
     addEventListener('pagehide', detach, { signal });
@@ -92,7 +92,8 @@ function Controls({ terminal }: { terminal: Terminal }) {
 
 export function TerminalView({ id, tab }: { id: string; tab?: string }) {
   const query = useLive(['terminal', id], (options) => client.terminals.get(id, options), { every: 1000 });
-  const [known, home] = [query.error ? undefined : query.data, to`/terminals/${id}`];
+  const known = query.error ? undefined : query.data;
+  const home = to`/terminals/${id}`;
   const mayType = useCan()('terminals:write');
 
   function show(terminal: Terminal) {

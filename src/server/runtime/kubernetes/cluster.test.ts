@@ -1,13 +1,13 @@
 import { ApiException } from '@kubernetes/client-node';
 import { expect, test } from 'vitest';
-import { persist } from './cluster.js';
+import { retryWhileBusy } from './cluster.js';
 
 const refusal = (code: number, reason: string) =>
   new ApiException(code, 'refused', JSON.stringify({ kind: 'Status', code, reason, message: reason }), {});
 
 function after(...refusals: Error[]) {
   const send = () => (refusals.length > 0 ? Promise.reject(refusals.shift()) : Promise.resolve('made'));
-  return persist(send, new AbortController().signal);
+  return retryWhileBusy(send, new AbortController().signal);
 }
 
 test('a busy API server is asked again, but not for ever, and a taken name is final', async () => {

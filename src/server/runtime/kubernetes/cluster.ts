@@ -3,15 +3,17 @@ import { hasCode, messageOf, SandpenError } from '../../../api/errors.js';
 import type { Core } from '../../platform/core.js';
 import { pause, untilAborted } from '../../platform/util/async.js';
 
-const [REQUEST_MS, REWATCH_MS] = [30_000, 1000];
-const [BUSY_TRIES, BUSY_MS] = [8, 100];
+const REQUEST_MS = 30_000;
+const REWATCH_MS = 1000;
+const BUSY_TRIES = 8;
+const BUSY_MS = 100;
 
 type Request<Reply> = (api: CoreV1Api, where: { namespace: string }) => Promise<Reply>;
 
 /** The boxes' namespace. A refusal becomes `not_found`, `already_exists`, or an error for people. */
 export interface Cluster {
   ask<Reply>(request: Request<Reply>): Promise<Reply>;
-  /** What the watch last said, which may be a moment old. */
+  /** Reads the watch's cache, which may be a moment old. */
   seen(name: string): V1Pod | undefined;
   /** Asks the API server itself. */
   read(name: string): Promise<V1Pod | undefined>;
@@ -50,12 +52,12 @@ function statusOf(cause: unknown): V1Status | undefined {
   }
 }
 
-/** Nothing was done. Creates that come together conflict over their namespace's ResourceQuota. */
+/** The request changed nothing, and may be retried. Concurrent creates conflict over the namespace's ResourceQuota. */
 function isBusy(cause: unknown): boolean {
   return hasCode(cause, '429') || statusOf(cause)?.reason === 'Conflict';
 }
 
-export async function persist<Reply>(send: () => Promise<Reply>, signal: AbortSignal): Promise<Reply> {
+export async function retryWhileBusy<Reply>(send: () => Promise<Reply>, signal: AbortSignal): Promise<Reply> {
   for (let tries = 1; ; tries++) {
     try {
       return await untilAborted(send(), AbortSignal.timeout(REQUEST_MS));
@@ -81,10 +83,10 @@ export async function openCluster(
   config.loadFromCluster();
   const api = config.makeApiClient(client.CoreV1Api);
 
-  const ask: Cluster['ask'] = (request) => persist(() => request(api, { namespace }), signal);
+  const ask: Cluster['ask'] = (request) => retryWhileBusy(() => request(api, { namespace }), signal);
 
   const list = () => ask((_, where) => api.listNamespacedPod({ ...where, labelSelector }));
-  // A server that may not list pods had better say so at once, and stop.
+  // Fail at start-up if the server may not list pods. The watch would only log that, and retry.
   await ask((_, where) => api.listNamespacedPod({ ...where, labelSelector, limit: 1 }));
   const pods = client.makeInformer(config, `/api/v1/namespaces/${namespace}/pods`, list, labelSelector);
   pods.on('error', (err) => {

@@ -8,7 +8,7 @@ import { pause } from '../../platform/util/async.js';
 import type { Sidecar } from './sidecar.js';
 
 /** Some clusters take a few seconds to apply a policy to a new pod. */
-const PATIENCE_MS = 7500;
+const POLICY_DELAY_MS = 7500;
 /** A forbidden connection is dropped, and not refused, so each attempt takes all of its time. */
 export const ATTEMPT_MS = { trial: 1500, box: 250 };
 const DNS_PORT = 53;
@@ -19,7 +19,7 @@ export interface Forbidden extends Destination {
   what: string;
 }
 
-/** Policies add up, and a cluster's own often open these two to every pod. */
+/** NetworkPolicies are additive, and a cluster's own policies often open the API server and DNS to every pod. */
 export function clusterServices(env = process.env, resolvers = getServers()): Forbidden[] {
   const api = { host: env.KUBERNETES_SERVICE_HOST ?? '', port: Number(env.KUBERNETES_SERVICE_PORT ?? 443) };
   return [
@@ -41,7 +41,7 @@ export function requirePrivateNetwork(addresses: string[], privateRanges: readon
 
 interface Test {
   proxyPort: number;
-  /** Beside a listener of the server's own, which differs from the proxy only in its port. */
+  /** Tried in addition to a listener that the server opens, which differs from the proxy only in its port. */
   others: Forbidden[];
   ms: number;
   signal: AbortSignal;
@@ -60,7 +60,7 @@ export async function findLeak(sidecar: Sidecar, { proxyPort, others, ms, signal
     const own = { host, port: (listener.address() as AddressInfo).port, what: "any port of the server's pod" };
     const reached = async ({ what, ...to }: Forbidden) => ((await sidecar.reaches({ ...to, ms })) ? what : undefined);
     let leak: string | undefined;
-    for (let waited = 0; waited < PATIENCE_MS; waited += ms) {
+    for (let waited = 0; waited < POLICY_DELAY_MS; waited += ms) {
       if (waited > 0) await pause(ms / 2, signal);
       if (!(await sidecar.reaches({ host, port: proxyPort, ms }))) continue;
       leak = (await Promise.all([own, ...others].map(reached))).find(Boolean);

@@ -23,7 +23,7 @@ import { Sidecar, withSidecar } from './sidecar.js';
 import { openTars } from './snapshots.js';
 import { createVolumes, TRIAL } from './volumes.js';
 
-/** The server waits this long for the first trial before it serves, so that `enforced` is true from the start. */
+/** Start-up waits this long for the first trial pod (see probe.ts), so that `enforced` is accurate from the start. */
 const FIRST_TRIAL_MS = 30_000;
 /** A provisioner may round a volume's size up. */
 const VOLUME_SLACK = 2;
@@ -36,7 +36,7 @@ interface Options {
   installation: string;
   blobs: Blobs;
   authority: Authority;
-  /** The hash of the bundle that this Sandpen ships. The sidecar has the same, and need not be sent it. */
+  /** The hash of the bundle that this Sandpen ships. The sidecar's image has that bundle, so it is never uploaded. */
   bundle: string;
   bundleFolder(hash: string): string;
 }
@@ -47,7 +47,7 @@ function required<Name extends SettingName>(settings: Settings, name: Name): Non
   return settings[name];
 }
 
-/** A database may have come from a local server. To start such a box here, with an empty disk, would look like a loss. */
+/** Refuses a box that a local server made in this database. It would start with an empty disk, as if its files were lost. */
 function requirePodShape({ imageLayers }: Shape): void {
   if (imageLayers?.length === 0) return;
   const message = 'This box or environment was made with --driver local, and its files are on that host.';
@@ -57,10 +57,11 @@ function requirePodShape({ imageLayers }: Shape): void {
 export async function createKubernetesDriver(options: Options): Promise<Driver> {
   const { core, installation, authority, bundle: ownBundle } = options;
   const { settings, signal } = core;
-  const [namespace, proxy] = [required(settings, 'kubernetes-namespace'), required(settings, 'kubernetes-proxy')];
+  const namespace = required(settings, 'kubernetes-namespace');
+  const proxy = required(settings, 'kubernetes-proxy');
   const blueprint: Blueprint = {
     installation,
-    // The server runs from that image too, so it knows the paths.
+    // The server runs from the same image, so its own paths are valid there.
     sidecar: { image: required(settings, 'kubernetes-image'), command: [process.execPath, shipped('sidecar.js')] },
     podSpec: settings['kubernetes-pod-spec'],
     storageClass: settings['kubernetes-storage-class'],
@@ -77,7 +78,8 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
   const mustConfine = settings['kubernetes-network-policy'] === 'required';
   const leakOf = (sidecar: Sidecar, ms: number) => findLeak(sidecar, { proxyPort: proxy.port, others, ms, signal });
   const pods = createPods(core, cluster, { ...proxy, ca: await authority.certificate() });
-  const [volumes, tars] = [createVolumes(cluster, blueprint, core.clock), openTars(core.db, options.blobs)];
+  const volumes = createVolumes(cluster, blueprint, core.clock);
+  const tars = openTars(core.db, options.blobs);
   const probe = createProbe(core, trial);
 
   async function destroy(instance: string): Promise<void> {
@@ -86,7 +88,8 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
   }
 
   async function trial(): Promise<Findings> {
-    const [instance, known] = [`${TRIAL}${newId('instance')}`, probe.findings];
+    const instance = `${TRIAL}${newId('instance')}`;
+    const known = probe.findings;
     try {
       // A volume may cost money and minutes, so only the first trial has one.
       if (!known) await volumes.ensure(instance, null);
@@ -102,7 +105,8 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
   async function start(instance: string, { secret, limits, shape, hasRun }: Boot): Promise<void> {
     requirePodShape(shape);
     await probe.requireConfinement();
-    const [snapshot, isOwnBundle] = [shape.snapshots.at(-1), shape.bundle === ownBundle];
+    const snapshot = shape.snapshots.at(-1);
+    const isOwnBundle = shape.bundle === ownBundle;
     const words: SidecarWord[] = isOwnBundle ? ['own-bundle'] : [];
     if (snapshot || !isOwnBundle || mustConfine) words.push('wait');
 
@@ -110,7 +114,7 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
     const pod = await pods.launch(boxPod(blueprint, instance, { ...shape, limits }, words), secret);
     if (words.includes('wait')) {
       const sidecar = new Sidecar(pod, secret);
-      // A policy may reach a new pod late, or not reach its node at all. Nothing of the box's image has run yet.
+      // Check each pod before its image runs: a NetworkPolicy may apply to a new pod late, or not at all on its node.
       const leak = mustConfine && (await leakOf(sidecar, ATTEMPT_MS.box));
       if (leak) throw notConfined(leak);
       if (!isOwnBundle) await sidecar.send('bundle', packFolder(options.bundleFolder(shape.bundle)));
@@ -126,7 +130,7 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
     await withSidecar({ pods, blueprint }, instance, (sidecar) => tars.put(id, sidecar.save()));
   }
 
-  let accept = (socket: Socket): void => void socket.destroy();
+  let accept: (socket: Socket) => void = (socket) => socket.destroy();
   await listenForGuests(authority, proxy.port, (socket) => accept(socket), signal);
   await untilAborted(probe.run(), AbortSignal.timeout(FIRST_TRIAL_MS)).catch(() => {});
 
@@ -163,7 +167,7 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
       list: volumes.list,
     },
     disks: {
-      // After a move the volume keeps its files. They are just what the snapshot would put there.
+      // A move may leave the volume's files in place, since they equal the snapshot that the box restarts from.
       snapshots: { copy: save, move: save },
       layers: tars,
     },

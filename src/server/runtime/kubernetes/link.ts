@@ -5,7 +5,7 @@ import { connect, createSecureContext, createServer, type SecureContext, type TL
 import { LINK_NAME, POD_PORT } from '../../../protocol/pod.js';
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
-/** A machine that has died says nothing. */
+/** TCP keepalive, since a node that dies does not close its connections. */
 const KEEP_ALIVE_MS = 15_000;
 const HANDSHAKE_MS = 10_000;
 
@@ -15,7 +15,7 @@ export interface Authority {
   contextFor(host: string): Promise<SecureContext>;
 }
 
-/** A key and certificate for one start of one pod. Being pinned, the certificate needs no end. */
+/** A key and certificate for one start of one pod. The certificate is pinned, so it needs no expiry. */
 export async function newIdentity(): Promise<{ key: string; cert: string }> {
   await import('reflect-metadata');
   const x509 = await import('@peculiar/x509');
@@ -37,14 +37,14 @@ export async function newIdentity(): Promise<{ key: string; cert: string }> {
 
 export interface Peer {
   host: string;
-  /** The only certificate that it may show. An address may be another pod's by now. */
+  /** The pinned certificate. The address alone proves nothing, since another pod may have it by now. */
   cert: string;
   port?: number;
 }
 
 export async function dialPinned({ host, cert, port = POD_PORT }: Peer, ms: number): Promise<TLSSocket> {
   const secureContext = createSecureContext({ ca: cert, minVersion: 'TLSv1.3' });
-  // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot hand a claim to an impostor.
+  // `rejectUnauthorized` is explicit, so that NODE_TLS_REJECT_UNAUTHORIZED=0 cannot send a box's secrets to an impostor.
   const socket = connect({ host, port, servername: LINK_NAME, secureContext, rejectUnauthorized: true });
   socket.on('error', () => {});
   try {

@@ -71,3 +71,7 @@ test("a pod gets only its own folder of the workspaces' claim, and no claim with
   for (const path of ['/srv/sandpen', '/srv/sandpen2/a', '/srv/sandpen/../a', '/home/ada'])
     expect(() => specOf({ path })).toThrow("is not on the workspaces' claim");
 });
+
+test("a volume's sidecar pod has the name by which a server of 0.1.0 knows it", () => {
+  expect(sidecarPod(blueprint, 'i1').metadata?.name).toBe('i1-porter');
+});

@@ -22,14 +22,14 @@ import { CAPABILITIES, GUEST_COMMAND } from '../guest.js';
 import { planFolders } from './shared-folders.js';
 
 export const LABELS = { installation: 'sandpen/installation', instance: 'sandpen/instance' } as const;
-/** The one certificate that any replica accepts from the pod. */
+/** The annotation with the pod's certificate, which every replica pins. */
 export const CERTIFICATE = 'sandpen/certificate';
 export const BOX = 'box';
 
 const RUN_DIR = posix.dirname(BUNDLE_DIR);
 /** CPU that a box does not use goes to its neighbours, so a box reserves little of its limit. */
 const RESERVED_MILLICORES_PER_CPU = 25;
-/** Without it, sudo complains of the audit log and su fails. */
+/** Without AUDIT_WRITE, sudo complains of the audit log and su fails. */
 const POD_CAPABILITIES = [...CAPABILITIES, 'AUDIT_WRITE'];
 const SIDECAR_MEMORY = 256 * MiB;
 
@@ -111,7 +111,7 @@ function pod(blueprint: Blueprint, name: string, instance: string, spec: V1PodSp
       initContainers: undefined,
       ...spec,
       restartPolicy: 'Never',
-      // With none, the pod would be forgotten while its processes still wrote to the volume.
+      // With 0, the API server would drop the pod while its processes were still writing to the volume.
       terminationGracePeriodSeconds: 1,
       automountServiceAccountToken: false,
       enableServiceLinks: false,
@@ -167,9 +167,9 @@ export function boxPod(blueprint: Blueprint, instance: string, box: Box, words: 
       ...shared.mounts,
     ],
   });
-  const furnished = [run, { name: 'node', mountPath: NODE_DIR }, { name: 'disk', mountPath: VOLUME_DIR }];
+  const sidecarMounts = [run, { name: 'node', mountPath: NODE_DIR }, { name: 'disk', mountPath: VOLUME_DIR }];
   return pod(blueprint, instance, instance, {
-    initContainers: [sidecar(blueprint, instance, ['box', ...words], furnished)],
+    initContainers: [sidecar(blueprint, instance, ['box', ...words], sidecarMounts)],
     containers: [guest],
     volumes: [
       diskOf(instance),
@@ -182,7 +182,7 @@ export function boxPod(blueprint: Blueprint, instance: string, box: Box, words: 
   });
 }
 
-/** A sidecar by itself, which can only read the instance's volume. While a box has that, only its node can mount it. */
+/** A pod with only a sidecar, and the volume read-only. While the box runs, only its node can mount that volume. */
 export function sidecarPod(
   blueprint: Blueprint,
   instance: string,

@@ -10,7 +10,7 @@ import { dialPinned, newIdentity } from './link.js';
 import { CERTIFICATE } from './manifests.js';
 import { deathOf, delayOf, isScheduled, obstacleOf } from './status.js';
 
-const MS = { dial: 10_000, firstDial: 1000, betweenLooks: 40, betweenReads: 200, ending: 60_000 };
+const MS = { dial: 10_000, firstDial: 1000, betweenDials: 40, betweenReads: 200, ending: 60_000 };
 const REMEMBERED_DEATHS = 1000;
 /** A box holds processes that nothing would start again, so autoscalers are asked to leave its node be. */
 const DO_NOT_MOVE = {
@@ -22,7 +22,7 @@ const DO_NOT_MOVE = {
 export interface Launched {
   /** Waits until its sidecar, or after that its guest, takes a connection. */
   reach(): Promise<TLSSocket>;
-  /** Call once its last container has started. The keys then exist in the pod alone. */
+  /** Deletes the pod's Secret. Call it once the last container has started, and so has read the keys. */
   forgetKeys(): Promise<void>;
 }
 
@@ -32,7 +32,7 @@ export interface Pods {
   /** The pod, while its processes live. */
   find(name: string): Promise<V1Pod | undefined>;
   causeOfDeath(name: string): Promise<string>;
-  /** Does not wait. */
+  /** Asks for the deletion, and does not wait for it. */
   delete(name: string): Promise<void>;
   /** Returns once its node has confirmed that nothing of it runs. */
   end(name: string): Promise<void>;
@@ -47,16 +47,21 @@ export function createPods(
   const deaths = new Map<string | undefined, string>();
 
   cluster.onChange((pod, gone) => {
-    const [{ name, uid } = {}, death] = [pod.metadata, deathOf(pod)];
-    if (!death && !gone) return void deaths.delete(name);
-    // The first cause is the true one. What follows is only the tidying.
+    const { name, uid } = pod.metadata ?? {};
+    const death = deathOf(pod);
+    if (!death && !gone) {
+      deaths.delete(name);
+      return;
+    }
+    // Keep the first cause. Later updates only show the dead pod being cleaned up.
     if (!deaths.has(name)) deaths.set(name, death ?? 'Its pod was deleted.');
     if (deaths.size > REMEMBERED_DEATHS) deaths.delete(deaths.keys().next().value);
     for (const socket of sockets.get(uid) ?? []) socket.destroy();
   });
 
   async function connect({ metadata: { uid, annotations } = {}, status }: V1Pod, ms: number): Promise<TLSSocket> {
-    const [host, cert] = [status?.podIP, annotations?.[CERTIFICATE]];
+    const host = status?.podIP;
+    const cert = annotations?.[CERTIFICATE];
     if (!host || !cert) throw new Error('The pod has no address.');
     const socket = await dialPinned({ host, cert }, ms);
     const open = sockets.get(uid) ?? new Set();
@@ -66,14 +71,16 @@ export function createPods(
 
   async function find(name: string): Promise<V1Pod | undefined> {
     const seen = cluster.seen(name);
-    // The watch may be behind another replica's work, so only the API server can declare a death.
+    // The watch's cache may lag behind a pod that another replica has just made, so confirm a death with the API server.
     const pod = seen?.status?.podIP && !deathOf(seen) ? seen : await cluster.read(name);
     return pod && !deathOf(pod) ? pod : undefined;
   }
 
   async function reach(created: V1Pod): Promise<TLSSocket> {
-    const [began, { name = '', uid } = {}] = [clock.now(), created.metadata];
-    for (let pod = created; ; await pause(MS.betweenLooks, signal)) {
+    const began = clock.now();
+    const { name = '', uid } = created.metadata ?? {};
+    let pod = created;
+    for (;;) {
       const seen = cluster.seen(name);
       const current = seen?.metadata?.uid === uid ? seen : pod === created ? created : await cluster.read(name);
       if (!current || current.metadata?.uid !== uid)
@@ -85,6 +92,7 @@ export function createPods(
       if (socket) return socket;
       const allowed = settings[isScheduled(pod) ? 'kubernetes-start-timeout' : 'kubernetes-schedule-timeout'];
       if (clock.now() - began > msOf(allowed)) throw delayOf(pod);
+      await pause(MS.betweenDials, signal);
     }
   }
 
@@ -129,7 +137,8 @@ export function createPods(
 
     async end(name) {
       await remove(name);
-      const [deadline, first] = [clock.now() + MS.ending, await cluster.read(name)];
+      const deadline = clock.now() + MS.ending;
+      const first = await cluster.read(name);
       for (let pod = first; pod && pod.metadata?.uid === first?.metadata?.uid; pod = await cluster.read(name)) {
         if (clock.now() > deadline) {
           const node = pod.spec?.nodeName;

@@ -5,16 +5,16 @@ import { notConfined } from './confinement.js';
 
 const EVERY_MS = { passed: 3_600_000, failed: 15_000 };
 
-/** What a trial pod finds out about the cluster. */
+/** What a trial pod, which the server starts only to test the cluster, finds out. */
 export interface Findings {
-  /** What it reached beside the egress proxy. */
+  /** Something other than the egress proxy that it could reach. */
   leak: string | undefined;
   /** Its volume is no larger than it asked for. */
   limitsDisks: boolean;
 }
 
 export interface Probe {
-  /** Nothing until a trial has come to an end. */
+  /** Undefined until a trial has finished. */
   readonly findings: Findings | undefined;
   /** Refuses unless boxes are known to be confined, or the operator accepts that they are not. */
   requireConfinement(): Promise<void>;
@@ -31,7 +31,7 @@ export function createProbe(
   let findings: Findings | undefined;
   let failure: unknown;
 
-  /** A trial that comes to no end, as in a full cluster, overturns nothing. */
+  /** A trial that cannot finish, as in a full cluster, leaves the earlier findings in place. */
   const check = () =>
     shared('trial', async () => {
       try {

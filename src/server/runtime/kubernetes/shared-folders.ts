@@ -4,8 +4,9 @@ import { SandpenError } from '../../../api/errors.js';
 import type { Settings } from '../../../api/settings.js';
 import type { SharedFolder } from '../driver.js';
 
-/** The chart mounts this folder of the workspaces' claim at this path of the server's pods. */
-const [ON_CLAIM, ROOT] = ['sandpen', '/srv/sandpen'];
+/** The chart mounts the folder ON_CLAIM of the workspaces' claim at ROOT in the server's pods. */
+const ON_CLAIM = 'sandpen';
+const ROOT = '/srv/sandpen';
 
 export function sharedRootOf(settings: Settings): string | null {
   if (settings['workspaces-dir'] || settings['host-paths'].length > 0) {

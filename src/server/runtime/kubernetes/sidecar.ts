@@ -49,18 +49,18 @@ export class Sidecar {
   async send(op: 'bundle' | 'restore', tar: Bytes): Promise<void> {
     const channel = await this.#open(op, {});
     const reply = this.#reply(channel, Done);
-    async function pour(): Promise<unknown> {
+    async function upload(): Promise<unknown> {
       for await (const data of tar) {
         try {
           await channel.sendData({ kind: 'stdout', data });
         } catch {
-          return reply; // It says why.
+          return reply; // The sidecar has closed the connection, and its reply gives the reason.
         }
       }
       channel.send({});
       return reply;
     }
-    await Promise.race([reply, pour()]).finally(() => channel.destroy());
+    await Promise.race([reply, upload()]).finally(() => channel.destroy());
   }
 
   async *save(): Bytes {
@@ -106,8 +106,10 @@ export async function withSidecar<Result>(
   instance: string,
   work: (sidecar: Sidecar) => Promise<Result>,
 ): Promise<Result> {
-  const [name, secret, box] = [sidecarNameOf(instance), newSecret(), await pods.find(instance)];
-  // A server that died, or the copy before this, may have left one.
+  const name = sidecarNameOf(instance);
+  const secret = newSecret();
+  const box = await pods.find(instance);
+  // A server that died, or the previous copy, may have left a pod of this name.
   await pods.end(name);
   try {
     const manifest = sidecarPod(blueprint, instance, { nodeName: box?.spec?.nodeName, withoutVolume });

@@ -7,7 +7,7 @@ import type { Layers } from '../layers.js';
 
 /** A snapshot is one tar of a whole volume, in the blob store. */
 export interface Tars extends Layers {
-  /** Whole or not at all. */
+  /** The snapshot counts only once all of it is stored. */
   put(id: string, tar: Bytes): Promise<void>;
   read(id: string): Bytes;
 }
@@ -28,7 +28,7 @@ export function openTars(db: Database, unverified: Blobs): Tars {
       await makeDurable(db);
       await blobs.put(keyOf(id), tar);
       await db.updateTable('snapshots').set({ whole: 1 }).where('id', '=', id).execute();
-      // A promotion deletes the volume next.
+      // The row must be durable, since a promotion deletes the volume next.
       await makeDurable(db);
     },
     read: (id) => blobs.read(keyOf(id)),

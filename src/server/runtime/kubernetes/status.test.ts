@@ -20,6 +20,11 @@ test.each([
   [{ status: box({ terminated: { exitCode: 137, reason: 'OOMKilled' } }) }, 'Its pod ran out of memory.'],
   [{ status: box({ terminated: { exitCode: 0, message: 'a\n\x1bb\0' } }) }, 'Its guest exited with 0: a b.'],
   [{ status: sidecar({ terminated: { exitCode: 1 } }) }, 'Its sidecar exited with 1.'],
+  // The init container of a pod that 0.1.0 started.
+  [
+    { status: { initContainerStatuses: [{ name: 'porter', state: { terminated: { exitCode: 1 } } }] } },
+    'Its porter exited with 1.',
+  ],
 ])('the death of %j is %s', (pod, words) => {
   expect(deathOf(pod)).toBe(words);
 });

@@ -4,7 +4,8 @@ import { BOX } from './manifests.js';
 
 const UNPULLABLE = ['ErrImagePull', 'ImagePullBackOff', 'ErrImageNeverPull', 'InvalidImageName'];
 /** A busy kubelet or registry, which the kubelet tries again. Before 1.32, a back-off does not repeat its cause. */
-const MAY_PASS = /QPS exceeded|too ?many ?requests|\b50[0234] [A-Z]|connection reset|^Back-off pulling image "[^"]*"$/i;
+const TRANSIENT =
+  /QPS exceeded|too ?many ?requests|\b50[0234] [A-Z]|connection reset|^Back-off pulling image "[^"]*"$/i;
 
 function containersOf({ status }: V1Pod): V1ContainerStatus[] {
   return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
@@ -14,7 +15,7 @@ function conditionOf({ status }: V1Pod, type: string) {
   return status?.conditions?.find((condition) => condition.type === type);
 }
 
-/** Some of these words come from a box's own output, so they are cut short and kept to plain text. */
+/** `said` may be a box's own output, so it is truncated and limited to printable ASCII. */
 function sentence(lead: string, said = ''): string {
   const words = said
     .replace(/[^ -~]+/g, ' ')
@@ -26,7 +27,8 @@ function sentence(lead: string, said = ''): string {
 
 /** Why a pod's processes are gone, or are going. Nothing while they live, or are yet to start. */
 export function deathOf(pod: V1Pod): string | undefined {
-  const [{ status, metadata }, disruption] = [pod, conditionOf(pod, 'DisruptionTarget')];
+  const { status, metadata } = pod;
+  const disruption = conditionOf(pod, 'DisruptionTarget');
   if (status?.reason === 'Evicted') return sentence('Its pod was evicted', status.message);
   if (metadata?.deletionTimestamp || status?.phase === 'Failed') {
     if (disruption?.status === 'True') return sentence('Its pod was evicted', disruption.message);
@@ -45,7 +47,7 @@ export function deathOf(pod: V1Pod): string | undefined {
 
 /** What will keep a pod from starting, however long we wait. */
 export function obstacleOf(pod: V1Pod): SandpenError | undefined {
-  // A pod that must be beside a running box's volume passes the scheduler by, and the kubelet refuses it.
+  // A sidecar pod that is pinned to a running box's node bypasses the scheduler, so it is the kubelet that refuses it.
   if (pod.status?.reason?.startsWith('OutOf')) {
     const hint = 'Try again. To fork or promote a box whose node is full, stop it first.';
     return new SandpenError('host_full', sentence('The node has no room', pod.status.message), hint);
@@ -53,7 +55,7 @@ export function obstacleOf(pod: V1Pod): SandpenError | undefined {
   const death = deathOf(pod);
   if (death) return new SandpenError('box_failed', `The box could not start. ${death}`, 'Try again.');
   const unpulled = containersOf(pod).find(
-    ({ state }) => UNPULLABLE.includes(state?.waiting?.reason ?? '') && !MAY_PASS.test(state?.waiting?.message ?? ''),
+    ({ state }) => UNPULLABLE.includes(state?.waiting?.reason ?? '') && !TRANSIENT.test(state?.waiting?.message ?? ''),
   );
   if (!unpulled) return undefined;
   const message = sentence(`The cluster cannot pull the image ${unpulled.image}`, unpulled.state?.waiting?.message);
@@ -64,7 +66,7 @@ export function isScheduled(pod: V1Pod): boolean {
   return Boolean(pod.spec?.nodeName);
 }
 
-/** For a pod that has had its time. */
+/** Explains why a pod has not started by its timeout. */
 export function delayOf(pod: V1Pod): SandpenError {
   if (!isScheduled(pod)) {
     const message = sentence('No node can take the box', conditionOf(pod, 'PodScheduled')?.message);

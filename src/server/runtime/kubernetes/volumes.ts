@@ -3,16 +3,16 @@ import type { Clock } from '../../platform/core.js';
 import type { Cluster } from './cluster.js';
 import { type Blueprint, LABELS, volumeClaim } from './manifests.js';
 
-/** The start of the name of a trial's instance, which no row in the database accounts for. */
+/** The name prefix of a trial pod's instance. It has no row in the database. */
 export const TRIAL = 'trial-';
 const LONGEST_TRIAL_MS = 3_600_000;
 
-/** An instance's volume claim is the first of it to exist, and the last. */
+/** An instance's volume claim is made before its pod and deleted after it, so the claims list every instance. */
 export interface Volumes {
   ensure(instance: string, disk: number | null): Promise<void>;
   require(instance: string): Promise<void>;
   delete(instance: string): Promise<void>;
-  /** Leaves out a trial that another replica may still be making. */
+  /** Leaves out recent trial instances, which another replica may still be using. */
   list(): Promise<string[]>;
 }
 

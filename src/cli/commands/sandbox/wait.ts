@@ -6,8 +6,8 @@ import type { Context } from '../../context.js';
 import { exitCodeOf } from '../../exec/sinks.js';
 import { fields, note } from '../../print.js';
 
-/** A terminal is told of progress this often. */
-const LOOK_SECONDS = { terminal: 1, otherwise: 25 };
+/** How long each request waits. On a terminal, the progress line is redrawn between two requests. */
+const WAIT_SECONDS = { terminal: 1, otherwise: 25 };
 
 export interface WaitFlags {
   outputKeyOnly?: boolean;
@@ -68,8 +68,8 @@ async function follow<Job extends Run | Pipeline>(jobs: Jobs<Job>, start: () => 
   let job = await start();
   try {
     while (!isOver(job.state)) {
-      const looked = jobs.get(job.id, { wait: LOOK_SECONDS[isTTY ? 'terminal' : 'otherwise'] });
-      job = (await Promise.race([interrupt, looked])) ?? (await jobs.cancel(job.id));
+      const waited = jobs.get(job.id, { wait: WAIT_SECONDS[isTTY ? 'terminal' : 'otherwise'] });
+      job = (await Promise.race([interrupt, waited])) ?? (await jobs.cancel(job.id));
       const run = currentRun(job);
       if (isTTY && run) process.stderr.write(`\r${run.skill} (${run.id}): ${run.state} ${durationOf(run) ?? ''}\x1b[K`);
     }
@@ -80,7 +80,7 @@ async function follow<Job extends Run | Pipeline>(jobs: Jobs<Job>, start: () => 
 }
 
 /** Waits for a run or a pipeline, and reports it. With --output-key-only, stdout gets a key or nothing. */
-export async function attend<Job extends Run | Pipeline>(
+export async function runAndReport<Job extends Run | Pipeline>(
   context: Context,
   jobs: Jobs<Job>,
   { start, describe }: { start(): Promise<Job>; describe(job: Job): string },
