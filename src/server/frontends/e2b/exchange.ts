@@ -25,7 +25,7 @@ export function whenOver({ signal }: Exchange, undo: () => void): void {
 
 /** A stream is authenticated only at its start. */
 export function endWithKey({ keyWatch }: E2bContext, exchange: Exchange, { key_id }: Caller): void {
-  whenOver(exchange, keyWatch.watch(key_id, exchange.end));
+  whenOver(exchange, keyWatch.watch(key_id, exchange));
 }
 
 export function check<Schema extends z.ZodType>(

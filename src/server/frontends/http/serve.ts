@@ -77,7 +77,7 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
       : ((await service.signIns.callerOf(headers)) ?? (await authenticate(core, headers.authorization)));
     if (endpoint.access !== 'key') requireScopes(caller, [endpoint.access]);
     over.signal.throwIfAborted();
-    const unwatch = service.keyWatch.watch(caller.key_id, (reason) => over.abort(reason));
+    const unwatch = service.keyWatch.watch(caller.key_id, { end: (reason) => over.abort(reason) });
     over.signal.addEventListener('abort', unwatch, { once: true });
     return caller;
   }

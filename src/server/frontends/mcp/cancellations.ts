@@ -1,45 +1,38 @@
+import { SandpenError } from '../../../api/errors.js';
 import type { Cancellations } from '../../../mcp/index.js';
-import type { Core } from '../../platform/core.js';
-import { inBatches } from '../../platform/database/batches.js';
-import { repeat } from '../../platform/util/async.js';
+import type { Platform } from '../../platform/index.js';
+import { createWatchlist } from '../../platform/net/watchlist.js';
 import { sha256 } from '../../platform/util/ids.js';
 
-const POLL_MS = 250;
 const REMEMBERED_MS = 60_000;
 
+const callTopic = (id: string) => `mcp-call:${id}`;
+
 /** A cancellation may reach another server than its call did, or overtake it, so it goes through the database. */
-export function createCancellations(core: Core): Cancellations {
-  const { db, clock } = core;
-  const watched = new Map<() => void, string>();
-
-  async function deliver(): Promise<void> {
-    for (const batch of inBatches([...watched])) {
-      const ids = batch.map(([, id]) => id);
-      const rows = await db.selectFrom('cancelled_calls').select('id').where('id', 'in', ids).execute();
-      const cancelled = new Set(rows.map(({ id }) => id));
-      for (const [end, id] of batch) if (cancelled.has(id) && watched.delete(end)) end();
-    }
-  }
-
-  repeat(core, 'cancelling MCP calls', POLL_MS, deliver);
-  repeat(core, 'forgetting cancelled MCP calls', REMEMBERED_MS, () =>
-    db
-      .deleteFrom('cancelled_calls')
-      .where('created_at', '<', clock.now() - REMEMBERED_MS)
-      .execute(),
-  );
+export function createCancellations(platform: Platform): Cancellations {
+  const { db, clock, notifier } = platform;
+  const remembered = () => clock.now() - REMEMBERED_MS;
+  const calls = createWatchlist(platform, {
+    name: 'cancelling MCP calls',
+    topics: (id) => [callTopic(id)],
+    async check(id) {
+      const recent = db.selectFrom('cancelled_calls').select('id').where('created_at', '>=', remembered());
+      const isCancelled = await recent.where('id', '=', id).executeTakeFirst();
+      return isCancelled && new SandpenError('wrong_state', 'The call was cancelled.');
+    },
+  });
 
   return {
-    watch(call, end) {
-      watched.set(end, sha256(call));
-      return () => void watched.delete(end);
-    },
+    watch: (call, end) => calls.watch(sha256(call), { end }),
     async cancel(call) {
+      const id = sha256(call);
+      await db.deleteFrom('cancelled_calls').where('created_at', '<', remembered()).execute();
       await db
         .insertInto('cancelled_calls')
-        .values({ id: sha256(call), created_at: clock.now() })
+        .values({ id, created_at: clock.now() })
         .onConflict((conflict) => conflict.doNothing())
         .execute();
+      await notifier.notify(db, callTopic(id));
     },
   };
 }

@@ -12,6 +12,14 @@ export const TOKEN_PREFIX = 'spt_';
 
 export type Grant = GrantColumns & Pick<KeyRow, 'expires_at'>;
 
+/** Notified when the key is revoked. */
+export const keyTopic = (id: string): string => `key:${id}`;
+
+/** Keys are never deleted, so an id that was once a key's is always found. */
+export function readKeyRow(db: Database, id: string): Promise<KeyRow> {
+  return db.selectFrom('keys').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+}
+
 export function rightsOf({ scopes, secrets, allow }: GrantColumns): Pick<Caller, 'scopes' | 'secrets' | 'allow'> {
   return { scopes: JSON.parse(scopes), secrets: JSON.parse(secrets), allow: JSON.parse(allow ?? 'null') };
 }
@@ -78,17 +86,18 @@ export async function storeKey(
     .returningAll()
     .executeTakeFirst();
   if (created) await audit(trx, { org_id, key_id: by }, 'key.create', id, rightsOf(grant));
-  const row = created ?? (await trx.selectFrom('keys').selectAll().where('id', '=', id).executeTakeFirstOrThrow());
+  const row = created ?? (await readKeyRow(trx, id));
   return { ...presentKey(row), key: `${KEY_PREFIX}${secret}` };
 }
 
-export function revokeKey({ db, clock, audit }: Platform, caller: Caller, id: string): Promise<void> {
+export function revokeKey({ db, clock, audit, notifier }: Platform, caller: Caller, id: string): Promise<void> {
   return db.transaction().execute(async (trx) => {
     const key = await trx.selectFrom('keys').selectAll().where('id', '=', id).executeTakeFirst();
     if (!key || (key.org_id !== caller.org_id && !covers(caller.scopes, 'operator'))) {
       throw new SandpenError('not_found', `There is no key ${JSON.stringify(id)}.`, 'See the keys: sandpen key list');
     }
     requireScopes(caller, JSON.parse(key.scopes));
+    await notifier.notify(trx, keyTopic(id));
     if (key.revoked_at !== null) return;
     await trx.updateTable('keys').set({ revoked_at: clock.now() }).where('id', '=', id).execute();
     await audit(trx, { ...caller, org_id: key.org_id }, 'key.revoke', id);

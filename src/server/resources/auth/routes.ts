@@ -70,7 +70,7 @@ export function accessHandlers(
         throw new SandpenError('forbidden', "This is the key of the server's owner.", hint);
       }
       await revokeKey(platform, caller, params.id);
-      await keyWatch.recheck();
+      await keyWatch.recheck([params.id]);
     },
 
     async 'POST /v1/orgs'({ caller, body, identify }) {

@@ -4,6 +4,7 @@ import type { Secret, SetSecret } from '../../../api/vault.js';
 import type { Actor } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
 import type { SecretRow } from '../../platform/database/schema.js';
+import { AsyncEvent } from '../../platform/events.js';
 import type { Platform } from '../../platform/index.js';
 import { newId } from '../../platform/util/ids.js';
 import { createHeaderSeal, type HeaderSeal } from './headers.js';
@@ -18,7 +19,12 @@ export interface StoredSecret {
   reveal(): string;
 }
 
+/** Notified when any secret is set or removed. */
+export const SECRETS_TOPIC = 'secrets';
+
 export interface Vault {
+  /** After a secret was set or removed on this server. The request waits for the listeners. */
+  changed: AsyncEvent<{ org_id: string; name: string }>;
   headers: HeaderSeal;
   variables: VariableSeal;
   set(actor: Actor, name: string, secret: SetSecret): Promise<SecretRow>;
@@ -75,7 +81,8 @@ function check({ value, hosts = [], plain }: SetSecret): void {
   }
 }
 
-export function createVault({ db, clock, audit }: Platform, keyring: Keyring): Vault {
+export function createVault({ db, clock, audit, notifier }: Platform, keyring: Keyring): Vault {
+  const changed: Vault['changed'] = new AsyncEvent();
   const named = (org_id: string, names: string[]) =>
     db.selectFrom('secrets').selectAll().where('org_id', '=', org_id).where('name', 'in', names);
 
@@ -97,6 +104,7 @@ export function createVault({ db, clock, audit }: Platform, keyring: Keyring): V
   }
 
   return {
+    changed,
     headers: createHeaderSeal(keyring),
     variables: createVariableSeal(keyring),
     find,
@@ -113,8 +121,9 @@ export function createVault({ db, clock, audit }: Platform, keyring: Keyring): V
       const hosts = secret.hosts ?? (await find(org_id, [name]))[0]?.hosts ?? [];
       const bound = { org_id, name, hosts: JSON.stringify(hosts), plain: secret.plain ? 1 : 0 } as const;
       const columns = { ...bound, sealed: keyring.seal(secret.value, secretContext(bound)), updated_at: clock.now() };
-      return db.transaction().execute(async (trx) => {
+      const row = await db.transaction().execute(async (trx) => {
         await audit(trx, actor, 'secret.set', name, { hosts, plain: secret.plain });
+        await notifier.notify(trx, SECRETS_TOPIC);
         return trx
           .insertInto('secrets')
           .values({ ...columns, id: newId('secret'), created_at: clock.now() })
@@ -122,13 +131,20 @@ export function createVault({ db, clock, audit }: Platform, keyring: Keyring): V
           .returningAll()
           .executeTakeFirstOrThrow();
       });
+      await changed.emit({ org_id, name });
+      return row;
     },
 
-    remove: (actor, name) =>
-      db.transaction().execute(async (trx) => {
-        const row = trx.deleteFrom('secrets').where('org_id', '=', actor.org_id).where('name', '=', name);
+    async remove(actor, name) {
+      const { org_id } = actor;
+      const removing = db.transaction().execute(async (trx) => {
+        const row = trx.deleteFrom('secrets').where('org_id', '=', org_id).where('name', '=', name);
         if (!(await row.returning('id').executeTakeFirst())) throw missing(name);
         await audit(trx, actor, 'secret.remove', name);
-      }),
+        await notifier.notify(trx, SECRETS_TOPIC);
+      });
+      // Also for a secret that is gone: this may be the retry of a removal that a crash cut short.
+      await removing.finally(() => changed.emit({ org_id, name }));
+    },
   };
 }

@@ -7,13 +7,14 @@ import { fetchPage } from '../../platform/database/paging.js';
 import { requireGrants } from '../auth/grants.js';
 import { presentSecret, type Vault } from './index.js';
 
-/** `spread` returns once live boxes have the change. `providerOf` knows the hosts of the agents' credentials. */
+/** `providerOf` knows the hosts of the agents' credentials. */
 export function vaultHandlers(
   core: Core,
   vault: Vault,
   providerOf: (name: string) => string | undefined,
-  spread: (org_id: string, name: string) => Promise<void>,
+  spread?: (org_id: string, name: string) => Promise<void>,
 ): HandlersOf<typeof vaultRoutes> {
+  if (spread) vault.changed.on(({ org_id, name }) => spread(org_id, name));
   return {
     async 'PUT /v1/vault/{name}'({ caller, params: { name }, body }) {
       if (!SecretName.safeParse(name).success) {
@@ -21,20 +22,17 @@ export function vaultHandlers(
         const hint = 'Use a name such as API_KEY. The value goes on stdin.';
         throw new SandpenError('invalid_request', "A secret's name must be the name of a variable.", hint);
       }
-      const [[stored], provider] = [await vault.find(caller.org_id, [name]), providerOf(name)];
+      const [stored] = await vault.find(caller.org_id, [name]);
+      const provider = providerOf(name);
       const hosts = body.hosts ?? (provider && !body.plain && !stored?.hosts.length ? [provider] : undefined);
       // Boxes that have the secret are about to reach these hosts.
       await requireGrants(core, caller, { allow: hosts ?? [], secrets: [] });
-      const secret = await vault.set(caller, name, { ...body, hosts });
-      await spread(caller.org_id, name);
-      return presentSecret(secret);
+      return presentSecret(await vault.set(caller, name, { ...body, hosts }));
     },
 
     'GET /v1/vault': ({ caller, query }) =>
       fetchPage(core.db.selectFrom('secrets').selectAll().where('org_id', '=', caller.org_id), query, presentSecret),
 
-    async 'DELETE /v1/vault/{name}'({ caller, params: { name } }) {
-      await vault.remove(caller, name).finally(() => spread(caller.org_id, name));
-    },
+    'DELETE /v1/vault/{name}': ({ caller, params }) => vault.remove(caller, params.name),
   };
 }

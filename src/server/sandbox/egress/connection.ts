@@ -6,13 +6,26 @@ import { boxOfToken, type Firewall } from './firewall.js';
 import { type Attempt, logAttempt } from './log.js';
 import { deniedFor, type Policy, refusalOf } from './policy.js';
 
-/** `avoided` are the ranges that it was first dialled around. */
+/** `avoided` are the ranges that were denied when it was first dialled, so its address is in none of them. */
 type Reached = Destination & { avoided?: string[] };
 
-/** Which address a connection has is not always known, so a range that is denied later counts against it. */
-export function isStillAllowed(policy: Policy, { avoided, ...to }: Reached): boolean {
+/** A connection's address is not always known, so it is closed if any further range has been denied since. */
+function isStillAllowed(policy: Policy, { avoided, ...to }: Reached): boolean {
   return !refusalOf(policy, to) && (!avoided || deniedFor(policy, to).every((range) => avoided.includes(range)));
 }
+
+/** Closes those of a box's connections that its policy no longer allows. Returns a refusal if the box has stopped. */
+export async function enforcePolicy(firewall: Firewall, token: string, connections: Visit[]) {
+  // Copied before the policy is read: a destination that is admitted later has been checked against a later policy.
+  const reached = connections.map(({ destinations }) => structuredClone([...destinations.values()]));
+  const policy = await firewall.policyOf(token);
+  if (!policy) return boxNotRunning();
+  for (const [index, connection] of connections.entries())
+    if (!reached[index]?.every((to) => isStillAllowed(policy, to))) connection.end();
+  return undefined;
+}
+
+const boxNotRunning = () => new SandpenError('refused', 'Sandpen refused this: the box is not running.');
 
 /** One connection from a box. */
 export class Visit {
@@ -30,14 +43,18 @@ export class Visit {
     this.#firewall = firewall;
   }
 
+  end(): void {
+    this.socket.destroy();
+  }
+
   /** Returns the box's policy if it allows the destination, and otherwise logs and throws the refusal. */
   async admit(to: { host: string; port?: number }): Promise<Policy> {
     const { host, port } = to;
-    // Before the policy is read, so that a change which comes in between finds it.
+    // Recorded before the policy is read, so that a change of rules that races with this read still finds it.
     const reached: Reached = this.destinations.get(`${host}:${port}`) ?? { host, port: port ?? 0 };
     if (port) this.destinations.set(`${host}:${port}`, reached);
     const policy = await this.#firewall.policyOf(this.token);
-    if (!policy) throw new SandpenError('refused', 'Sandpen refused this: the box is not running.');
+    if (!policy) throw boxNotRunning();
     reached.avoided ??= deniedFor(policy, reached);
     const refusal = refusalOf(policy, to);
     if (!refusal) return policy;
@@ -50,7 +67,7 @@ export class Visit {
     throw refusal;
   }
 
-  /** Logs a refusal of the dialler's, which may know better than the rules. */
+  /** The dialler may refuse what the rules allow, such as a private address. That is logged as a refusal too. */
   dial<Result>(to: Destination, dialling: Promise<Result>): Promise<Result> {
     return dialling.catch((error) => (hasCode(error, 'refused') ? this.refuse(to, error) : Promise.reject(error)));
   }

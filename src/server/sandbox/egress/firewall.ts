@@ -5,7 +5,7 @@ import type { Core } from '../../platform/core.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import type { Vault } from '../../resources/vault/index.js';
 import type { NetworkClaim } from '../boxes/context.js';
-import { findLiveBox, labelOf, settingsOf } from '../boxes/rows.js';
+import { findLiveBox, isUp, labelOf, settingsOf } from '../boxes/rows.js';
 import type { Authority } from './authority.js';
 import { placeholderOf } from './inject.js';
 import { type Policy, rulesOf } from './policy.js';
@@ -27,7 +27,9 @@ const TRUST_VARIABLES = {
 /** Reads each box's policy from the database, so a change holds from the next connection or request on. */
 export interface Firewall {
   handoff(box: BoxRow, hostSecret: string): Promise<NetworkClaim>;
-  /** The policy of the box that a token belongs to, for as long as that start of the box lasts. */
+  /** A secret's hosts are part of the policy of each box that has it. */
+  secretChanged: Vault['changed'];
+  /** The policy of the box that a token belongs to, until that box next stops. */
   policyOf(token: string): Promise<Policy | undefined>;
 }
 
@@ -60,6 +62,8 @@ export function createFirewall({ db, settings }: Core, vault: Vault, authority: 
   }
 
   return {
+    secretChanged: vault.changed,
+
     async handoff(box, hostSecret) {
       const policy = await load(box);
       const rules = rulesOf(policy);
@@ -77,8 +81,9 @@ export function createFirewall({ db, settings }: Core, vault: Vault, authority: 
 
     async policyOf(token) {
       const box = await findLiveBox(db, boxOfToken(token));
-      if (!box?.host_secret || (box.state !== 'running' && box.state !== 'paused')) return undefined;
-      const [given, expected] = [Buffer.from(token), Buffer.from(tokenOf(box.id, box.host_secret))];
+      if (!box?.host_secret || !isUp(box)) return undefined;
+      const given = Buffer.from(token);
+      const expected = Buffer.from(tokenOf(box.id, box.host_secret));
       return given.length === expected.length && timingSafeEqual(given, expected) ? load(box) : undefined;
     },
   };

@@ -9,9 +9,12 @@ import type { Platform } from '../../platform/index.js';
 import type { Dialler } from '../../platform/net/dialler.js';
 import { headText } from '../../platform/net/headers.js';
 import { serveAll } from '../../platform/net/serve.js';
+import { createWatchlist } from '../../platform/net/watchlist.js';
+import { SECRETS_TOPIC } from '../../resources/vault/index.js';
+import { boxTopic } from '../boxes/rows.js';
 import type { Authority } from './authority.js';
-import { isStillAllowed, Visit } from './connection.js';
-import type { Firewall } from './firewall.js';
+import { enforcePolicy, Visit } from './connection.js';
+import { boxOfToken, type Firewall } from './firewall.js';
 import { type Interception, relayRequest } from './requests.js';
 import { type TunnelParts, tunnel } from './tunnel.js';
 
@@ -20,7 +23,7 @@ const GREETING_MS = 10_000;
 /** The one way out of a box. */
 export interface EgressProxy {
   accept(socket: Socket): void;
-  /** Closes the connections that are no longer allowed. */
+  /** Closes this server's connections that are no longer allowed, without waiting for the notification. */
   recheck(): Promise<void>;
 }
 
@@ -40,7 +43,12 @@ export function createProxy(
   authority: Authority,
 ): EgressProxy {
   const { log, signal } = platform;
-  const visits = new Map<string, Set<Visit>>();
+  const open = createWatchlist<Visit>(platform, {
+    name: 'checking open connections',
+    topics: (token) => [boxTopic(boxOfToken(token)), SECRETS_TOPIC],
+    check: (token, connections) => enforcePolicy(firewall, token, connections),
+  });
+  firewall.secretChanged.on(() => open.recheck());
   const served = new WeakMap<object, { visit: Visit; inside?: Interception }>();
 
   function explained(err: unknown): SandpenError {
@@ -85,19 +93,20 @@ export function createProxy(
     });
   });
 
-  function enrol(token: string, socket: Socket): Visit | undefined {
-    const open = visits.get(token) ?? new Set();
-    if (open.size >= LIMITS.connections || socket.destroyed) return undefined;
+  function register(token: string, socket: Socket): Visit | undefined {
+    if (open.count(token) >= LIMITS.connections || socket.destroyed || signal.aborted) return undefined;
     const visit = new Visit(platform, firewall, token, socket);
-    visits.set(token, open.add(visit));
-    socket.once('close', () => open.delete(visit) && open.size === 0 && visits.delete(token));
+    const close = () => socket.destroy();
+    signal.addEventListener('abort', close);
+    socket.once('close', () => signal.removeEventListener('abort', close));
+    socket.once('close', open.watch(token, visit));
     return visit;
   }
 
   async function greet(socket: Socket): Promise<void> {
     const timer = setTimeout(() => socket.destroy(), GREETING_MS);
     const greeting = parseGreeting(await readLine(socket).finally(() => clearTimeout(timer)));
-    const visit = greeting && (await firewall.policyOf(greeting.token)) && enrol(greeting.token, socket);
+    const visit = greeting && (await firewall.policyOf(greeting.token)) && register(greeting.token, socket);
     if (!visit) return void socket.destroy();
     if (greeting.host === undefined) return serve(socket, visit);
 
@@ -107,10 +116,6 @@ export function createProxy(
     socket.destroy();
   }
 
-  signal.addEventListener('abort', () => {
-    for (const open of visits.values()) for (const { socket } of open) socket.destroy();
-  });
-
   return {
     accept(socket) {
       socket.on('error', () => {});
@@ -119,18 +124,7 @@ export function createProxy(
         socket.destroy();
       });
     },
-    async recheck() {
-      for (const [token, open] of [...visits]) {
-        // Only what was admitted before the policy is read: a later admission has seen a later policy.
-        const before = [...open].map(({ socket, destinations }) => ({
-          socket,
-          reached: structuredClone([...destinations.values()]),
-        }));
-        const policy = await firewall.policyOf(token);
-        for (const { socket, reached } of before)
-          if (!policy || !reached.every((to) => isStillAllowed(policy, to))) socket.destroy();
-      }
-    },
+    recheck: () => open.recheck(),
   };
 }
 

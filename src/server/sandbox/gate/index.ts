@@ -73,7 +73,8 @@ export function createGate(
     const box = await visitor.awake();
     if (request.socket.destroyed) return;
     const hold = boxes.hold(box.id);
-    const unwatch = visitor.key_id === null ? undefined : keyWatch.watch(visitor.key_id, () => response.destroy());
+    const unwatch =
+      visitor.key_id === null ? undefined : keyWatch.watch(visitor.key_id, { end: () => response.destroy() });
     response.once('close', () => {
       hold[Symbol.dispose]();
       unwatch?.();

@@ -1,6 +1,6 @@
 import { hasCode } from '../../../../api/errors.js';
-import type { BoxRow } from '../../../platform/database/schema.js';
-import { readBox, readBoxes } from '../../../sandbox/boxes/rows.js';
+import { createWatchlist } from '../../../platform/net/watchlist.js';
+import { boxTopic, readBox } from '../../../sandbox/boxes/rows.js';
 import type { E2bContext } from '../context.js';
 import { notRunning, unsupported } from '../errors.js';
 import { type Exchange, whenOver } from '../exchange.js';
@@ -20,7 +20,15 @@ export function createEnvd(context: E2bContext) {
   const methods = new Map(
     Object.entries({ ...processMethods(context), ...filesystemMethods, ...watchMethods(context), ...transferMethods }),
   );
-  const open = new Map<Exchange, BoxRow>();
+  // A paused box's guest is frozen, and would leave its clients waiting.
+  const open = createWatchlist(context, {
+    name: 'checking the sandbox of open streams',
+    topics: (id) => [boxTopic(id)],
+    async check(id) {
+      const box = await readBox(db, id);
+      return isUp(box) ? undefined : notRunning(box);
+    },
+  });
 
   async function answer(exchange: Exchange): Promise<void> {
     const { request, response, path } = exchange;
@@ -39,8 +47,7 @@ export function createEnvd(context: E2bContext) {
     exchange.route = path;
     try {
       const visit = await begin(context, exchange, caller, box);
-      open.set(exchange, visit.box);
-      whenOver(exchange, () => open.delete(exchange));
+      whenOver(exchange, open.watch(box.id, exchange));
       await method(visit);
     } catch (error) {
       // To the package, a missing file and a missing sandbox are different errors.
@@ -49,14 +56,5 @@ export function createEnvd(context: E2bContext) {
     }
   }
 
-  /** A frozen guest would otherwise leave its clients waiting. */
-  async function recheck(): Promise<void> {
-    const [waiting, ids] = [[...open], new Set([...open.values()].map(({ id }) => id))];
-    if (ids.size === 0) return;
-    const boxes = await readBoxes(db, [...ids]);
-    const down = new Map(boxes.filter((box) => !isUp(box)).map((box) => [box.id, box]));
-    for (const [exchange, { id }] of waiting) if (down.has(id)) exchange.end(notRunning(down.get(id)));
-  }
-
-  return { answer, refuseCall, recheck };
+  return { answer, refuseCall, recheck: () => open.recheck() };
 }
