@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { ERRORS } from '../../../api/errors.js';
+import { operationNameOf } from '../../../api/operation-names.js';
 import { type Endpoint, endpoints } from '../../../api/routes.js';
 import { VERSION } from '../../../api/version.js';
 
@@ -62,11 +63,7 @@ export function describeApi(): object {
     paths[path] = {
       ...paths[path],
       [method.toLowerCase()]: {
-        operationId: `${method}${path}`
-          .toLowerCase()
-          .replace('/v1', '')
-          .match(/[a-z]+/g)
-          ?.join('_'),
+        operationId: operationNameOf(endpoint),
         summary,
         tags: [/^\/v1\/(\w+)/.exec(path)?.[1] ?? 'server'],
         security: access === 'public' ? [] : [{ key: access === 'key' ? [] : [access] }],
