@@ -2,10 +2,10 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { CONSOLE_PATH, CONSOLE_SIGN_IN_PATH } from '../../../api/console-paths.js';
-import { SandpenError } from '../../../api/errors.js';
 import { text } from '../../../api/fields.js';
 import type { Core } from '../../platform/core.js';
 import { parseJson, readText } from '../http/body.js';
+import { openExchange, runExchange } from '../http/exchange.js';
 import { sendError, sendJson } from '../http/reply.js';
 import { validate } from '../http/validate.js';
 import { cookieFor, requireOwnPage } from './browser.js';
@@ -17,21 +17,17 @@ const Code = z.strictObject({ code: text(200) });
 type Answer = (request: IncomingMessage, response: ServerResponse, params: { name?: string }) => Promise<unknown>;
 
 /** What only the console's page asks for, and so is no part of the API. */
-export function serveConsole(app: FastifyInstance, { settings, log, signal }: Core, signIns: SignIns): void {
+export function serveConsole(app: FastifyInstance, core: Core, signIns: SignIns): void {
+  const { settings, signal } = core;
   const sendAsset = createAssets();
 
   function route(method: 'GET' | 'POST' | 'DELETE', url: string, answer: Answer): void {
-    async function handler(request: FastifyRequest, reply: FastifyReply): Promise<void> {
+    function handler({ id, raw: request, params }: FastifyRequest, reply: FastifyReply): Promise<void> {
       const response = reply.hijack().raw;
-      response.setHeader('x-content-type-options', 'nosniff').setHeader('cache-control', 'no-store');
-      try {
-        await answer(request.raw, response, request.params as object);
-      } catch (err) {
-        if (err instanceof SandpenError) return sendError(response, err, request.id);
-        if (signal.aborted || request.raw.errored) return void response.destroy();
-        log.error({ err, request_id: request.id, route: url }, 'a request failed');
-        sendError(response, new SandpenError('internal', 'The server failed.'), request.id);
-      }
+      return runExchange(core, openExchange(id, url, request, response), {
+        answer: () => answer(request, response, params as object),
+        refuse: (error) => sendError(response, error, id),
+      });
     }
     app.route({ method, url, handler, exposeHeadRoute: true });
   }

@@ -5,6 +5,7 @@ import { type Endpoint, endpoints, type Input, type Params, type RouteKey } from
 import type { Caller, Handlers } from '../../platform/calls.js';
 import { type IdKind, newId, newSecret } from '../../platform/util/ids.js';
 import { requireScopes } from '../../resources/auth/keys.js';
+import { CALL_OVER } from '../http/exchange.js';
 import type { E2bContext } from './context.js';
 import { check } from './exchange.js';
 
@@ -25,9 +26,8 @@ const ENDPOINTS = Object.fromEntries(
   endpoints.filter(({ holder = 'boxes' }) => holder === 'boxes').map((each) => [each.key, each]),
 ) as Record<RouteKey, Endpoint>;
 const Parameters = z.record(z.string(), text(200));
-const OVER = new Error('The call is over.');
 
-export function nativeAs({ handlers }: E2bContext, caller: Caller, signal: AbortSignal): Native {
+export function nativeAs({ handlers }: Pick<E2bContext, 'handlers'>, caller: Caller, signal: AbortSignal): Native {
   async function call(
     key: RouteKey,
     { params, query = {}, body = {}, upload }: Partial<Record<keyof Parts<RouteKey>, object>>,
@@ -35,9 +35,9 @@ export function nativeAs({ handlers }: E2bContext, caller: Caller, signal: Abort
     const { access, download, ...schemas } = ENDPOINTS[key];
     if (access !== 'public' && access !== 'key') requireScopes(caller, [access]);
     signal.throwIfAborted();
-    // What a call holds, it holds until its signal aborts, and one request may make thousands.
+    // A handler frees its resources when its signal aborts. One request may make thousands of calls, so each has its own.
     const over = new AbortController();
-    const abort = () => over.abort(signal.reason ?? OVER);
+    const abort = () => over.abort(signal.reason ?? CALL_OVER);
     signal.addEventListener('abort', abort, { once: true });
     try {
       return await (handlers()[key] as (call: object) => Promise<unknown>)({

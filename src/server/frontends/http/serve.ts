@@ -1,26 +1,23 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import { SandpenError } from '../../../api/errors.js';
 import { Empty, Path, text } from '../../../api/fields.js';
 import type { Endpoint, RouteKey } from '../../../api/routes.js';
 import type { Call, Caller, Download, Handlers } from '../../platform/calls.js';
 import type { Core } from '../../platform/core.js';
 import { makeDurable } from '../../platform/database/durability.js';
-import { explainUnforeseen } from '../../platform/database/headroom.js';
 import { identify } from '../../resources/auth/idempotency.js';
 import type { KeyWatch } from '../../resources/auth/key-watch.js';
 import { authenticate, requireScopes } from '../../resources/auth/keys.js';
 import type { Gate } from '../../sandbox/gate/index.js';
 import type { AdmitKeyless } from '../dispatch/keyless.js';
 import { chunksOf, parseJson, readText } from './body.js';
+import { type Exchange, openExchange, runExchange, whenOver } from './exchange.js';
 import { sendError, sendJson, sendStream } from './reply.js';
 import { validate } from './validate.js';
 
 const Parameters = z.object({ path: Path.optional() }).catchall(text(200));
 const HOST_HEADER = /^(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?$/i;
-/** Made once, because an abort without a reason captures a stack for every request. */
-const OVER = new Error('The call is over.');
 
 export interface Service {
   handlers: Handlers<RouteKey>;
@@ -35,7 +32,7 @@ export interface Service {
   observe(endpoint: Endpoint, status: number, seconds: number): void;
 }
 
-/** The types of a route's parts come from its schemas, which only validation can vouch for. */
+/** The compiler cannot pair a route with its handler here. Validation ensures that the parts have the right types. */
 type AnyHandler = (call: { [Part in keyof Call<RouteKey>]: unknown }) => Promise<object | undefined>;
 
 function inputsOf({ access, holder, query, body, dispatch }: Endpoint, request: FastifyRequest, sent: string) {
@@ -45,7 +42,8 @@ function inputsOf({ access, holder, query, body, dispatch }: Endpoint, request: 
     { ...named, ...(path !== undefined && { path }), ...(holder && { holder }) },
     'path',
   );
-  const [inQuery, inBody] = [{ ...(request.query as object) }, body && parseJson(sent)];
+  const inQuery = { ...(request.query as object) };
+  const inBody = body && parseJson(sent);
   if (dispatch && body)
     return { params, query: {}, body: validate(body, { ...inQuery, ...(inBody as object) }, 'body') };
   return {
@@ -65,36 +63,30 @@ function acknowledges({ method, path, holder }: Endpoint): boolean {
 
 /** Every request goes this way: authenticate, read, validate, call the feature, reply. */
 export function createRouteHandler(core: Core, service: Service, endpoint: Endpoint) {
-  const { log, settings } = core;
   const handler = service.handlers[endpoint.key] as AnyHandler;
   const isDurable = acknowledges(endpoint);
 
-  async function admit({ headers, raw }: FastifyRequest, over: AbortController): Promise<Caller | undefined> {
+  async function admit({ headers, raw }: FastifyRequest, exchange: Exchange): Promise<Caller | undefined> {
     if (endpoint.access === 'public') return undefined;
     const isKeyless = endpoint.dispatch && headers.authorization === undefined;
     const caller = isKeyless
       ? await service.admitKeyless(raw)
       : ((await service.signIns.callerOf(headers)) ?? (await authenticate(core, headers.authorization)));
     if (endpoint.access !== 'key') requireScopes(caller, [endpoint.access]);
-    over.signal.throwIfAborted();
-    const unwatch = service.keyWatch.watch(caller.key_id, { end: (reason) => over.abort(reason) });
-    over.signal.addEventListener('abort', unwatch, { once: true });
+    exchange.signal.throwIfAborted();
+    whenOver(exchange, service.keyWatch.watch(caller.key_id, exchange));
     return caller;
   }
 
   function originOf({ headers: { host = '' }, protocol, server, socket }: FastifyRequest): string {
-    const stated = socket.localPort === core.ports[0] ? settings['public-url'] : undefined;
+    const stated = socket.localPort === core.ports[0] ? core.settings['public-url'] : undefined;
     return stated ?? (HOST_HEADER.test(host) ? `${protocol}://${host}` : server.listeningOrigin);
   }
 
-  async function answer(
-    request: FastifyRequest,
-    { raw: response }: FastifyReply,
-    over: AbortController,
-  ): Promise<void> {
+  async function answer(request: FastifyRequest, exchange: Exchange): Promise<void> {
     const { headers, raw } = request;
-    const { signal } = over;
-    const caller = await admit(request, over);
+    const { response, signal } = exchange;
+    const caller = await admit(request, exchange);
     const sent = endpoint.body ? await readText(raw) : '';
     const attempt = {
       idempotencyKey: headers['idempotency-key']?.toString() || undefined,
@@ -119,26 +111,12 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
     else response.writeHead(204).end();
   }
 
-  return async (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
-    const [response, over, began] = [reply.hijack().raw, new AbortController(), performance.now()];
-    response.setHeader('x-request-id', request.id).setHeader('x-content-type-options', 'nosniff');
-    response.setHeader('cache-control', 'no-store').on('close', () => over.abort(OVER));
-    try {
-      await answer(request, reply, over);
-    } catch (thrown) {
-      const err: unknown = over.signal.reason ?? thrown;
-      // A server that is stopping just hangs up, and its clients try again.
-      if (err === OVER || core.signal.aborted || request.raw.errored) return void response.destroy();
-      if (!(err instanceof SandpenError))
-        log.error({ err, request_id: request.id, route: endpoint.key }, 'a request failed');
-      sendError(response, err instanceof SandpenError ? err : explainUnforeseen(err), request.id);
-    } finally {
-      const ms = performance.now() - began;
-      service.observe(endpoint, response.statusCode, ms / 1000);
-      log.debug(
-        { request_id: request.id, method: endpoint.method, path: endpoint.path, status: response.statusCode, ms },
-        'request',
-      );
-    }
+  return (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
+    const exchange = openExchange(request.id, endpoint.path, request.raw, reply.hijack().raw);
+    return runExchange(core, exchange, {
+      answer: () => answer(request, exchange),
+      refuse: (error) => sendError(exchange.response, error, exchange.id),
+      observe: (status, seconds) => service.observe(endpoint, status, seconds),
+    });
   };
 }

@@ -6,10 +6,11 @@ import { makeDurable } from '../../../platform/database/durability.js';
 import { identify } from '../../../resources/auth/idempotency.js';
 import { authenticate, requireScopes } from '../../../resources/auth/keys.js';
 import { parseJson, readText } from '../../http/body.js';
+import { whenOver } from '../../http/exchange.js';
 import { sendWhole } from '../../http/reply.js';
 import type { E2bContext } from '../context.js';
 import { unsupported } from '../errors.js';
-import { check, type Exchange, endWithKey } from '../exchange.js';
+import { check, type E2bExchange } from '../exchange.js';
 import { nativeAs } from '../native.js';
 import { creatingOperations } from './create.js';
 import { livingOperations } from './lifecycle.js';
@@ -27,7 +28,7 @@ function decode(segment: string): string {
 }
 
 /** E2B's API for making and managing sandboxes. */
-export function createControl(context: E2bContext): (exchange: Exchange) => Promise<void> {
+export function createControl(context: E2bContext): (exchange: E2bExchange) => Promise<void> {
   const { settings, ports } = context;
   const operations = new Map(
     [creatingOperations, livingOperations, lookingOperations, snapshotOperations].flatMap((table) =>
@@ -47,13 +48,13 @@ export function createControl(context: E2bContext): (exchange: Exchange) => Prom
     if (!key) throw new SandpenError('unauthorized', 'The request has no key.', 'Set one: eval "$(sandpen e2b env)"');
     // Older packages take only keys that look like E2B's.
     const caller = await authenticate(context, `Bearer ${key.replace(/^e2b_/, 'sp_')}`);
-    endWithKey(context, exchange, caller);
+    whenOver(exchange, context.keyWatch.watch(caller.key_id, exchange));
 
     const [, family, id, ...rest] = path.replace(/^\/v2/, '').split('/');
     const route = ['', family, ...(id ? ['{id}'] : []), ...rest].join('/');
     const operation = operations.get(`${request.method} ${route}`);
     if (!operation) throw refusalOf(`${request.method} ${path.slice(0, 200)}`);
-    exchange.route = route;
+    exchange.route = `e2b:${route}`;
     requireScopes(caller, [operation.access]);
 
     const sent = await readText(request);

@@ -1,14 +1,14 @@
 import { hasCode } from '../../../../api/errors.js';
 import { createWatchlist } from '../../../platform/net/watchlist.js';
 import { boxTopic, readBox } from '../../../sandbox/boxes/rows.js';
+import { whenOver } from '../../http/exchange.js';
 import type { E2bContext } from '../context.js';
 import { notRunning, unsupported } from '../errors.js';
-import { type Exchange, whenOver } from '../exchange.js';
+import type { E2bExchange } from '../exchange.js';
 import { isUp } from '../sandboxes.js';
 import { filesystemMethods } from './filesystem.js';
 import { processMethods } from './processes.js';
 import { admit, begin } from './request.js';
-import { refuseCall } from './rpc.js';
 import { allowBrowsers, transferMethods } from './transfers.js';
 import { watchMethods } from './watches.js';
 
@@ -30,21 +30,22 @@ export function createEnvd(context: E2bContext) {
     },
   });
 
-  async function answer(exchange: Exchange): Promise<void> {
+  async function answer(exchange: E2bExchange): Promise<void> {
     const { request, response, path } = exchange;
     if ((request.headers['e2b-sandbox-port'] ?? ENVD_PORT) !== ENVD_PORT)
       throw unsupported("E2B's code interpreter", 'Run code with commands.run(), and reach a port at getHost().');
     if (path === '/files' && allowBrowsers(exchange)) return;
     const { caller, box } = await admit(context, exchange);
     if (path === '/health') {
-      exchange.route = path;
+      exchange.route = `e2b:${path}`;
       if (!isUp(box)) throw notRunning(box);
-      return void response.writeHead(204).end();
+      response.writeHead(204).end();
+      return;
     }
 
     const method = methods.get(`${request.method} ${path}`);
     if (!method) throw unsupported(`${request.method} ${path.slice(0, 200)} in a sandbox`);
-    exchange.route = path;
+    exchange.route = `e2b:${path}`;
     try {
       const visit = await begin(context, exchange, caller, box);
       whenOver(exchange, open.watch(box.id, exchange));
@@ -56,5 +57,5 @@ export function createEnvd(context: E2bContext) {
     }
   }
 
-  return { answer, refuseCall, recheck: () => open.recheck() };
+  return { answer, recheck: () => open.recheck() };
 }

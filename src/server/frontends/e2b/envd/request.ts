@@ -8,15 +8,16 @@ import type { BoxRow } from '../../../platform/database/schema.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
 import type { Guest } from '../../../sandbox/boxes/guest-client.js';
 import { findLiveBox, settingsOf } from '../../../sandbox/boxes/rows.js';
+import { whenOver } from '../../http/exchange.js';
 import type { E2bContext } from '../context.js';
 import { notRunning } from '../errors.js';
-import { check, type Exchange, endWithKey } from '../exchange.js';
+import { check, type E2bExchange } from '../exchange.js';
 import { type Native, nativeAs } from '../native.js';
 import { requireRunning } from '../sandboxes.js';
 
 /** A request to a sandbox that runs, from somebody who may make it. */
 export interface Visit {
-  exchange: Exchange;
+  exchange: E2bExchange;
   caller: Caller;
   box: BoxRow;
   guest: Guest;
@@ -29,7 +30,7 @@ export interface Visit {
 
 const User = text(64);
 
-async function credentialsOf({ tokens, clock }: E2bContext, { request, path, query }: Exchange) {
+async function credentialsOf({ tokens, clock }: E2bContext, { request, path, query }: E2bExchange) {
   const { signature, signature_expiration: expiration, username = '' } = query;
   if (path !== '/files' || signature === undefined)
     return { box_id: `${request.headers['e2b-sandbox-id']}`, token: request.headers['x-access-token']?.toString() };
@@ -44,7 +45,7 @@ async function credentialsOf({ tokens, clock }: E2bContext, { request, path, que
   throw new SandpenError('unauthorized', 'The signature is not for this URL, or its sandbox has gone.', hint);
 }
 
-export async function admit(context: E2bContext, exchange: Exchange): Promise<{ caller: Caller; box: BoxRow }> {
+export async function admit(context: E2bContext, exchange: E2bExchange): Promise<{ caller: Caller; box: BoxRow }> {
   const { box_id, token } = await credentialsOf(context, exchange);
   const caller = await context.tokens.callerOf('access', box_id, token);
   if (!caller)
@@ -53,7 +54,7 @@ export async function admit(context: E2bContext, exchange: Exchange): Promise<{ 
       "The request lacks this sandbox's access token.",
       'Get it with Sandbox.connect().',
     );
-  endWithKey(context, exchange, caller);
+  whenOver(exchange, context.keyWatch.watch(caller.key_id, exchange));
   const box = await findLiveBox(context.db, box_id);
   if (!box) throw notRunning(box);
   await requireGrants(context, caller, settingsOf(box));
@@ -61,7 +62,7 @@ export async function admit(context: E2bContext, exchange: Exchange): Promise<{ 
 }
 
 /** It comes in the form of a login, and is none. */
-function userOf({ request, query }: Exchange): string {
+function userOf({ request, query }: E2bExchange): string {
   const [, basic = ''] = /^Basic +(\S+)$/i.exec(request.headers.authorization ?? '') ?? [];
   const named = query.signature === undefined ? Buffer.from(basic, 'base64').toString().split(':')[0] : undefined;
   return check(User, query.username || named || DEFAULT_USER.name, 'query');
@@ -77,7 +78,7 @@ async function homeOf(guest: Guest, user: string, signal: AbortSignal): Promise<
   }
 }
 
-export async function begin(context: E2bContext, exchange: Exchange, caller: Caller, found: BoxRow): Promise<Visit> {
+export async function begin(context: E2bContext, exchange: E2bExchange, caller: Caller, found: BoxRow): Promise<Visit> {
   const box = await requireRunning(context, caller, found);
   const [guest, user] = [context.boxes.guestOf(box), userOf(exchange)];
   const home = await homeOf(guest, user, exchange.signal);

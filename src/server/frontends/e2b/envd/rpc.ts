@@ -2,9 +2,10 @@ import { once } from 'node:events';
 import type { z } from 'zod';
 import type { SandpenError } from '../../../../api/errors.js';
 import { chunksOf, parseJson, readText } from '../../http/body.js';
+import { whenOver } from '../../http/exchange.js';
 import { sendWhole } from '../../http/reply.js';
 import { httpErrorOf, rpcErrorOf, unsupported } from '../errors.js';
-import { check, type Exchange, whenOver } from '../exchange.js';
+import { check, type E2bExchange } from '../exchange.js';
 import { envelope, openEnvelopes } from './envelopes.js';
 import type { Visit } from './request.js';
 
@@ -18,7 +19,7 @@ const KEEPALIVE_MS = 25_000;
 export type Method = (visit: Visit) => Promise<void>;
 export type Methods = Record<string, Method>;
 
-function requireJson({ request }: Exchange): void {
+function requireJson({ request }: E2bExchange): void {
   if (/^application\/(connect\+)?json\b/.test(request.headers['content-type'] ?? '')) return;
   throw unsupported('calls in any encoding but JSON');
 }
@@ -67,14 +68,14 @@ export function streaming<Schema extends z.ZodType>(
   };
 }
 
-function finish({ request, response }: Exchange, end: object): void {
+function finish({ request, response }: E2bExchange, end: object): void {
   if (!response.headersSent) response.writeHead(200, { 'content-type': STREAM_TYPE });
   response.end(envelope(end, true));
   request.removeAllListeners('readable').resume();
 }
 
 /** Returns whether this was a call, which has errors of its own form. */
-export function refuseCall(exchange: Exchange, error: SandpenError): boolean {
+export function refuseCall(exchange: E2bExchange, error: SandpenError): boolean {
   const { request, response, path } = exchange;
   // In E2B it is a proxy, and not envd, that says a sandbox does not run.
   if (!/^\/\w+\.\w+\//.test(path) || (error.code === 'unreachable' && !response.headersSent)) return false;

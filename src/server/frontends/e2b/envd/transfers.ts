@@ -5,7 +5,7 @@ import { SandpenError } from '../../../../api/errors.js';
 import { chunksOf } from '../../http/body.js';
 import { sendStream, sendWhole } from '../../http/reply.js';
 import { unsupported } from '../errors.js';
-import type { Exchange } from '../exchange.js';
+import type { E2bExchange } from '../exchange.js';
 import { METADATA_PREFIX, metadataOf, under } from './entries.js';
 import { filesIn, type Part, wellFormed } from './multipart.js';
 import type { Visit } from './request.js';
@@ -14,7 +14,7 @@ import type { Methods } from './rpc.js';
 const MAX_FILES = 100_000;
 
 /** A signed URL is all the credential there is, so any page may use it. Returns whether that has answered the request. */
-export function allowBrowsers({ request, response }: Exchange): boolean {
+export function allowBrowsers({ request, response }: E2bExchange): boolean {
   response.setHeader('access-control-allow-origin', '*');
   if (request.method !== 'OPTIONS') return false;
   response.writeHead(204, { 'access-control-allow-methods': 'GET, POST', 'access-control-allow-headers': '*' }).end();
@@ -31,7 +31,7 @@ function gunzipped(body: AsyncIterable<Uint8Array>): AsyncIterable<Uint8Array> {
   return wellFormed(pipeline(Readable.from(body), createGunzip(), () => {}));
 }
 
-function partsOf({ request }: Exchange): AsyncIterable<Part> | Part[] {
+function partsOf({ request }: E2bExchange): AsyncIterable<Part> | Part[] {
   const { 'content-type': type = '', 'content-encoding': encoding = 'identity' } = request.headers;
   if (encoding !== 'identity' && encoding !== 'gzip') throw unsupported('any compression of an upload but gzip');
   const body = encoding === 'gzip' ? gunzipped(chunksOf(request)) : chunksOf(request);
