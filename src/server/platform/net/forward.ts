@@ -10,8 +10,6 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { hasCode, SandpenError } from '../../../api/errors.js';
 import { splice } from '../../../protocol/splice.js';
-import { isBulk, pourBulk } from './bulk.js';
-import { collectBehind } from './garbage.js';
 import { type Header, headersOf, headText } from './headers.js';
 
 /** Node adds these by itself, unless it is told that they are not wanted. */
@@ -68,7 +66,6 @@ function sendHead(headers: Header[], to: OutgoingMessage): void {
 
 function copyBody(from: IncomingMessage, to: OutgoingMessage): void {
   from.on('end', () => to.addTrailers(headersOf(from.rawTrailers))).pipe(to);
-  collectBehind(from);
 }
 
 /**
@@ -92,12 +89,8 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
     response.statusMessage = answer.statusMessage ?? '';
     response.sendDate = false;
     sendHead(kept, response);
-    if (isBulk(answer, method)) process.nextTick(pourBulk, answer, response);
-    else
-      copyBody(
-        answer.on('error', () => response.destroy()),
-        response,
-      );
+    answer.on('error', () => response.destroy());
+    copyBody(answer, response);
   }
 
   function upgrade(answer: IncomingMessage, upstream: Duplex, head: Buffer): void {

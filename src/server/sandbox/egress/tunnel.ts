@@ -4,7 +4,6 @@ import { SandpenError } from '../../../api/errors.js';
 import { type Destination, normalizeHost } from '../../../api/hosts.js';
 import { splice } from '../../../protocol/splice.js';
 import type { Dialler } from '../../platform/net/dialler.js';
-import { collectBehind } from '../../platform/net/garbage.js';
 import type { Authority } from './authority.js';
 import type { Visit } from './connection.js';
 import { deniedFor, headersFor, type Policy, secretsFor } from './policy.js';
@@ -66,7 +65,6 @@ async function relay(
   if (!hasAdditions || !(await opensWithTls(client, upstream))) {
     await visit.log(to);
     splice(client, upstream);
-    for (const socket of [client, upstream]) collectBehind(socket);
     return;
   }
 
