@@ -2,7 +2,7 @@
 export interface Manifest {
   version: string;
   created_at: string;
-  /** Root and an ordinary user give boxes other ids and overlays other marks, so their disks do not mix. */
+  /** Root and an ordinary user map ids and mark overlays differently, so one cannot use the other's disks. */
   run_by: 'root' | 'user';
   /** How its layers, disks and workspaces are packed. Absent in 0.1.0, which used tar. */
   trees?: 'packed';
@@ -23,4 +23,5 @@ export interface Restored extends Summary {
   moved: { from: string; to: string }[];
 }
 
-export const [MANIFEST, SUMMARY] = ['manifest', 'summary'];
+export const MANIFEST = 'manifest';
+export const SUMMARY = 'summary';

@@ -17,17 +17,15 @@ const Ok = z.object({ ok: z.literal(true) });
 const read = { access: 'terminals:read', dispatch: true } as const;
 const write = { access: 'terminals:write', dispatch: true } as const;
 
-/** A route that acts takes its fields either way. */
+/** A route that changes something takes its fields in a GET's query, or in a POST's body. */
 function both<Path extends string, Fields extends z.ZodObject, Reply extends z.ZodType>(
   path: Path,
   summary: string,
   fields: Fields,
   reply: Reply,
 ) {
-  const [get, post] = [
-    { summary, ...write, query: fields, reply },
-    { summary, ...write, body: fields, reply, idempotent: true as const },
-  ];
+  const get = { summary, ...write, query: fields, reply };
+  const post = { summary, ...write, body: fields, reply, idempotent: true as const };
   type Pair = Record<`GET ${Path}`, typeof get> & Record<`POST ${Path}`, typeof post>;
   return { [`GET ${path}`]: get, [`POST ${path}`]: post } as Pair;
 }

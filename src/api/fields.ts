@@ -14,7 +14,7 @@ export function text(maxBytes: number): z.ZodString {
     .refine((value) => value.length * 3 <= maxBytes || byteLength(value) <= maxBytes, `is over ${maxBytes} bytes`);
 }
 
-/** Makes one of the parsers that the CLI uses too into a transform. */
+/** Turns a parser that is shared with the CLI into a zod transform. */
 function parsedBy<Value>(parse: (text: string) => Value) {
   return <Given>(value: Given | string, context: z.RefinementCtx): Value | Exclude<Given, string> => {
     try {
@@ -108,7 +108,7 @@ export const DeniedRanges = z
   .transform(distinct)
   .describe('Addresses and ranges that `*` does not open, by any name. A rule that names the host still does.');
 
-/** These say where a request goes and where it ends. */
+/** These headers route and frame a request, so a caller may not set them. */
 const FRAMING = /^(host|connection|content-length|transfer-encoding|upgrade|te|trailer|expect)$/i;
 
 export const AddedHeaders = z

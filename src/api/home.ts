@@ -21,7 +21,7 @@ export interface ServerFile {
   pid: number;
   started: string | undefined;
   embedded: boolean;
-  /** With TLS. It is made out to a public name, so local clients know the server by this very certificate. */
+  /** The TLS certificate, if any. It is for a public name, so local clients pin it in place of checking the name. */
   certificate?: string;
 }
 

@@ -31,7 +31,7 @@ export function parseDestination(text: string, usualPort?: number): Destination 
   return host && isPort(port) ? { host, port } : undefined;
 }
 
-/** An IPv4 address or range, as the bits that all in it start with. */
+/** An IPv4 address or range, as its prefix of bits. */
 function prefixOf(host: string): string | undefined {
   const [, address, length = '32'] = /^((?:\d{1,3}\.){3}\d{1,3})(?:\/(\d{1,2}))?$/.exec(host) ?? [];
   if (!address || normalizeHost(address) !== address || Number(length) > 32) return undefined;
@@ -87,7 +87,7 @@ export function isWithin(bounds: readonly string[], rule: string): boolean {
   return bounds.includes('*') || portsOf([rule], host).every((port) => allows(bounds, { host, port }));
 }
 
-/** A credential for such a rule could go to a host that nobody has named. */
+/** Whether a rule is `*` or a range. A credential for such a rule could go to a host that nobody has named. */
 export function isOpenEnded(rule: string): boolean {
   return hostOf(rule) === '*' || isRange(hostOf(rule));
 }

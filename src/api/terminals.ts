@@ -5,7 +5,7 @@ import { LIMITS } from './limits.js';
 import type { Route } from './route.js';
 import { TERMINAL_STATUSES, TERMINAL_TYPES } from './terminal-terms.js';
 
-/** Only what a terminal has bytes for. tmux would type the name of any other, such as S-Enter. */
+/** Only the keys that a terminal can encode. For any other, such as S-Enter, tmux would type the key's name. */
 const NAMED_KEY = new RegExp(
   `^(${[
     '([CMS]-){0,3}(Up|Down|Left|Right|Home|End|PageUp|PageDown|Insert|Delete|F[1-9]|F1[012])',
@@ -90,7 +90,8 @@ const Readiness = z
 export type Readiness = z.output<typeof Readiness>;
 
 const WebhookSecret = z.object({ secret: z.string().describe('`whsec_`, then base64.') });
-const [read, write] = [{ access: 'terminals:read' }, { access: 'terminals:write', idempotent: true }] as const;
+const read = { access: 'terminals:read' } as const;
+const write = { access: 'terminals:write', idempotent: true } as const;
 
 export const terminalRoutes = {
   'POST /v1/terminals': {

@@ -71,7 +71,8 @@ export type Cronjob = z.output<typeof Cronjob>;
 export const CommitRequest = z.strictObject({ message: text(10_000).regex(/\S/, 'must not be blank').optional() });
 export const AtFolder = z.strictObject({ path: Folder });
 const AtFile = z.strictObject({ path: Path.describe('Within the workspace.') });
-const [read, write] = [{ access: 'terminals:read' }, { access: 'terminals:write' }] as const;
+const read = { access: 'terminals:read' } as const;
+const write = { access: 'terminals:write' } as const;
 
 export const workspaceRoutes = {
   'POST /v1/workspaces': {

@@ -1,17 +1,56 @@
 import { randomUUID } from 'node:crypto';
-import { createServer } from 'node:http';
+import { readFileSync } from 'node:fs';
+import { createServer, type Server } from 'node:http';
+import { createServer as createTlsServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
 import { endpoints } from '../../api/routes.js';
+import type { Settings } from '../../api/settings.js';
 import type { Core } from '../platform/core.js';
+import { type Listener, serveAll } from '../platform/net/serve.js';
+import type { Gate } from '../sandbox/gate/index.js';
 import type { SignIns } from './console/sign-ins.js';
 import { serveConsole } from './console/site.js';
-import { createFront, SERVER_OPTIONS } from './http/front.js';
 import { refuseUnreadable, sendError } from './http/reply.js';
 import { createRouteHandler, type Service } from './http/serve.js';
 
-/** For `--dispatch-port`, it has only the dispatch routes, and neither the gate nor TLS. */
+// TCP keepalive finds a client whose machine has gone, whose back-pressure would otherwise stall its command for good.
+const SERVER_OPTIONS = { keepAlive: true, keepAliveInitialDelay: 15_000, maxHeaderSize: 1 << 16 };
+
+function plainOrTls({ 'tls-cert': certFile, 'tls-key': keyFile }: Settings): Server {
+  if (!certFile && !keyFile) return createServer(SERVER_OPTIONS);
+  const hint = 'Give --tls-cert a PEM certificate, and --tls-key its private key.';
+  if (!certFile || !keyFile) throw new SandpenError('invalid_request', 'TLS needs a certificate and a key.', hint);
+  try {
+    return createTlsServer({ ...SERVER_OPTIONS, cert: readFileSync(certFile), key: readFileSync(keyFile) });
+  } catch (cause) {
+    throw new SandpenError('setup_failed', `${certFile} and ${keyFile} cannot serve TLS: ${messageOf(cause)}`, hint, {
+      cause,
+    });
+  }
+}
+
+/** The server's one port. The Host header alone tells the gate's requests from the API's. */
+function createMainServer({ settings, signal }: Core, gate: Gate, api: Listener): Server {
+  const server = serveAll(
+    plainOrTls(settings),
+    (request, response) => {
+      if (gate.owns(request)) return gate.serve(request, response);
+      if (request.headers.expect) response.writeContinue();
+      api(request, response);
+    },
+    gate.owns,
+  );
+  // Node forgets a socket that has changed protocol, and would wait for it when it closes.
+  return server.on('connection', (socket) => {
+    const close = () => socket.destroy();
+    signal.addEventListener('abort', close);
+    socket.once('close', () => signal.removeEventListener('abort', close));
+  });
+}
+
+/** For `--dispatch-port`, the app has only the dispatch routes, and neither the gate nor TLS. */
 export function createApp(core: Core, service: Service & { signIns: SignIns }, only?: 'dispatch'): FastifyInstance {
   const refuse = (error: SandpenError, request: FastifyRequest, reply: FastifyReply) =>
     sendError(reply.hijack().raw, error, request.id);
@@ -29,7 +68,7 @@ export function createApp(core: Core, service: Service & { signIns: SignIns }, o
     serverFactory: (api) =>
       only
         ? createServer(SERVER_OPTIONS, api)
-        : createFront(core, service.gate, (request, response) =>
+        : createMainServer(core, service.gate, (request, response) =>
             (service.e2b.owns(request) ? service.e2b.serve : api)(request, response),
           ),
   });

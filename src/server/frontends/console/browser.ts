@@ -12,7 +12,7 @@ export function tokenIn({ authorization = '' }: IncomingHttpHeaders): string | u
   return TOKEN.exec(authorization)?.[1];
 }
 
-/** All that could be ours. A page under the same domain can add one, which must not hide the real one. */
+/** Every cookie that could be the console's. A page under the same domain can add one, which must not hide the real one. */
 export function cookiesIn({ cookie = '' }: IncomingHttpHeaders): string[] {
   const pairs = cookie.split(';').map((pair) => pair.trim().split('='));
   return pairs.flatMap(([name, value]) => (name?.includes(COOKIE) && value ? [value] : []));

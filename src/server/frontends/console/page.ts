@@ -35,7 +35,8 @@ function policyOf({ 'gate-domain': gate }: Settings, nonce: string): string {
 
 /** Every view is this one page. */
 export async function sendPage(response: ServerResponse, settings: Settings): Promise<void> {
-  const [page, nonce] = [await readFile(shipped('console/index.html'), 'utf8'), randomBytes(16).toString('base64')];
+  const page = await readFile(shipped('console/index.html'), 'utf8');
+  const nonce = randomBytes(16).toString('base64');
   response.writeHead(200, {
     'content-type': 'text/html; charset=utf-8',
     'content-security-policy': policyOf(settings, nonce),

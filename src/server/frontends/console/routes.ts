@@ -27,12 +27,12 @@ export function consoleHandlers(
     const total = await driver.host.total?.();
     if (!total) return null;
     const free = await driver.host.free();
-    const roomOf = (kind: 'disk' | 'memory') => ({
+    const spaceOf = (kind: 'disk' | 'memory') => ({
       free: free[kind],
       total: total[kind],
       reserve: settings[`${kind}-reserve`],
     });
-    return { memory: roomOf('memory'), disk: roomOf('disk') };
+    return { memory: spaceOf('memory'), disk: spaceOf('disk') };
   }
 
   return {

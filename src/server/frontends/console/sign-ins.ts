@@ -3,7 +3,7 @@ import { SandpenError } from '../../../api/errors.js';
 import type { Caller, Identity } from '../../platform/calls.js';
 import type { Platform } from '../../platform/index.js';
 import { newSecret, sha256 } from '../../platform/util/ids.js';
-import { refusalOf, rightsOf } from '../../resources/auth/keys.js';
+import { callerOfKey, readKeyRow, refusalOf } from '../../resources/auth/keys.js';
 import { asToken, cookiesIn, requireOwnPage, tokenIn } from './browser.js';
 
 const LINK_MS = 10 * 60_000;
@@ -22,15 +22,15 @@ export interface SignIns {
   /** Undefined for a request that does not claim to come from the console. */
   callerOf(headers: IncomingHttpHeaders): Promise<Caller | undefined>;
   end(headers: IncomingHttpHeaders): Promise<void>;
-  forgetExpired(): Promise<void>;
+  forgetExpired(): Promise<unknown>;
 }
 
 export function createSignIns({ db, clock, audit, settings }: Platform): SignIns {
   async function callerWith(key_id: string): Promise<Caller> {
-    const key = await db.selectFrom('keys').selectAll().where('id', '=', key_id).executeTakeFirstOrThrow();
+    const key = await readKeyRow(db, key_id);
     const ended = refusalOf(key, clock.now());
     if (ended) throw refusal(ended.message);
-    return { org_id: key.org_id, key_id, ...rightsOf(key), expires_at: key.expires_at };
+    return callerOfKey(key);
   }
 
   function find(by: 'link_hash' | 'token_hash', secret: string) {
@@ -61,7 +61,8 @@ export function createSignIns({ db, clock, audit, settings }: Platform): SignIns
       const link = await find('link_hash', code);
       if (!link) throw refusal('The link has expired, or is not from this server.');
       const caller = await callerWith(link.key_id);
-      const [token, cookie] = [newSecret(), newSecret()];
+      const token = newSecret();
+      const cookie = newSecret();
       const expires_at = Math.min(clock.now() + SIGN_IN_MS, caller.expires_at ?? Infinity);
       await db.transaction().execute(async (trx) => {
         const won = await trx
@@ -84,6 +85,6 @@ export function createSignIns({ db, clock, audit, settings }: Platform): SignIns
       await db.deleteFrom('sign_ins').where('id', '=', id).execute();
     },
 
-    forgetExpired: async () => void (await db.deleteFrom('sign_ins').where('expires_at', '<=', clock.now()).execute()),
+    forgetExpired: () => db.deleteFrom('sign_ins').where('expires_at', '<=', clock.now()).execute(),
   };
 }

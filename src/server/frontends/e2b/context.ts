@@ -7,7 +7,7 @@ import type { Boxes } from '../../sandbox/boxes/index.js';
 import type { Execs } from '../../sandbox/execs/index.js';
 import type { Tokens } from './tokens.js';
 
-/** What the door needs of the floors below it. */
+/** What this frontend needs of the layers below it. */
 export interface E2bParts {
   boxes: Boxes;
   execs: Execs;

@@ -17,7 +17,7 @@ export function notRunning(box: BoxRow | undefined): SandpenError {
 }
 
 /** E2B's errors have no field for a hint. */
-export function wordsOf({ message, hint }: Pick<SandpenError, 'message' | 'hint'>): string {
+export function messageWithHint({ message, hint }: Pick<SandpenError, 'message' | 'hint'>): string {
   if (!hint) return message;
   return `${message}${/[.?]$/.test(message) ? '' : '.'} ${hint}`;
 }
@@ -34,7 +34,7 @@ const STATUSES: Partial<Record<ErrorCode, number>> = {
 };
 
 export function httpErrorOf(error: SandpenError): { code: number; message: string } {
-  return { code: STATUSES[error.code] ?? ERRORS[error.code].status, message: wordsOf(error) };
+  return { code: STATUSES[error.code] ?? ERRORS[error.code].status, message: messageWithHint(error) };
 }
 
 const RPC_CODES: Partial<Record<ErrorCode, string>> = {
@@ -54,5 +54,5 @@ const RPC_CODES: Partial<Record<ErrorCode, string>> = {
 };
 
 export function rpcErrorOf(error: SandpenError): { code: string; message: string } {
-  return { code: RPC_CODES[error.code] ?? 'internal', message: wordsOf(error) };
+  return { code: RPC_CODES[error.code] ?? 'internal', message: messageWithHint(error) };
 }

@@ -9,16 +9,17 @@ import { readSandbox, requireRunning } from './sandboxes.js';
 const HEADER = 'e2b-traffic-access-token';
 const PORT_CLOSED = 'The sandbox is running but port is not open';
 
-/** Lets the gate take a sandbox's traffic token, and keeps a visit from waking one that was not made to wake. */
+/** Lets the gate take a sandbox's traffic token, and keeps a request from waking a sandbox that has no `autoResume`. */
 export function createGateAuthenticator(context: E2bContext): GateAuthenticator {
   const { db, tokens } = context;
   return {
     header: HEADER,
-    async admit({ box, port, pass, isPublic }) {
-      const [sandbox, holder] = [await readSandbox(db, box), await tokens.callerOf('traffic', box.id, pass)];
+    async admit({ box, port, token, isPublic }) {
+      const sandbox = await readSandbox(db, box);
+      const holder = await tokens.callerOf('traffic', box.id, token);
       if (!holder && sandbox.timeout === null) return undefined;
       if (!holder && !isPublic) {
-        const problem = pass ? 'The traffic token is not for this sandbox.' : 'This port is not public.';
+        const problem = token ? 'The traffic token is not for this sandbox.' : 'This port is not public.';
         const hint = `Send its trafficAccessToken as ${HEADER}, or get a link: sandpen box url ${box.id} ${port}`;
         throw new SandpenError('forbidden', problem, hint);
       }

@@ -9,14 +9,14 @@ import { notRunning } from './errors.js';
 export const BASE_TEMPLATE = 'base';
 export const DEFAULT_TIMEOUT = 300;
 
-/** E2B's tags for a template's newest build. */
+/** Drops the tags by which E2B names a template's newest build. */
 export function untagged(template: string): string {
   return template.replace(/:(default|latest)$/, '');
 }
 
-/** What a sandbox was asked to be, where a box has no word for it. */
+/** The options of a sandbox that a box has no field for. */
 interface Options {
-  /** Seconds. Null for a box that this door did not make, which it never gives a deadline unasked. */
+  /** Seconds. Null for a box that this frontend did not make, and so gives no deadline unless asked. */
   timeout: number | null;
   onTimeout: DeadlineAction;
   autoResume: boolean;
@@ -26,7 +26,7 @@ interface Options {
   egress?: { asked: Egress; rules: string[] };
 }
 
-/** A box, as this door sees it. */
+/** A box, as this frontend sees it. */
 export interface Sandbox extends Options {
   box: BoxRow;
   template: string;
@@ -55,8 +55,12 @@ export function isUp({ state, deleted_at }: BoxRow): boolean {
   return deleted_at === null && (state === 'running' || state === 'starting');
 }
 
-/** For a command, a file or a port. Unlike other boxes, a sandbox wakes for these only if it was made to. */
-export async function requireRunning({ db, boxes }: E2bContext, actor: Actor, found: BoxRow): Promise<BoxRow> {
+/** For a command, a file or a port. Unlike other boxes, a sandbox wakes for these only with `autoResume`. */
+export async function requireRunning(
+  { db, boxes }: Pick<E2bContext, 'db' | 'boxes'>,
+  actor: Actor,
+  found: BoxRow,
+): Promise<BoxRow> {
   const box = found.lease_until === null ? found : await boxes.settled(found.id);
   if (isUp(box)) return box;
   const { autoResume, timeout, onTimeout } = await readSandbox(db, box);
@@ -67,13 +71,13 @@ export async function requireRunning({ db, boxes }: E2bContext, actor: Actor, fo
 }
 
 /** The sandbox's own row stays, as its box's does, so that the gate can say what became of it. */
-export function forgetDeleted({ bus }: E2bContext): void {
+export function forgetDeleted({ bus }: Pick<E2bContext, 'bus'>): void {
   bus.on('box.changed', async (trx, { box }) => {
     if (box.deleted_at !== null) await trx.deleteFrom('e2b_tokens').where('box_id', '=', box.id).execute();
   });
 }
 
-/** By these, a program knows that it runs in a sandbox, and in which. */
+/** These variables tell a program that it runs in a sandbox, and in which. */
 export function variablesOf(box: BoxRow): Record<string, string> {
   return { E2B_SANDBOX: 'true', E2B_SANDBOX_ID: box.id, E2B_TEMPLATE_ID: sandboxOf(box, undefined).template };
 }

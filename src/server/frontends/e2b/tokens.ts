@@ -2,17 +2,17 @@ import { createHash, createHmac, timingSafeEqual } from 'node:crypto';
 import type { Caller } from '../../platform/calls.js';
 import type { Core } from '../../platform/core.js';
 import type { Database } from '../../platform/database/schema.js';
-import { refusalOf, rightsOf } from '../../resources/auth/keys.js';
+import { callerOfKey, refusalOf } from '../../resources/auth/keys.js';
 
 /** `access` opens a box's commands and files, and `traffic` its ports. */
 type Use = 'access' | 'traffic';
 
-interface Holding {
+interface TokenSubject {
   box_id: string;
   key_id: string;
 }
 
-/** What a signed URL says of itself. */
+/** The fields of a signed URL. */
 interface Signed {
   path: string;
   operation: 'read' | 'write';
@@ -26,9 +26,9 @@ interface Signed {
  * box, and ends with that key.
  */
 export interface Tokens {
-  of(use: Use, holding: Holding): string;
+  of(use: Use, subject: TokenSubject): string;
   /** Notes that a key was given its tokens, so that its signed URLs can be traced to the box. */
-  record(db: Database, holding: Holding): Promise<void>;
+  record(db: Database, subject: TokenSubject): Promise<void>;
   /** The key that a token stands for, if the token is for this use and box. Throws if the key has ended. */
   callerOf(use: Use, box_id: string, token: string | undefined): Promise<Caller | undefined>;
   /** A signed URL does not name its sandbox, so each live token is tried. */
@@ -36,8 +36,10 @@ export interface Tokens {
 }
 
 function isSame(given: string, expected: string): boolean {
-  const [a, b] = [Buffer.from(given), Buffer.from(expected)];
-  return a.length === b.length && timingSafeEqual(a, b);
+  return (
+    Buffer.byteLength(given) === Buffer.byteLength(expected) &&
+    timingSafeEqual(Buffer.from(given), Buffer.from(expected))
+  );
 }
 
 export function createTokens({ db, clock }: Core, serverKey: Uint8Array): Tokens {
@@ -47,8 +49,8 @@ export function createTokens({ db, clock }: Core, serverKey: Uint8Array): Tokens
 
   return {
     of,
-    async record(on, holding) {
-      const insert = on.insertInto('e2b_tokens').values(holding);
+    async record(on, subject) {
+      const insert = on.insertInto('e2b_tokens').values(subject);
       await insert.onConflict((conflict) => conflict.doNothing()).execute();
     },
 
@@ -58,16 +60,16 @@ export function createTokens({ db, clock }: Core, serverKey: Uint8Array): Tokens
       const row = await db.selectFrom('keys').selectAll().where('id', '=', key_id).executeTakeFirst();
       const refusal = row && refusalOf(row, clock.now());
       if (refusal) throw refusal;
-      return row && { org_id: row.org_id, key_id, ...rightsOf(row), expires_at: row.expires_at };
+      return row && callerOfKey(row);
     },
 
     async findSigner({ path, operation, username, expiration, signature }) {
       if (!/^v1_[\w+/]{43}$/.test(signature)) return undefined;
       const start = createHash('sha256').update(`${path}:${operation}:${username}:`);
-      for (const holding of await db.selectFrom('e2b_tokens').selectAll().execute()) {
-        const token = of('access', holding);
+      for (const subject of await db.selectFrom('e2b_tokens').selectAll().execute()) {
+        const token = of('access', subject);
         const hash = start.copy().update(expiration === undefined ? token : `${token}:${expiration}`);
-        if (isSame(`${signature}=`, `v1_${hash.digest('base64')}`)) return { box_id: holding.box_id, token };
+        if (isSame(`${signature}=`, `v1_${hash.digest('base64')}`)) return { box_id: subject.box_id, token };
       }
       return undefined;
     },

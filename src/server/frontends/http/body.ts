@@ -4,7 +4,7 @@ import { LIMITS } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
 import { measureJson } from '../../../protocol/json.js';
 
-/** Leaving this early leaves the socket open, so that the error can still be sent. */
+/** Breaking out of this iterator leaves the socket open, so that the error can still be sent. */
 export function chunksOf(request: IncomingMessage): AsyncIterable<Uint8Array> {
   return { [Symbol.asyncIterator]: () => request.iterator({ destroyOnReturn: false }) };
 }

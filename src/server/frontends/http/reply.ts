@@ -29,9 +29,11 @@ export async function sendJson(
 export function sendError(response: ServerResponse, error: SandpenError, requestId: string): void {
   if (response.headersSent) {
     // Too late for a status. A trailer tells the SDK why; to other clients the stream must not look whole.
-    if (response.req.headers.te !== 'trailers') return void response.destroy();
-    response.addTrailers({ 'sandpen-error': encodeURIComponent(JSON.stringify(errorBody(error, requestId))) });
-    return void response.end();
+    if (response.req.headers.te === 'trailers') {
+      response.addTrailers({ 'sandpen-error': encodeURIComponent(JSON.stringify(errorBody(error, requestId))) });
+      response.end();
+    } else response.destroy();
+    return;
   }
   if (error.code === 'unauthorized') response.setHeader('www-authenticate', 'Bearer');
   sendWhole(response, ERRORS[error.code].status, errorBody(error, requestId));
@@ -78,7 +80,7 @@ function isLong(value: unknown): value is string {
   return typeof value === 'string' && value.length > PIECE;
 }
 
-/** Escaped, binary output is six times its size. In pieces, that is never in memory at once. */
+/** Serialises a reply in pieces. JSON escapes make binary output six times its size, too much to hold at once. */
 export function* inPieces(reply: object): Generator<string> {
   let separator = '{';
   for (const [name, value] of Object.entries(reply)) {

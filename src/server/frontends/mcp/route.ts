@@ -36,15 +36,19 @@ export function createMcpRoute(core: Platform) {
   }
 
   return async ({ raw: request, id }: FastifyRequest, reply: FastifyReply): Promise<void> => {
-    const [response, left] = [reply.hijack().raw, new AbortController()];
+    const response = reply.hijack().raw;
+    const left = new AbortController();
     response.setHeader('x-request-id', id).setHeader('x-content-type-options', 'nosniff');
     // A client that hangs up cancels its call. A server that stops does not: commands outlive it.
     response.on('close', () => core.signal.aborted || left.abort());
     try {
       await answer(request, response, left.signal);
     } catch (err) {
-      if (response.destroyed || core.signal.aborted) return void response.destroy();
-      // The tools are built apart, with a copy of the class.
+      if (response.destroyed || core.signal.aborted) {
+        response.destroy();
+        return;
+      }
+      // Not `instanceof`: the tools are a separate bundle, with their own copy of the class.
       if (err instanceof Error && err.name === 'SandpenError') return sendError(response, err as SandpenError, id);
       core.log.error({ err, request_id: id, route: '/mcp' }, 'a request failed');
       sendError(response, new SandpenError('internal', 'The server failed.'), id);
@@ -62,7 +66,7 @@ function requireOwnOrigin({ settings }: Core, request: IncomingMessage): void {
   throw new SandpenError('forbidden', 'A web page of another origin may not use /mcp.', hint);
 }
 
-/** Where this very request came in, which is this replica, whatever stands in front of it. */
+/** The local address of the request's socket, which reaches this same server past any load balancer. */
 function ownAddress({ socket }: IncomingMessage): { url: string; certificate?: string } {
   const address = socket.localAddress?.replace(/^::ffff:(?=.*\.)/, '') ?? '';
   const place = `${isIPv6(address) ? `[${address}]` : address}:${socket.localPort}`;

@@ -15,7 +15,7 @@ type Address = ipaddr.IPv4 | ipaddr.IPv6;
 
 const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
 
-/** It gives an IPv4 address that is written as IPv6 its true form. */
+/** An IPv4-mapped IPv6 address is parsed as the IPv4 address. */
 const parse = (text: string): Address => ipaddr.process(text.replace(/%.*/, ''));
 
 function isIn(address: Address, [base, bits]: [Address, number]): boolean {
@@ -32,7 +32,7 @@ export function isPublicAddress(text: string, privateRanges: readonly string[]):
   return rangeOf(parse(text), privateRanges) === 'public';
 }
 
-/** Returns what is wrong with dialling an address, or nothing. `never` is beyond the operator's leave. */
+/** Returns what is wrong with dialling an address, or nothing. `never` means that no setting can allow it. */
 export function judgeAddress(
   text: string,
   port: number,

@@ -18,20 +18,20 @@ const LOOPBACK: LookupAddress[] = [
 ];
 
 /** A way to send plain HTTP. Through the operator's proxy, a request needs its whole URL and these headers. */
-interface HttpWay {
+interface HttpRoute {
   connect(): Promise<Socket>;
   viaProxy?: Record<string, string>;
 }
 
-/** Every connection that the server makes at a caller's word goes through here. Failures are `refused` or `upstream_failed`. */
+/** Every connection that the server makes on a caller's behalf goes through here. Failures are `refused` or `upstream_failed`. */
 export interface Dialler {
   /** Refuses as `connect` would, without dialling. */
-  judge(to: Destination): Promise<void>;
+  judge(to: Destination): Promise<unknown>;
   /** `denied` are addresses and ranges that the caller's own rules close. */
   connect(to: Destination, denied?: string[]): Promise<Socket>;
   /** Starts TLS on a connection, and checks the certificate. */
   secure(socket: Socket, to: Destination): Promise<TLSSocket>;
-  http(to: Destination, denied?: string[]): HttpWay;
+  http(to: Destination, denied?: string[]): HttpRoute;
   /** One request. It follows no redirect, so that the caller sends each one through here again. */
   request(url: URL, options: RequestOptions): Promise<IncomingMessage>;
 }
@@ -90,7 +90,7 @@ export function createDialler({ settings, ports }: Pick<Core, 'settings' | 'port
     throw new SandpenError('refused', message, `A rule that names ${to.host} would open it.`);
   }
 
-  /** Dials the very addresses that were judged, so a name cannot change its meaning in between. */
+  /** Dials exactly the addresses that were checked, which defeats DNS rebinding. */
   async function direct(to: Destination, denied: string[], signal: AbortSignal): Promise<Socket> {
     const addresses = await resolve(to, denied, signal);
     const judged: LookupFunction = (_name, _options, done) => done(null, addresses);
@@ -135,7 +135,7 @@ export function createDialler({ settings, ports }: Pick<Core, 'settings' | 'port
   }
 
   const dialler: Dialler = {
-    judge: (to) => attempt(to, async (signal) => void (await resolve(to, [], signal))),
+    judge: (to) => attempt(to, (signal) => resolve(to, [], signal)),
 
     connect: (to, denied = []) =>
       attempt(to, async (signal) => {
@@ -149,7 +149,7 @@ export function createDialler({ settings, ports }: Pick<Core, 'settings' | 'port
       attempt(to, (signal) => {
         const host = bare(to.host);
         const options = { socket, host, servername: isIP(host) ? undefined : host, ALPNProtocols: ['http/1.1'] };
-        // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot hand a credential to an impostor.
+        // Explicit, so that NODE_TLS_REJECT_UNAUTHORIZED cannot hand a credential to an impostor.
         return established(connectTls({ ...options, rejectUnauthorized: true }), 'secureConnect', signal);
       }),
 
@@ -164,13 +164,13 @@ export function createDialler({ settings, ports }: Pick<Core, 'settings' | 'port
 
     async request(url, { method = 'GET', headers, body, signal }) {
       const to = destinationOf(url);
-      const way: HttpWay =
+      const route: HttpRoute =
         url.protocol === 'http:'
           ? dialler.http(to)
           : { connect: async () => dialler.secure(await dialler.connect(to), to) };
-      const socket = await way.connect();
-      const path = `${way.viaProxy ? url.origin : ''}${url.pathname}${url.search}`;
-      const options = { method, path, headers: { Host: url.host, ...way.viaProxy, ...headers }, signal };
+      const socket = await route.connect();
+      const path = `${route.viaProxy ? url.origin : ''}${url.pathname}${url.search}`;
+      const options = { method, path, headers: { Host: url.host, ...route.viaProxy, ...headers }, signal };
       const outgoing = request({ ...options, createConnection: () => socket }).on('error', () => {});
       const [incoming] = await attempt(to, () => once(outgoing.end(body), 'response')).finally(() =>
         signal.throwIfAborted(),

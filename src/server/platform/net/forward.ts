@@ -146,7 +146,8 @@ export function forward(incoming: IncomingMessage, response: ServerResponse, how
         sendHead(how.headers, outgoing);
       } catch (cause) {
         reject(new SandpenError('invalid_request', 'The request is not valid HTTP.', undefined, { cause }));
-        return void outgoing.destroy();
+        outgoing.destroy();
+        return;
       }
       if (hasBody) copyBody(incoming, outgoing);
       else outgoing.end();

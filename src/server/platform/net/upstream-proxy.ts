@@ -38,7 +38,7 @@ export function credentialsOf({ username, password }: URL): Record<string, strin
   return { 'Proxy-Authorization': `Basic ${Buffer.from(pair).toString('base64')}` };
 }
 
-/** The operator named it, so its address is not judged. */
+/** The operator chose the proxy, so its address is not checked. */
 export async function reachProxy(proxy: URL, signal: AbortSignal): Promise<Socket> {
   const secure = proxy.protocol === 'https:';
   const host = bare(proxy.hostname);
@@ -64,13 +64,13 @@ export async function tunnelThrough(proxy: URL, { host, port }: Destination, sig
   }
 }
 
-/** The signal bounds the wait, and has no hold on the socket afterwards. */
+/** The signal bounds the wait, and does not affect the socket afterwards. */
 export async function established<Kind extends Socket>(
   socket: Kind,
   event: string,
   signal: AbortSignal,
 ): Promise<Kind> {
-  // Whoever uses it learns of an error from its closing.
+  // The socket's user learns of an error from its `close` event.
   socket.on('error', () => {});
   try {
     await once(socket, event, { signal });

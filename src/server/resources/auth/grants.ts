@@ -10,15 +10,19 @@ export interface Reach {
   secrets: string[];
 }
 
-export function requireWithinServer({ settings }: Core, rules: string[]): void {
+export function requireWithinServer({ settings }: Pick<Core, 'settings'>, rules: string[]): void {
   const rule = rules.find((each) => !isWithin(settings['max-allow'], each));
   if (!rule) return;
   const hint = `Its --max-allow is: ${settings['max-allow'].join(', ') || 'nothing'}.`;
   throw new SandpenError('forbidden', `This server lets no box reach ${rule}.`, hint);
 }
 
-/** Whoever makes or uses a box acts with its reach, and so must hold all of it. */
-export async function requireGrants({ db }: Core, caller: Caller, { allow, secrets }: Reach): Promise<void> {
+/** A caller who makes or uses a box can use its hosts and secrets, so the key must have been granted them all. */
+export async function requireGrants(
+  { db }: Pick<Core, 'db'>,
+  caller: Caller,
+  { allow, secrets }: Reach,
+): Promise<void> {
   const ungranted = secrets.filter((name) => !caller.secrets.includes(name));
   if (ungranted[0] && !covers(caller.scopes, 'vault:read')) {
     const hint = `Ask an admin for a key that may: sandpen key create --secret ${ungranted.join(' --secret ')}`;

@@ -21,7 +21,8 @@ export interface Attempt {
 export async function identify({ db, clock }: Core, kind: IdKind, attempt: Attempt): Promise<Identity> {
   const { idempotencyKey, credential, request } = attempt;
   if (idempotencyKey === undefined) return { id: newId(kind), secret: newSecret() };
-  const [hash, fingerprint] = [sha256(`${idempotencyKey}\n${credential}`), sha256(`${credential}\n${request}`)];
+  const hash = sha256(`${idempotencyKey}\n${credential}`);
+  const fingerprint = sha256(`${credential}\n${request}`);
   const first = await db
     .insertInto('idempotency')
     .values({ hash, fingerprint, resource_id: newId(kind), salt: newSecret(), created_at: clock.now() })

@@ -24,6 +24,10 @@ export function rightsOf({ scopes, secrets, allow }: GrantColumns): Pick<Caller,
   return { scopes: JSON.parse(scopes), secrets: JSON.parse(secrets), allow: JSON.parse(allow ?? 'null') };
 }
 
+export function callerOfKey(key: KeyRow): Caller {
+  return { org_id: key.org_id, key_id: key.id, ...rightsOf(key), expires_at: key.expires_at };
+}
+
 export function presentKey(key: KeyRow): Key {
   const { id, org_id, name, created_at, expires_at, revoked_at } = key;
   const times = { created_at: timeOf(created_at), expires_at: timeOf(expires_at), revoked_at: timeOf(revoked_at) };
@@ -56,7 +60,7 @@ export async function authenticate({ db, clock }: Core, authorization: string | 
   if (!key) throw new SandpenError('unauthorized', 'This server does not know the key.');
   const refusal = refusalOf(key, clock.now());
   if (refusal) throw refusal;
-  return { org_id: key.org_id, key_id: key.id, ...rightsOf(key), expires_at: key.expires_at };
+  return callerOfKey(key);
 }
 
 /** Storing one identity twice gives the same key. */

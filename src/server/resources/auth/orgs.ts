@@ -56,7 +56,7 @@ export function requireEnforceable(quotas: Quotas, enforced: Enforced): void {
   }
 }
 
-/** Those that are left out stay as they are. */
+/** Quotas that are left out stay as they are. */
 export function setQuotas({ db, audit }: Platform, caller: Caller, ref: string, quotas: Quotas): Promise<OrgRow> {
   return db.transaction().execute(async (trx) => {
     const org = await findOrg(trx, caller, ref);

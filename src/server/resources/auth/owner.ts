@@ -17,7 +17,7 @@ export function newOwnerKey(): string {
 function register(platform: Platform, key: string): Promise<void> {
   const secret = key.slice(KEY_PREFIX.length);
   return platform.db.transaction().execute(async (trx) => {
-    // This write also makes servers that start together take turns.
+    // This write also locks the org's row, so servers that start together do not race to store the key.
     const { id: org_id } = await trx
       .insertInto('orgs')
       .values({ id: newId('org'), name: DEFAULT_ORG, created_at: platform.clock.now() })

@@ -55,7 +55,8 @@ export function accessHandlers(
     },
 
     async 'POST /v1/keys'({ caller, body, identify }) {
-      const [grant, identity] = [await grantOf(caller, body), await identify('key')];
+      const grant = await grantOf(caller, body);
+      const identity = await identify('key');
       return db.transaction().execute((trx) => storeKey(platform, trx, caller.key_id, identity, grant));
     },
 

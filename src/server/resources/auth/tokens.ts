@@ -4,7 +4,7 @@ import type { Caller, Identity } from '../../platform/calls.js';
 import type { TokenRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { sha256 } from '../../platform/util/ids.js';
-import { type Grant, refusalOf, rightsOf, storeKey, TOKEN_PREFIX } from './keys.js';
+import { type Grant, readKeyRow, refusalOf, rightsOf, storeKey, TOKEN_PREFIX } from './keys.js';
 
 export function storeToken(
   { db, clock, audit }: Platform,
@@ -37,7 +37,7 @@ export async function spendToken(platform: Platform, text: string, identify: () 
   const token = await db.selectFrom('tokens').selectAll().where('hash', '=', hash).executeTakeFirst();
   if (!token) throw refusal('is not known to this server');
   if (token.expires_at <= clock.now()) throw refusal(token.key_id ? 'has been used already' : 'has expired');
-  const maker = await db.selectFrom('keys').selectAll().where('id', '=', token.created_by).executeTakeFirstOrThrow();
+  const maker = await readKeyRow(db, token.created_by);
   if (refusalOf(maker, clock.now())) throw refusal('was made by a key that no longer works');
 
   const identity = await identify();

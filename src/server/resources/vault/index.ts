@@ -45,7 +45,7 @@ export function presentSecret({ name, hosts, plain, created_at, updated_at }: Se
   };
 }
 
-/** Somebody who can write to the database still cannot send a value elsewhere. */
+/** The ciphertext is bound to these columns, so somebody who can write to the database cannot redirect a secret. */
 export function secretContext({
   org_id,
   name,

@@ -18,7 +18,7 @@ export interface Keyring {
   readonly fingerprint: string;
   readonly ticketKey: Uint8Array;
   readonly hasRetiredKeys: boolean;
-  /** `context` is bound to the result, which then opens under no other. */
+  /** `context` is authenticated data: the result decrypts only with the same context. */
   seal(value: string, context: string): string;
   open(sealed: string, context: string): string | undefined;
   /** Moves a value from a retired key to the master key. Any other value comes back unchanged. */

@@ -75,7 +75,8 @@ async function readRoot(x509: X509, folder: KeyFolder) {
 async function load(folder: KeyFolder, clock: Clock) {
   const x509 = await loadLibrary();
   if (lacksKey(folder, CA_KEY)) writeKey(folder, CA_KEY, await newAuthority(clock));
-  const [{ root, signingKey }, leafKeys] = [await readRoot(x509, folder), await newKeys()];
+  const { root, signingKey } = await readRoot(x509, folder);
+  const leafKeys = await newKeys();
 
   async function issue(host: string): Promise<SecureContext> {
     const leaf = await x509.X509CertificateGenerator.create({

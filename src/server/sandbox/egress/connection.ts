@@ -15,7 +15,7 @@ function isStillAllowed(policy: Policy, { avoided, ...to }: Reached): boolean {
 }
 
 /** Closes those of a box's connections that its policy no longer allows. Returns a refusal if the box has stopped. */
-export async function enforcePolicy(firewall: Firewall, token: string, connections: Visit[]) {
+export async function enforcePolicy(firewall: Firewall, token: string, connections: ProxyConnection[]) {
   // Copied before the policy is read: a destination that is admitted later has been checked against a later policy.
   const reached = connections.map(({ destinations }) => structuredClone([...destinations.values()]));
   const policy = await firewall.policyOf(token);
@@ -28,7 +28,7 @@ export async function enforcePolicy(firewall: Firewall, token: string, connectio
 const boxNotRunning = () => new SandpenError('refused', 'Sandpen refused this: the box is not running.');
 
 /** One connection from a box. */
-export class Visit {
+export class ProxyConnection {
   readonly token: string;
   readonly socket: Socket;
   /** Where it has led so far. It stays open only while all of these are allowed. */

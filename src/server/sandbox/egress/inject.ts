@@ -4,7 +4,7 @@ import type { StoredSecret } from '../../resources/vault/index.js';
 
 const PLACEHOLDER = /sandpen-placeholder-[\da-f]{24}/g;
 
-/** It depends on the name alone, so one that a box has saved in a file still works after a wake or a fork. */
+/** A placeholder depends on the name alone, so one that a box has saved in a file still works after a wake or a fork. */
 export function placeholderOf(name: string): string {
   return `sandpen-placeholder-${sha256(name).slice(0, 24)}`;
 }
@@ -37,7 +37,7 @@ export function inject(
   return { headers: swapped, used: [...used].sort() };
 }
 
-/** Each takes the place of any that has its name, and a later one of an earlier. */
+/** Each added header replaces those of its name. Of two added headers with one name, the later wins. */
 export function setHeaders(headers: Header[], added: Header[]): Header[] {
   const byName = new Map(added.map((header) => [header[0].toLowerCase(), header]));
   return [...headers.filter(([name]) => !byName.has(name.toLowerCase())), ...byName.values()];

@@ -15,13 +15,14 @@ export interface Attempt {
   secrets?: string[];
 }
 
-/** It keeps hosts and ports only: a path or a header could hold anything. */
+/** The log keeps only hosts and ports, since a path or a header could hold a secret. */
 export function logAttempt(
-  { db, bus, clock }: Platform,
+  { db, bus, clock }: Pick<Platform, 'db' | 'bus' | 'clock'>,
   box_id: string,
   { host, port, refusal, secrets = [] }: Attempt,
 ): Promise<void> {
-  const [id, now] = [newId('egress'), clock.now()];
+  const id = newId('egress');
+  const now = clock.now();
   const reason = refusal?.message.replace(/^.*?: |\.$/g, '') ?? '';
   return db.transaction().execute(async (trx) => {
     const entry = await trx
@@ -51,7 +52,7 @@ export function logAttempt(
   });
 }
 
-/** Refusals are trimmed apart, so that a flood of them cannot push out the record of what got through. */
+/** Refusals are trimmed separately, so that a flood of them cannot push out the record of what got through. */
 async function trim(trx: Database, box_id: string, isRefusal: '=' | '<>'): Promise<void> {
   const alike = trx.selectFrom('egress').select('id').where('box_id', '=', box_id).where('reason', isRefusal, '');
   const oldestKept = alike

@@ -4,7 +4,7 @@ import type { StoredSecret } from '../../resources/vault/index.js';
 
 /** All that decides what one box may reach. */
 export interface Policy {
-  /** How a hint names the box; nothing for a throwaway, which is gone before anybody could change it. */
+  /** The box's name in hints. A throwaway has none, since it is gone before anybody could change its rules. */
   label: string | undefined;
   allow: string[];
   deny: string[];
@@ -40,7 +40,7 @@ export function headersFor({ headers }: Policy, to: Destination): Policy['header
   return headers.filter(({ host }) => mayReceive([host], to));
 }
 
-/** The addresses that a destination must not lead to. A rule that names it lifts that. */
+/** The denied address ranges that apply to a destination. None do if a rule other than `*` allows it. */
 export function deniedFor(policy: Policy, to: Destination): string[] {
   const named = rulesOf(policy).filter((rule) => hostOf(rule) !== '*');
   return allows(named, to) ? [] : policy.deny;

@@ -13,7 +13,7 @@ import { createWatchlist } from '../../platform/net/watchlist.js';
 import { SECRETS_TOPIC } from '../../resources/vault/index.js';
 import { boxTopic } from '../boxes/rows.js';
 import type { Authority } from './authority.js';
-import { enforcePolicy, Visit } from './connection.js';
+import { enforcePolicy, ProxyConnection } from './connection.js';
 import { boxOfToken, type Firewall } from './firewall.js';
 import { type Interception, relayRequest } from './requests.js';
 import { type TunnelParts, tunnel } from './tunnel.js';
@@ -27,8 +27,8 @@ export interface EgressProxy {
   recheck(): Promise<void>;
 }
 
-/** The status line says it all too, since that is all that most programs show of a CONNECT that failed. */
-function wordsOf({ code, message, hint }: SandpenError): { status: number; line: string; body: string } {
+/** The status line repeats the message, because most programs show nothing else of a failed CONNECT. */
+function errorReplyOf({ code, message, hint }: SandpenError): { status: number; line: string; body: string } {
   return {
     status: ERRORS[code].status,
     line: `${message} ${hint}`.replace(/[^ -~]/g, '?'),
@@ -43,25 +43,28 @@ export function createProxy(
   authority: Authority,
 ): EgressProxy {
   const { log, signal } = platform;
-  const open = createWatchlist<Visit>(platform, {
+  const open = createWatchlist<ProxyConnection>(platform, {
     name: 'checking open connections',
     topics: (token) => [boxTopic(boxOfToken(token)), SECRETS_TOPIC],
     check: (token, connections) => enforcePolicy(firewall, token, connections),
   });
   firewall.secretChanged.on(() => open.recheck());
-  const served = new WeakMap<object, { visit: Visit; inside?: Interception }>();
+  const served = new WeakMap<object, { connection: ProxyConnection; inside?: Interception }>();
 
-  function explained(err: unknown): SandpenError {
+  function explain(err: unknown): SandpenError {
     if (err instanceof SandpenError) return err;
     if (!signal.aborted) log.error({ err }, 'the egress proxy failed');
     return new SandpenError('internal', "Sandpen's egress proxy failed.", "The server's log has the details.");
   }
 
   function onRequest(request: IncomingMessage, response: ServerResponse): void {
-    const { visit, inside } = served.get(request.socket) ?? {};
-    if (!visit) return void response.destroy();
-    relayRequest(dialler, visit, inside, request, response).catch((error) => {
-      const { status, line, body } = wordsOf(explained(error));
+    const { connection, inside } = served.get(request.socket) ?? {};
+    if (!connection) {
+      response.destroy();
+      return;
+    }
+    relayRequest(dialler, connection, inside, request, response).catch((error) => {
+      const { status, line, body } = errorReplyOf(explain(error));
       if (response.headersSent) response.destroy();
       else
         response
@@ -73,19 +76,22 @@ export function createProxy(
   const http = serveAll(createServer({ maxHeaderSize: 1 << 16, requireHostHeader: false }), onRequest);
   const parts: TunnelParts = { dialler, authority, serveInside: serve };
 
-  function serve(socket: Socket, visit: Visit, inside?: Interception): void {
-    served.set(socket, { visit, inside });
+  function serve(socket: Socket, connection: ProxyConnection, inside?: Interception): void {
+    served.set(socket, { connection, inside });
     http.emit('connection', socket);
     socket.resume();
   }
 
   http.on('connect', ({ url = '' }, socket, head) => {
-    const { visit, inside } = served.get(socket) ?? {};
+    const { connection, inside } = served.get(socket) ?? {};
     const to = parseDestination(url);
-    if (!visit || inside || !to) return void socket.end(headText('HTTP/1.1 400 CONNECT needs HOST:PORT', []));
+    if (!connection || inside || !to) {
+      socket.end(headText('HTTP/1.1 400 CONNECT needs HOST:PORT', []));
+      return;
+    }
     if (head.length > 0) socket.unshift(head);
-    tunnel(parts, visit, to, () => socket.write(headText('HTTP/1.1 200 Connected', []))).catch((error) => {
-      const { status, line, body } = wordsOf(explained(error));
+    tunnel(parts, connection, to, () => socket.write(headText('HTTP/1.1 200 Connected', []))).catch((error) => {
+      const { status, line, body } = errorReplyOf(explain(error));
       if (socket.destroyed) return;
       socket
         .resume()
@@ -93,26 +99,27 @@ export function createProxy(
     });
   });
 
-  function register(token: string, socket: Socket): Visit | undefined {
+  function register(token: string, socket: Socket): ProxyConnection | undefined {
     if (open.count(token) >= LIMITS.connections || socket.destroyed || signal.aborted) return undefined;
-    const visit = new Visit(platform, firewall, token, socket);
+    const connection = new ProxyConnection(platform, firewall, token, socket);
     const close = () => socket.destroy();
     signal.addEventListener('abort', close);
     socket.once('close', () => signal.removeEventListener('abort', close));
-    socket.once('close', open.watch(token, visit));
-    return visit;
+    socket.once('close', open.watch(token, connection));
+    return connection;
   }
 
   async function greet(socket: Socket): Promise<void> {
     const timer = setTimeout(() => socket.destroy(), GREETING_MS);
     const greeting = parseGreeting(await readLine(socket).finally(() => clearTimeout(timer)));
-    const visit = greeting && (await firewall.policyOf(greeting.token)) && register(greeting.token, socket);
-    if (!visit) return void socket.destroy();
-    if (greeting.host === undefined) return serve(socket, visit);
-
-    const [host, port] = [normalizeHost(greeting.host), greeting.port];
-    if (host && port) return tunnel(parts, visit, { host, port }, () => {});
-    if (host) await visit.admit({ host });
+    const connection = greeting && (await firewall.policyOf(greeting.token)) && register(greeting.token, socket);
+    if (connection) {
+      if (greeting.host === undefined) return serve(socket, connection);
+      const host = normalizeHost(greeting.host);
+      if (host && greeting.port) return tunnel(parts, connection, { host, port: greeting.port }, () => {});
+      // With no port, the guest only reports a name that was looked up, for the log.
+      if (host) await connection.admit({ host });
+    }
     socket.destroy();
   }
 
@@ -120,7 +127,7 @@ export function createProxy(
     accept(socket) {
       socket.on('error', () => {});
       greet(socket).catch((error) => {
-        explained(error);
+        explain(error);
         socket.destroy();
       });
     },

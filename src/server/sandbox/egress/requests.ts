@@ -5,7 +5,7 @@ import { type Destination, parseDestination } from '../../../api/hosts.js';
 import { type Dialler, destinationOf } from '../../platform/net/dialler.js';
 import { forward } from '../../platform/net/forward.js';
 import { type Header, headersOf, rewrite } from '../../platform/net/headers.js';
-import type { Visit } from './connection.js';
+import type { ProxyConnection } from './connection.js';
 import { inject, setHeaders } from './inject.js';
 import { deniedFor, headersFor, secretsFor } from './policy.js';
 
@@ -43,7 +43,7 @@ function parseTarget(target: string): { to: Destination; secure: boolean; origin
 /** Passes on one request: from inside an intercepted tunnel, or one that names its whole URL. */
 export async function relayRequest(
   dialler: Dialler,
-  visit: Visit,
+  connection: ProxyConnection,
   inside: Interception | undefined,
   request: IncomingMessage,
   response: ServerResponse,
@@ -52,7 +52,7 @@ export async function relayRequest(
   const { to, secure, origin, path } = inside
     ? { to: inside.to, secure: true, origin: '', path: url }
     : parseTarget(url);
-  const policy = await visit.admit(to);
+  const policy = await connection.admit(to);
   const own = rewrite(headersOf(request.rawHeaders), (name, value) =>
     !inside && name.startsWith('proxy-') ? undefined : value,
   );
@@ -62,8 +62,8 @@ export async function relayRequest(
     const { connect, viaProxy } = dialler.http(to, deniedFor(policy, to));
     const headers = [...own, ...Object.entries(viaProxy ?? {})];
     const logged = async () => {
-      const socket = await visit.dial(to, connect());
-      await visit.log(to).catch((error) => {
+      const socket = await connection.dial(to, connect());
+      await connection.log(to).catch((error) => {
         socket.destroy();
         throw error;
       });
@@ -74,7 +74,7 @@ export async function relayRequest(
 
   if (!isAddressedTo(own, to) || !/^(\/|\*$)/.test(path)) {
     const message = `Sandpen refused ${to.host}:${to.port}: the request names another host than the connection.`;
-    await visit.refuse(
+    await connection.refuse(
       to,
       new SandpenError('refused', message, 'The name dialled, the TLS name and the Host header must agree.'),
     );
@@ -84,8 +84,8 @@ export async function relayRequest(
   async function connect(): Promise<Socket> {
     const spare = inside?.spare?.readyState === 'open' ? inside.spare : undefined;
     if (inside) inside.spare = undefined;
-    return dialler.secure(spare ?? (await visit.dial(to, dialler.connect(to, deniedFor(policy, to)))), to);
+    return dialler.secure(spare ?? (await connection.dial(to, dialler.connect(to, deniedFor(policy, to)))), to);
   }
-  await visit.log({ ...to, secrets: used });
+  await connection.log({ ...to, secrets: used });
   await forward(request, response, { key, connect, path, headers: setHeaders(headers, added) });
 }

@@ -5,7 +5,7 @@ import { type Destination, normalizeHost } from '../../../api/hosts.js';
 import { splice } from '../../../protocol/splice.js';
 import type { Dialler } from '../../platform/net/dialler.js';
 import type { Authority } from './authority.js';
-import type { Visit } from './connection.js';
+import type { ProxyConnection } from './connection.js';
 import { deniedFor, headersFor, type Policy, secretsFor } from './policy.js';
 import type { Interception } from './requests.js';
 
@@ -15,10 +15,10 @@ export interface TunnelParts {
   dialler: Dialler;
   authority: Authority;
   /** Reads HTTP from a connection whose TLS has ended here. */
-  serveInside(socket: TLSSocket, visit: Visit, interception: Interception): void;
+  serveInside(socket: TLSSocket, connection: ProxyConnection, interception: Interception): void;
 }
 
-/** Waits for either side to speak, since in some protocols the server goes first. It takes nothing from them. */
+/** Waits for either side to speak, since in some protocols the server goes first. It consumes no bytes. */
 function opensWithTls(client: Socket, upstream: Socket): Promise<boolean> {
   return new Promise((resolve) => {
     function look(this: Socket): void {
@@ -32,21 +32,21 @@ function opensWithTls(client: Socket, upstream: Socket): Promise<boolean> {
   });
 }
 
-/** Connects a box to a destination. Only TLS to a host that gets a secret or a header is opened; all else passes untouched. */
+/** Connects a box to a destination. TLS is intercepted only for a host that gets a secret or a header. */
 export async function tunnel(
   parts: TunnelParts,
-  visit: Visit,
+  connection: ProxyConnection,
   to: Destination,
   onConnected: () => void,
 ): Promise<void> {
-  const { socket: client } = visit;
-  const policy = await visit.admit(to);
-  const upstream = await visit.dial(to, parts.dialler.connect(to, deniedFor(policy, to)));
+  const { socket: client } = connection;
+  const policy = await connection.admit(to);
+  const upstream = await connection.dial(to, parts.dialler.connect(to, deniedFor(policy, to)));
   onConnected();
   try {
-    await relay(parts, visit, to, policy, upstream);
+    await relay(parts, connection, to, policy, upstream);
   } catch (error) {
-    // The client now takes every byte for the upstream's, so an error may only close the tunnel.
+    // The client would read an error's text as the upstream's data, so all that we can do is close the tunnel.
     client.destroy();
     upstream.destroy();
     throw error;
@@ -55,21 +55,24 @@ export async function tunnel(
 
 async function relay(
   parts: TunnelParts,
-  visit: Visit,
+  connection: ProxyConnection,
   to: Destination,
   policy: Policy,
   upstream: Socket,
 ): Promise<void> {
-  const { socket: client } = visit;
+  const { socket: client } = connection;
   const hasAdditions = secretsFor(policy, to).length + headersFor(policy, to).length > 0;
   if (!hasAdditions || !(await opensWithTls(client, upstream))) {
-    await visit.log(to);
+    await connection.log(to);
     splice(client, upstream);
     return;
   }
 
   const secureContext = await parts.authority.contextFor(to.host);
-  if (client.destroyed) return void upstream.destroy();
+  if (client.destroyed) {
+    upstream.destroy();
+    return;
+  }
   client.once('close', () => upstream.destroy());
   const secure = new TLSSocket(client, {
     isServer: true,
@@ -78,11 +81,11 @@ async function relay(
     SNICallback(name, done) {
       if (normalizeHost(name) === to.host) return done(null, secureContext);
       const message = `Sandpen refused ${to.host}:${to.port}: the TLS name is another host's.`;
-      visit
+      connection
         .refuse(to, new SandpenError('refused', message, 'The name dialled and the TLS name must agree.'))
         .catch(done);
     },
   });
   secure.on('_tlsError', () => secure.destroy());
-  parts.serveInside(secure, visit, { to, spare: upstream });
+  parts.serveInside(secure, connection, { to, spare: upstream });
 }

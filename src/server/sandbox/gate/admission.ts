@@ -10,11 +10,11 @@ import type { Boxes } from '../boxes/index.js';
 import { findLiveBox, settingsOf } from '../boxes/rows.js';
 import { allowsPublicPorts } from '../boxes/settings.js';
 import { ticketsIn } from './browser.js';
-import type { Door, Pass, Tickets } from './tickets.js';
+import type { BoxPort, TicketClaims, Tickets } from './tickets.js';
 
-/** Somebody whom the gate lets in. */
-export interface Visitor {
-  /** The visit ends when this key does. The public has none. */
+/** Who a request at the gate comes from, and how to forward it. */
+export interface Principal {
+  /** The request's connection is closed when this key ends. An anonymous request has none. */
   key_id: string | null;
   /** Returns the box once it runs, or says why it may not. */
   awake(): Promise<BoxRow>;
@@ -24,44 +24,44 @@ export interface Visitor {
   tls?: boolean;
 }
 
-/** Speaks for those who have no ticket, at the boxes of a higher floor that has passes of its own. */
+/** Lets a frontend, such as E2B's, authenticate requests that have no ticket, with tokens of its own. */
 export interface GateAuthenticator {
-  /** Holds such a pass. The app never sees it. */
+  /** The header that carries such a token. The app never sees it. */
   header: string;
   /** Returns nothing to leave the matter to the gate. */
-  admit(visit: {
+  admit(request: {
     box: BoxRow;
     port: number;
-    pass: string | undefined;
+    token: string | undefined;
     isPublic: boolean;
-  }): Promise<Visitor | undefined>;
-  /** A refusal at one of its boxes, in the form that its clients know. `code` is the status. */
-  reword(door: Door, error: SandpenError): Promise<{ code: number; message: string; hint: string } | undefined>;
+  }): Promise<Principal | undefined>;
+  /** Rewrites an error for the frontend's clients, if the box is one of its own. `code` is the HTTP status. */
+  reword(boxPort: BoxPort, error: SandpenError): Promise<{ code: number; message: string; hint: string } | undefined>;
 }
 
 export function createAdmission(
-  { db, clock, settings }: Core,
+  { db, clock, settings }: Pick<Core, 'db' | 'clock' | 'settings'>,
   boxes: Boxes,
   tickets: Tickets,
   authenticator: GateAuthenticator,
 ) {
-  const boxAt = ({ box_id }: Door) => findLiveBox(db, box_id);
+  const boxAt = ({ box_id }: BoxPort) => findLiveBox(db, box_id);
 
-  async function byTicket(candidates: string[], door: Door): Promise<Pass & Actor> {
+  async function byTicket(candidates: string[], boxPort: BoxPort): Promise<TicketClaims & Actor> {
     for (const ticket of candidates) {
-      const pass = await tickets.verify(ticket, door);
-      if (!pass) continue;
-      const key = await db.selectFrom('keys').selectAll().where('id', '=', pass.key_id).executeTakeFirst();
-      const box = await boxAt(door);
-      if (key && box && !refusalOf(key, clock.now())) return { ...pass, org_id: box.org_id };
+      const claims = await tickets.verify(ticket, boxPort);
+      if (!claims) continue;
+      const key = await db.selectFrom('keys').selectAll().where('id', '=', claims.key_id).executeTakeFirst();
+      const box = await boxAt(boxPort);
+      if (key && box && !refusalOf(key, clock.now())) return { ...claims, org_id: box.org_id };
     }
     const problem =
       candidates.length > 0 ? 'The ticket is not for this port, or has ended.' : 'This port needs a ticket.';
-    throw new SandpenError('unauthorized', problem, `Get a link: sandpen box url ${door.box_id} ${door.port}`);
+    throw new SandpenError('unauthorized', problem, `Get a link: sandpen box url ${boxPort.box_id} ${boxPort.port}`);
   }
 
   /** Every user of a machine can reach its loopback, so a private server must still ask who is calling. */
-  async function requireMayVisitAnonymously(socket: Socket, { box_id, port }: Door): Promise<void> {
+  async function requireAnonymousAccess(socket: Socket, { box_id, port }: BoxPort): Promise<void> {
     if (settings['public-ports'] === 'on' || (await isFromOwnUser(socket))) return;
     throw new SandpenError(
       'unauthorized',
@@ -70,27 +70,27 @@ export function createAdmission(
     );
   }
 
-  async function admit({ method, headers, socket }: IncomingMessage, door: Door): Promise<Visitor> {
-    const asVisitor = (actor: Actor) => ({ key_id: actor.key_id, awake: () => boxes.awake(actor, door.box_id) });
-    const ticketed = byTicket(ticketsIn(method, headers), door);
+  async function admit({ method, headers, socket }: IncomingMessage, boxPort: BoxPort): Promise<Principal> {
+    const principalOf = (actor: Actor) => ({ key_id: actor.key_id, awake: () => boxes.awake(actor, boxPort.box_id) });
+    const ticketed = byTicket(ticketsIn(method, headers), boxPort);
     const holder = await ticketed.catch(ignore('unauthorized'));
-    if (holder) return asVisitor(holder);
+    if (holder) return principalOf(holder);
 
-    const box = await boxAt(door);
+    const box = await boxAt(boxPort);
     if (box) {
       // The server may have been private when the box was made, and be so no longer.
       const isPublic = settingsOf(box).publicPorts === true && allowsPublicPorts(settings);
-      const ushered = await authenticator.admit({
+      const authenticated = await authenticator.admit({
         box,
-        port: door.port,
-        pass: headers[authenticator.header]?.toString(),
+        port: boxPort.port,
+        token: headers[authenticator.header]?.toString(),
         isPublic,
       });
-      const visitor = ushered ?? (isPublic ? asVisitor(theServer(box)) : undefined);
-      if (visitor?.key_id === null) await requireMayVisitAnonymously(socket, door);
-      if (visitor) return visitor;
+      const principal = authenticated ?? (isPublic ? principalOf(theServer(box)) : undefined);
+      if (principal?.key_id === null) await requireAnonymousAccess(socket, boxPort);
+      if (principal) return principal;
     }
-    return ticketed.then(asVisitor);
+    return ticketed.then(principalOf);
   }
 
   return { byTicket, admit };

@@ -1,4 +1,4 @@
-import type { IncomingHttpHeaders } from 'node:http';
+import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
 import { type Header, rewrite } from '../../platform/net/headers.js';
 import { TICKET_PREFIX } from './tickets.js';
 
@@ -14,6 +14,25 @@ const isOurs = (pair: string): boolean => [COOKIE, SECURE_COOKIE].includes(/^[\s
 export function signInCookie(ticket: string, seconds: number, secure: boolean): string {
   const attributes = `Path=/; Max-Age=${Math.ceil(seconds)}; HttpOnly; SameSite=Lax`;
   return secure ? `${SECURE_COOKIE}=${ticket}; ${attributes}; Secure` : `${COOKIE}=${ticket}; ${attributes}`;
+}
+
+/** A refresh, not a redirect: after a redirect the request would still count as the outer page's, and be refused. */
+const ONWARD = '<!doctype html><meta http-equiv="refresh" content="0; url=/">';
+
+/**
+ * Signs a frame in. A frame of another site gets only cookies that are partitioned by that site, which need TLS or a
+ * name under localhost. Without either, the frame must be of the same site, and the usual cookie does.
+ */
+export function signInFrame(response: ServerResponse, step: string, cookie: string, canPartition: boolean): void {
+  const partitioned = cookie.replace(/SameSite=Lax.*/, 'SameSite=None; Secure; Partitioned');
+  response.writeHead(200, {
+    'content-type': 'text/html; charset=utf-8',
+    'set-cookie': canPartition ? partitioned : cookie,
+    'cache-control': 'no-store',
+    // Without TLS, the gate knows a frame's own requests by their referrer. This one holds no ticket.
+    'referrer-policy': 'origin',
+  });
+  response.end(step === 'renew' ? '<!doctype html>' : ONWARD);
 }
 
 /**
@@ -32,7 +51,7 @@ function isOwnRequest(method: string | undefined, headers: IncomingHttpHeaders):
   );
 }
 
-/** The tickets that a request carries, the most deliberate first. */
+/** The tickets that a request carries, from the most explicit place that has any. */
 export function ticketsIn(method: string | undefined, headers: IncomingHttpHeaders): string[] {
   const explicit = headers['sandpen-ticket'];
   if (explicit !== undefined) return [`${explicit}`];
@@ -42,7 +61,7 @@ export function ticketsIn(method: string | undefined, headers: IncomingHttpHeade
   return cookies.slice(0, 8).map((pair) => pair.slice(pair.indexOf('=') + 1).trim());
 }
 
-/** The app sees no ticket, wherever it was. */
+/** Removes tickets from every header that may hold one, so that the app in the box never sees them. */
 export function withoutTickets(headers: Header[]): Header[] {
   return rewrite(headers, (name, value) => {
     if (name === 'sandpen-ticket' || (name === 'authorization' && value.includes(` ${TICKET_PREFIX}`)))
@@ -59,7 +78,7 @@ export function withoutTickets(headers: Header[]): Header[] {
   });
 }
 
-/** The app's cookies stay with its own origin, and none of them is the gate's. */
+/** Keeps the app from setting a cookie for other boxes' origins, or one with the name of the gate's. */
 export function confineCookies(headers: Header[]): Header[] {
   return rewrite(headers, (name, value) => {
     if (name !== 'set-cookie') return value;

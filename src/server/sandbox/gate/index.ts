@@ -10,10 +10,9 @@ import { headersOf, rewrite } from '../../platform/net/headers.js';
 import type { KeyWatch } from '../../resources/auth/key-watch.js';
 import type { Boxes } from '../boxes/index.js';
 import { createAdmission, type GateAuthenticator } from './admission.js';
-import { confineCookies, SIGN_IN_PATH, signInCookie, withoutTickets } from './browser.js';
-import { signInFrame } from './frame.js';
-import { doorOf } from './origins.js';
-import type { Door, Tickets } from './tickets.js';
+import { confineCookies, SIGN_IN_PATH, signInCookie, signInFrame, withoutTickets } from './browser.js';
+import { boxPortOf } from './origins.js';
+import type { BoxPort, Tickets } from './tickets.js';
 
 const HANDSHAKE_MS = 10_000;
 
@@ -24,7 +23,7 @@ export interface Gate {
 }
 
 /** The connection leads into that one box already, so the app's certificate has nothing to prove. */
-async function overTls(socket: Duplex, { port }: Door): Promise<Duplex> {
+async function overTls(socket: Duplex, { port }: BoxPort): Promise<Duplex> {
   const secure = connectTls({ socket, rejectUnauthorized: false, ALPNProtocols: ['http/1.1'] });
   try {
     await once(secure, 'secureConnect', { signal: AbortSignal.timeout(HANDSHAKE_MS) });
@@ -46,10 +45,11 @@ export function createGate(
 
   const { byTicket, admit } = createAdmission(core, boxes, tickets, authenticator);
 
-  async function signIn(request: IncomingMessage, response: ServerResponse, door: Door): Promise<void> {
+  async function signIn(request: IncomingMessage, response: ServerResponse, boxPort: BoxPort): Promise<void> {
     const query = new URLSearchParams(request.url?.slice(SIGN_IN_PATH.length));
-    const [ticket, frame] = [query.get('ticket') ?? '', query.get('frame')];
-    const { expires_at } = await byTicket([ticket], door);
+    const ticket = query.get('ticket') ?? '';
+    const frame = query.get('frame');
+    const { expires_at } = await byTicket([ticket], boxPort);
     const behindTls = settings['gate-domain'] !== 'localhost' && settings['public-url']?.startsWith('https:');
     const cookie = signInCookie(
       ticket,
@@ -68,42 +68,51 @@ export function createGate(
       .end();
   }
 
-  async function pass(request: IncomingMessage, response: ServerResponse, door: Door): Promise<void> {
-    const visitor = await admit(request, door);
-    const box = await visitor.awake();
+  async function relay(request: IncomingMessage, response: ServerResponse, boxPort: BoxPort): Promise<void> {
+    const principal = await admit(request, boxPort);
+    const box = await principal.awake();
     if (request.socket.destroyed) return;
     const hold = boxes.hold(box.id);
     const unwatch =
-      visitor.key_id === null ? undefined : keyWatch.watch(visitor.key_id, { end: () => response.destroy() });
+      principal.key_id === null ? undefined : keyWatch.watch(principal.key_id, { end: () => response.destroy() });
     response.once('close', () => {
       hold[Symbol.dispose]();
       unwatch?.();
     });
     const headers = rewrite(withoutTickets(headersOf(request.rawHeaders)), (name, value) => {
       if (name === authenticator.header) return undefined;
-      return (name === 'host' && visitor.host) || value;
+      return (name === 'host' && principal.host) || value;
     });
     await forward(request, response, {
-      key: `${door.port} ${visitor.tls} ${box.host_secret}`,
+      key: `${boxPort.port} ${principal.tls} ${box.host_secret}`,
       connect: () =>
         boxes
           .guestOf(box)
-          .connect(door.port, signal)
-          .then((socket) => (visitor.tls ? overTls(socket, door) : socket)),
+          .connect(boxPort.port, signal)
+          .then((socket) => (principal.tls ? overTls(socket, boxPort) : socket)),
       path: request.url ?? '/',
       headers,
       rewriteReply: confineCookies,
     });
   }
 
-  async function refuse(request: IncomingMessage, response: ServerResponse, door: Door, err: unknown): Promise<void> {
-    if (response.headersSent || response.destroyed || signal.aborted) return void response.destroy();
+  async function refuse(
+    request: IncomingMessage,
+    response: ServerResponse,
+    boxPort: BoxPort,
+    err: unknown,
+  ): Promise<void> {
+    if (response.headersSent || response.destroyed || signal.aborted) {
+      response.destroy();
+      return;
+    }
     const request_id = randomUUID();
     if (!(err instanceof SandpenError)) log.error({ err, request_id }, 'the gate failed');
     const error = err instanceof SandpenError ? err : new SandpenError('internal', 'The gate failed.');
-    const theirs = await authenticator.reword(door, error).catch(() => undefined);
-    const [{ code }, { message, hint }] = [error, theirs ?? error];
-    const status = theirs?.code ?? ERRORS[code].status;
+    const reworded = await authenticator.reword(boxPort, error).catch(() => undefined);
+    const { code } = error;
+    const { message, hint } = reworded ?? error;
+    const status = reworded?.code ?? ERRORS[code].status;
     const forPerson = request.headers.accept?.includes('text/html');
     response.writeHead(status, {
       'content-type': forPerson ? 'text/plain; charset=utf-8' : 'application/json; charset=utf-8',
@@ -112,16 +121,16 @@ export function createGate(
       ...(status === 401 && { 'www-authenticate': 'Bearer' }),
     });
     response.end(
-      `${forPerson ? `${message}\n${hint}` : JSON.stringify(theirs ?? { error: { code, message, hint, request_id } })}\n`,
+      `${forPerson ? `${message}\n${hint}` : JSON.stringify(reworded ?? { error: { code, message, hint, request_id } })}\n`,
     );
   }
 
   return {
-    owns: ({ headers }) => doorOf(core, headers.host) !== undefined,
+    owns: ({ headers }) => boxPortOf(core, headers.host) !== undefined,
     serve(request, response) {
-      const door = doorOf(core, request.headers.host) ?? { box_id: '', port: 0 };
-      const step = request.url?.startsWith(`${SIGN_IN_PATH}?`) ? signIn : pass;
-      step(request, response, door).catch((error) => refuse(request, response, door, error));
+      const boxPort = boxPortOf(core, request.headers.host) ?? { box_id: '', port: 0 };
+      const step = request.url?.startsWith(`${SIGN_IN_PATH}?`) ? signIn : relay;
+      step(request, response, boxPort).catch((error) => refuse(request, response, boxPort, error));
     },
   };
 }

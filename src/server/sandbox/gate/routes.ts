@@ -23,18 +23,17 @@ export function gateHandlers(
       const { caller, params, body } = call;
       const box = await readBox(db, (await findTarget(call)).box_id);
       if (box.deleted_at !== null) throw notRunning(box);
-      const door = { box_id: box.id, port: parsePort(params.port) };
+      const boxPort = { box_id: box.id, port: parsePort(params.port) };
       const expires_at = Math.min(clock.now() + msOf(body.ttl), caller.expires_at ?? Infinity);
-      const [url, ticket] = [
-        originOf(platform, door, call.origin),
-        await tickets.sign(door, { key_id: caller.key_id, expires_at }),
-      ];
-      await audit(db, caller, 'ticket.create', box.id, { port: door.port, expires_at: timeOf(expires_at) });
+      const url = originOf(platform, boxPort, call.origin);
+      const ticket = await tickets.sign(boxPort, { key_id: caller.key_id, expires_at });
+      await audit(db, caller, 'ticket.create', box.id, { port: boxPort.port, expires_at: timeOf(expires_at) });
       return { url, ticket, expires_at: timeOf(expires_at), link: `${url}${SIGN_IN_PATH}?ticket=${ticket}` };
     },
 
     async 'POST /v1/{holder}/{id}/ports/{port}/relay'(call) {
-      const [target, port] = [await findTarget(call), parsePort(call.params.port)];
+      const target = await findTarget(call);
+      const port = parsePort(call.params.port);
       const box = await target.awake();
       boxes.holdUntil(box.id, call.signal);
       await audit(db, call.caller, 'port.relay', box.id, { port });

@@ -56,7 +56,7 @@ function refuseUnsupported({ mcp, iam, volumeMounts }: z.output<typeof NewSandbo
   if (volumeMounts?.length) throw unsupported("E2B's volumes");
 }
 
-export function creatingOperations(context: E2bContext): Operations {
+export function creationOperations(context: E2bContext): Operations {
   const { db, boxes, tokens, settings } = context;
 
   /** A box and its sandbox are recorded together, so that no crash leaves one without the other. */

@@ -12,9 +12,9 @@ import type { E2bContext } from '../context.js';
 import { unsupported } from '../errors.js';
 import { check, type E2bExchange } from '../exchange.js';
 import { nativeAs } from '../native.js';
-import { creatingOperations } from './create.js';
-import { livingOperations } from './lifecycle.js';
-import { lookingOperations } from './queries.js';
+import { creationOperations } from './create.js';
+import { lifecycleOperations } from './lifecycle.js';
+import { queryOperations } from './queries.js';
 import { snapshotOperations } from './snapshots.js';
 
 const Id = text(200);
@@ -31,7 +31,7 @@ function decode(segment: string): string {
 export function createControl(context: E2bContext): (exchange: E2bExchange) => Promise<void> {
   const { settings, ports } = context;
   const operations = new Map(
-    [creatingOperations, livingOperations, lookingOperations, snapshotOperations].flatMap((table) =>
+    [creationOperations, lifecycleOperations, queryOperations, snapshotOperations].flatMap((table) =>
       Object.entries(table(context)),
     ),
   );
@@ -68,7 +68,7 @@ export function createControl(context: E2bContext): (exchange: E2bExchange) => P
       native: nativeAs(context, caller, signal),
       origin: originOf(request),
       newBoxId: async () => (await identify(context, 'box', attempt)).id,
-      setNextToken: (token) => void (token && response.setHeader('x-next-token', token)),
+      setNextToken: (token) => token && response.setHeader('x-next-token', token),
     });
     if (request.method !== 'GET') await makeDurable(context.db);
     if (reply) sendWhole(response, operation.status ?? 200, reply);

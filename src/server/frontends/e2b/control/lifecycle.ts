@@ -13,7 +13,7 @@ const access = 'boxes:write';
 const memory = z.boolean().nullish();
 
 /** What changes a sandbox once it exists. */
-export function livingOperations(context: E2bContext): Operations {
+export function lifecycleOperations(context: E2bContext): Operations {
   const { db, boxes, tokens, settings } = context;
   const find = async ({ caller, id }: Call) => readSandbox(db, await findBox(db, caller.org_id, id));
 
@@ -21,7 +21,8 @@ export function livingOperations(context: E2bContext): Operations {
     'POST /sandboxes/{id}/connect': operation(
       { access, body: z.strictObject({ timeout: Timeout.default(DEFAULT_TIMEOUT), memory }) },
       async (call) => {
-        const [{ caller, body }, sandbox] = [call, await find(call)];
+        const { caller, body } = call;
+        const sandbox = await find(call);
         const { box_id } = await boxes.target(caller, sandbox.box.id);
         // The package would go on to put the name where only an id will do.
         if (call.id !== box_id)
@@ -50,7 +51,8 @@ export function livingOperations(context: E2bContext): Operations {
     }),
 
     'PUT /sandboxes/{id}/network': operation({ access, body: Egress }, async (call) => {
-      const [{ caller, body, native }, sandbox] = [call, await find(call)];
+      const { caller, body, native } = call;
+      const sandbox = await find(call);
       const network = networkFor(body, internetFor(settings, caller));
       const changed = await native('PUT /v1/boxes/{id}/network', { params: { id: sandbox.box.id }, body: network });
       const row = rowOf({ ...sandbox, egress: recordOf(body, changed.allow, changed.deny) });

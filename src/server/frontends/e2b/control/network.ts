@@ -81,7 +81,7 @@ export function networkFor(egress: Egress, internet: string[]) {
   return { allow: [...new Set([...(isOpen(egress) ? internet : []), ...named])], deny, headers: headersOf(egress) };
 }
 
-/** To repeat to the client later. The headers are left to the box, which keeps them encrypted. */
+/** The network as it is stored for `getInfo`. It omits the headers, which the box keeps encrypted. */
 export function recordOf({ rules: _, ...asked }: Egress, allow: string[], deny: string[]) {
   return { asked, rules: [...new Set(allow), ...new Set(deny)] };
 }

@@ -10,7 +10,7 @@ import { isUp, type Sandbox } from '../sandboxes.js';
 import { type Egress, EVERYTHING, HIDDEN } from './network.js';
 import type { Call, Wire } from './operation.js';
 
-/** The package switches its features on by this, and has none that asks for more. */
+/** The package enables its features by envd's version, and none needs a later one. */
 const ENVD_VERSION = '0.6.4';
 
 function common(context: E2bContext, { box, template }: Sandbox, origin: string) {
@@ -28,15 +28,15 @@ function common(context: E2bContext, { box, template }: Sandbox, origin: string)
 
 /** All that a client needs to use a sandbox. */
 export function handleOf(context: E2bContext, sandbox: Sandbox, { caller, origin }: Call): Wire['Sandbox'] {
-  const holding = { box_id: sandbox.box.id, key_id: caller.key_id };
+  const subject = { box_id: sandbox.box.id, key_id: caller.key_id };
   return {
     ...common(context, sandbox, origin),
-    envdAccessToken: context.tokens.of('access', holding),
-    trafficAccessToken: context.tokens.of('traffic', holding),
+    envdAccessToken: context.tokens.of('access', subject),
+    trafficAccessToken: context.tokens.of('traffic', subject),
   };
 }
 
-/** What was asked for, unless the rules have since been changed through another door. */
+/** What was asked for, unless the rules have since been changed through another frontend. */
 function egressOf({ box, egress }: Sandbox): Egress {
   const { allow, deny = [] } = settingsOf(box);
   if (egress && `${egress.rules}` === `${[...allow, ...deny]}`) return egress.asked;
@@ -55,7 +55,8 @@ function transformsOf({ vault }: E2bContext, { box }: Sandbox, caller: Caller): 
 
 export function infoOf(context: E2bContext, sandbox: Sandbox, { caller, origin }: Call): Wire['SandboxDetail'] {
   const { box, onTimeout, autoResume, maskRequestHost, httpsPorts } = sandbox;
-  const [{ cpus, memory, disk, labels = {}, publicPorts = false }, egress] = [settingsOf(box), egressOf(sandbox)];
+  const { cpus, memory, disk, labels = {}, publicPorts = false } = settingsOf(box);
+  const egress = egressOf(sandbox);
   const never = context.clock.now() + msOf(LIMITS.durationSeconds);
   return {
     ...common(context, sandbox, origin),

@@ -37,14 +37,14 @@ export function parseMetadata(filter: string): Record<string, string> {
 }
 
 /** What describes sandboxes, and wakes none. */
-export function lookingOperations(context: E2bContext): Operations {
+export function queryOperations(context: E2bContext): Operations {
   const { db } = context;
   return {
     'GET /sandboxes/{id}': operation({ access }, async (call) =>
       infoOf(context, await readSandbox(db, await findBox(db, call.caller.org_id, call.id)), call),
     ),
 
-    // Only the boxes that this door made are listed: a script that kills all sandboxes must not take lasting boxes.
+    // Only the boxes that this frontend made are listed: a script that kills all sandboxes must not take lasting boxes.
     'GET /sandboxes': operation({ access, query: Listing }, async (call) => {
       const { limit, nextToken, metadata, state, template, startedAfter, order } = call.query;
       const rows = await listBoxes(db, {

@@ -24,7 +24,7 @@ const NewSnapshot = z.strictObject({
 const present = ({ name }: { name: string }): Wire['SnapshotInfo'] => ({ snapshotID: name, names: [name] });
 
 /**
- * The newest version of each environment that was only ever made from this door's sandboxes. A script that deletes all
+ * The newest version of each environment that was only ever made from this frontend's sandboxes. A script that deletes all
  * snapshots must not take the others.
  */
 function snapshotsOf(db: Database, org_id: string) {

@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import { ignore } from '../../../../api/errors.js';
 import type { FileEntry } from '../../../../api/files.js';
-import type { Visit } from './request.js';
+import type { EnvdCall } from './request.js';
 
 /** E2B keeps a file's metadata in extended attributes under `user.e2b.` */
 export const METADATA_PREFIX = 'e2b.';
@@ -19,7 +19,7 @@ export function metadataOf({ attributes }: FileEntry): Record<string, string> {
   return Object.fromEntries(under(METADATA_PREFIX, attributes));
 }
 
-export function stat({ native, box }: Visit, path: string, follow: boolean): Promise<FileEntry> {
+export function stat({ native, box }: EnvdCall, path: string, follow: boolean): Promise<FileEntry> {
   return native('GET /v1/{holder}/{id}/files/stat', { params: { id: box.id }, query: { path, follow } });
 }
 
@@ -27,20 +27,20 @@ export function stat({ native, box }: Visit, path: string, follow: boolean): Pro
  * A link takes the type of its target, as it does at E2B, and a broken link counts as a file. Clients before 2.36 know
  * only these two types, and drop any other entry from a listing.
  */
-async function typeOf(visit: Visit, path: string, entry: FileEntry): Promise<string> {
+async function typeOf(call: EnvdCall, path: string, entry: FileEntry): Promise<string> {
   const reached =
-    entry.type === 'symlink' ? await stat(visit, path, true).catch(ignore('not_found', 'file_error')) : entry;
+    entry.type === 'symlink' ? await stat(call, path, true).catch(ignore('not_found', 'file_error')) : entry;
   return reached?.type === 'directory' ? 'FILE_TYPE_DIRECTORY' : 'FILE_TYPE_FILE';
 }
 
 /** `path` is absolute. */
-export async function entryInfoOf(visit: Visit, path: string, entry: FileEntry): Promise<object> {
+export async function entryInfoOf(call: EnvdCall, path: string, entry: FileEntry): Promise<object> {
   const { name, size, mode, owner, group, modified_at, target } = entry;
   const rights = [...'rwxrwxrwx'].map((right, index) => (mode & (0o400 >> index) ? right : '-'));
   return {
     name,
     path,
-    type: await typeOf(visit, path, entry),
+    type: await typeOf(call, path, entry),
     size: `${size}`,
     mode: mode & 0o777,
     permissions: `${LETTERS[entry.type]}${rights.join('')}`,

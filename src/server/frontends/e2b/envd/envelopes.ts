@@ -17,7 +17,9 @@ export function envelope(message: object, last = false): Buffer {
 }
 
 export async function* openEnvelopes(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<unknown, void> {
-  let [held, bytes, needed]: [Uint8Array[], number, number] = [[], 0, HEADER_BYTES];
+  let held: Uint8Array[] = [];
+  let bytes = 0;
+  let needed = HEADER_BYTES;
   for await (const chunk of chunks) {
     held.push(chunk);
     bytes += chunk.length;
@@ -27,12 +29,13 @@ export async function* openEnvelopes(chunks: AsyncIterable<Uint8Array>): AsyncGe
       yield parseJson(rest.toString('utf8', HEADER_BYTES, needed));
       rest = rest.subarray(needed);
     }
-    [held, bytes] = [[rest], rest.length];
+    held = [rest];
+    bytes = rest.length;
   }
   if (bytes > 0) throw new SandpenError('invalid_request', 'The request ends in the middle of a message.');
 }
 
-/** With its header; or the header's own, while that is not whole. */
+/** The length of the first message with its header, or of a header alone if even that has not all arrived. */
 function lengthOfFirst(bytes: Buffer): number {
   if (bytes.length < HEADER_BYTES) return HEADER_BYTES;
   if (bytes[0] !== 0) throw new SandpenError('invalid_request', 'A message is compressed, or has no envelope.');

@@ -47,9 +47,9 @@ export function createEnvd(context: E2bContext) {
     if (!method) throw unsupported(`${request.method} ${path.slice(0, 200)} in a sandbox`);
     exchange.route = `e2b:${path}`;
     try {
-      const visit = await begin(context, exchange, caller, box);
+      const call = await begin(context, exchange, caller, box);
       whenOver(exchange, open.watch(box.id, exchange));
-      await method(visit);
+      await method(call);
     } catch (error) {
       // To the package, a missing file and a missing sandbox are different errors.
       const now = hasCode(error, 'not_found', 'wrong_state', 'box_failed') && (await readBox(db, box.id));

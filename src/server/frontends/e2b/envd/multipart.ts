@@ -33,7 +33,7 @@ export async function* filesIn(body: AsyncIterable<Uint8Array>, contentType: str
     for (const stream of [current, parts]) stream?.destroy(malformed(cause));
   }
 
-  /** The parser holds the upload back for a large file, and would let small ones pile up. */
+  /** Adds back-pressure for many small files. The parser applies it only within a large one. */
   async function* paced(): AsyncGenerator<Uint8Array> {
     for await (const chunk of body) {
       yield chunk;
@@ -51,7 +51,7 @@ export async function* filesIn(body: AsyncIterable<Uint8Array>, contentType: str
     });
     parser.on('file', (_field, content, filename: string | undefined) => {
       current = content.on('error', fail);
-      // A form writes these three characters of a name so, and leaves a percent sign as it is.
+      // A form percent-encodes only these three characters of a name, and leaves a percent sign as it is.
       parts.write({
         filename: filename?.replace(/%(22|0A|0D)/g, decodeURIComponent),
         content: wellFormed(content),

@@ -8,10 +8,10 @@ import type { ExecRow } from '../../../platform/database/schema.js';
 import { newId } from '../../../platform/util/ids.js';
 import { runningExecs } from '../../../sandbox/execs/rows.js';
 import type { E2bContext } from '../context.js';
-import { unsupported, wordsOf } from '../errors.js';
+import { messageWithHint, unsupported } from '../errors.js';
 import { check } from '../exchange.js';
 import { requireRunning, variablesOf } from '../sandboxes.js';
-import type { Visit } from './request.js';
+import type { EnvdCall } from './request.js';
 import { type Methods, streaming, unary } from './rpc.js';
 
 /** How long a command that has ended can still be connected to. */
@@ -52,25 +52,25 @@ function endOf({ state, reason, exit_code, message, refused }: Exec): object {
   if (reason === 'timed_out') throw new SandpenError('timed_out', message ?? '', 'Give it a longer timeoutMs.');
   if (reason === 'killed') return { exitCode: -1, exited: false, status: 'signal: killed', error: 'signal: killed' };
   const status = `exit status ${exit_code}`;
-  const error = [status, ...(message ? [message] : []), ...refused.map(wordsOf)].join('\n');
+  const error = [status, ...(message ? [message] : []), ...refused.map(messageWithHint)].join('\n');
   return { exitCode: exit_code, exited: true, status, ...(exit_code !== 0 && { error }) };
 }
 
 export function processMethods(context: E2bContext): Methods {
   const { db, clock, execs } = context;
 
-  async function find({ box }: Visit, { process: { pid } }: z.output<typeof Selected>, endedWithinMs = 0) {
+  async function find({ box }: EnvdCall, { process: { pid } }: z.output<typeof Selected>, endedWithinMs = 0) {
     const newest = db.selectFrom('execs').selectAll().where('box_id', '=', box.id).where('pid', '=', pid);
     const exec = await newest.orderBy('id', 'desc').limit(1).executeTakeFirst();
     if (exec && (exec.ended_at === null || clock.now() - exec.ended_at < endedWithinMs)) return exec;
     throw new SandpenError('not_found', `No command runs with the pid ${pid}.`, 'See those that do: commands.list()');
   }
 
-  async function paramsOf(visit: Visit, selected: z.output<typeof Selected>) {
-    return { id: visit.box.id, exec: (await find(visit, selected)).id };
+  async function paramsOf(call: EnvdCall, selected: z.output<typeof Selected>) {
+    return { id: call.box.id, exec: (await find(call, selected)).id };
   }
 
-  async function* eventsOf({ exchange: { signal } }: Visit, exec: ExecRow, isPty: boolean, offset: number) {
+  async function* eventsOf({ exchange: { signal } }: EnvdCall, exec: ExecRow, isPty: boolean, offset: number) {
     yield { event: { start: { pid: exec.pid ?? 0 } } };
     for await (const event of await execs.read(exec, { offset, follow: true, once: true, signal })) {
       if (event.type === 'gap')
@@ -80,32 +80,32 @@ export function processMethods(context: E2bContext): Methods {
     }
   }
 
-  async function writtenSoFar({ guest, exchange }: Visit, { id }: ExecRow): Promise<number> {
+  async function writtenSoFar({ guest, exchange }: EnvdCall, { id }: ExecRow): Promise<number> {
     const peeked = await guest.ask('exec.peek', { id }, guestReplies.peek, exchange.signal).catch(ignore('not_found'));
     // The guest has let go of a command that has ended, and so all of its output is past.
     return peeked?.output_bytes ?? Number.MAX_SAFE_INTEGER;
   }
 
   async function feed(
-    visit: Visit,
+    call: EnvdCall,
     selected: z.output<typeof Selected>,
     parts: { upload: AsyncIterable<Uint8Array> } | { query: { close: true } },
   ) {
-    await visit.native('POST /v1/{holder}/{id}/execs/{exec}/stdin', {
-      params: await paramsOf(visit, selected),
+    await call.native('POST /v1/{holder}/{id}/execs/{exec}/stdin', {
+      params: await paramsOf(call, selected),
       ...parts,
     });
   }
 
   return {
-    'POST /process.Process/Start': streaming(Start, KEEPALIVE, async function* (visit, { process, pty, stdin }) {
-      const { caller, box, exchange } = visit;
+    'POST /process.Process/Start': streaming(Start, KEEPALIVE, async function* (call, { process, pty, stdin }) {
+      const { caller, box, exchange } = call;
       const timeoutMs = Number(exchange.request.headers['connect-timeout-ms']);
       const asked = check(StartExec, {
         command: [process.cmd, ...process.args],
         env: { ...variablesOf(box), ...process.envs },
-        cwd: visit.resolve(process.cwd),
-        user: visit.user,
+        cwd: call.resolve(process.cwd),
+        user: call.user,
         timeout: timeoutMs > 0 ? Math.min(timeoutMs / 1000, LIMITS.durationSeconds) : undefined,
         tty: pty?.size,
         stdin,
@@ -118,12 +118,12 @@ export function processMethods(context: E2bContext): Methods {
         newId('exec'),
         asked,
       );
-      yield* eventsOf(visit, exec, pty !== undefined, 0);
+      yield* eventsOf(call, exec, pty !== undefined, 0);
     }),
 
-    'POST /process.Process/Connect': streaming(Selected, KEEPALIVE, async function* (visit, selected) {
-      const exec = await find(visit, selected, REMEMBERED_MS);
-      yield* eventsOf(visit, exec, specOf(exec).tty !== undefined, await writtenSoFar(visit, exec));
+    'POST /process.Process/Connect': streaming(Selected, KEEPALIVE, async function* (call, selected) {
+      const exec = await find(call, selected, REMEMBERED_MS);
+      yield* eventsOf(call, exec, specOf(exec).tty !== undefined, await writtenSoFar(call, exec));
     }),
 
     'POST /process.Process/List': unary(z.strictObject({}), async ({ box }) => {
@@ -140,37 +140,37 @@ export function processMethods(context: E2bContext): Methods {
 
     'POST /process.Process/SendInput': unary(
       Selected.extend({ input: Input }),
-      (visit, request) => feed(visit, request, { upload: Readable.from([request.input]) }),
+      (call, request) => feed(call, request, { upload: Readable.from([request.input]) }),
       MAX_INPUT_BYTES,
     ),
 
     'POST /process.Process/StreamInput': streaming(
       z.strictObject({ start: Selected }),
       undefined,
-      async function* (visit, { start }, rest) {
+      async function* (call, { start }, rest) {
         async function* bytes(): AsyncGenerator<Uint8Array> {
           for await (const message of rest) yield check(MoreInput, message).data?.input ?? new Uint8Array();
         }
-        await feed(visit, start, { upload: bytes() });
+        await feed(call, start, { upload: bytes() });
         yield {};
       },
     ),
 
-    'POST /process.Process/CloseStdin': unary(Selected, (visit, selected) =>
-      feed(visit, selected, { query: { close: true } }),
+    'POST /process.Process/CloseStdin': unary(Selected, (call, selected) =>
+      feed(call, selected, { query: { close: true } }),
     ),
 
-    'POST /process.Process/SendSignal': unary(Selected.extend({ signal: z.string() }), async (visit, request) => {
-      const params = await paramsOf(visit, request);
+    'POST /process.Process/SendSignal': unary(Selected.extend({ signal: z.string() }), async (call, request) => {
+      const params = await paramsOf(call, request);
       if (request.signal === 'SIGNAL_SIGKILL')
-        await visit.native('POST /v1/{holder}/{id}/execs/{exec}/kill', { params });
+        await call.native('POST /v1/{holder}/{id}/execs/{exec}/kill', { params });
       else if (request.signal !== 'SIGNAL_SIGTERM') throw unsupported('any signal here but SIGTERM and SIGKILL');
-      else await visit.native('POST /v1/{holder}/{id}/execs/{exec}/signal', { params, body: { signal: 'SIGTERM' } });
+      else await call.native('POST /v1/{holder}/{id}/execs/{exec}/signal', { params, body: { signal: 'SIGTERM' } });
     }),
 
-    'POST /process.Process/Update': unary(Selected.extend({ pty: Pty }), async (visit, request) => {
-      const params = await paramsOf(visit, request);
-      await visit.native('POST /v1/{holder}/{id}/execs/{exec}/resize', { params, body: request.pty.size });
+    'POST /process.Process/Update': unary(Selected.extend({ pty: Pty }), async (call, request) => {
+      const params = await paramsOf(call, request);
+      await call.native('POST /v1/{holder}/{id}/execs/{exec}/resize', { params, body: request.pty.size });
     }),
   };
 }

@@ -16,7 +16,7 @@ import { type Native, nativeAs } from '../native.js';
 import { requireRunning } from '../sandboxes.js';
 
 /** A request to a sandbox that runs, from somebody who may make it. */
-export interface Visit {
+export interface EnvdCall {
   exchange: E2bExchange;
   caller: Caller;
   box: BoxRow;
@@ -35,7 +35,7 @@ async function credentialsOf({ tokens, clock }: E2bContext, { request, path, que
   if (path !== '/files' || signature === undefined)
     return { box_id: `${request.headers['e2b-sandbox-id']}`, token: request.headers['x-access-token']?.toString() };
 
-  // In envd's very words, since the client here is not the package, and has only those to go by.
+  // The message is exactly envd's, since the holder of a signed URL has no package to interpret another.
   if (expiration !== undefined && !(/^\d+$/.test(expiration) && Number(expiration) * 1000 + 999 >= clock.now()))
     throw new SandpenError('unauthorized', 'signature is already expired', '');
   const operation = request.method === 'POST' ? 'write' : 'read';
@@ -61,7 +61,7 @@ export async function admit(context: E2bContext, exchange: E2bExchange): Promise
   return { caller, box };
 }
 
-/** It comes in the form of a login, and is none. */
+/** The package names the box's user in a Basic authorization header, which authenticates nothing. */
 function userOf({ request, query }: E2bExchange): string {
   const [, basic = ''] = /^Basic +(\S+)$/i.exec(request.headers.authorization ?? '') ?? [];
   const named = query.signature === undefined ? Buffer.from(basic, 'base64').toString().split(':')[0] : undefined;
@@ -78,9 +78,15 @@ async function homeOf(guest: Guest, user: string, signal: AbortSignal): Promise<
   }
 }
 
-export async function begin(context: E2bContext, exchange: E2bExchange, caller: Caller, found: BoxRow): Promise<Visit> {
+export async function begin(
+  context: E2bContext,
+  exchange: E2bExchange,
+  caller: Caller,
+  found: BoxRow,
+): Promise<EnvdCall> {
   const box = await requireRunning(context, caller, found);
-  const [guest, user] = [context.boxes.guestOf(box), userOf(exchange)];
+  const guest = context.boxes.guestOf(box);
+  const user = userOf(exchange);
   const home = await homeOf(guest, user, exchange.signal);
   const resolve = (path: string) => posix.resolve('/', home, path.replace(/^~(?=\/|$)/, '.'));
   return { exchange, caller, box, guest, user, resolve, native: nativeAs(context, caller, exchange.signal) };

@@ -7,16 +7,16 @@ import { sendWhole } from '../../http/reply.js';
 import { httpErrorOf, rpcErrorOf, unsupported } from '../errors.js';
 import { check, type E2bExchange } from '../exchange.js';
 import { envelope, openEnvelopes } from './envelopes.js';
-import type { Visit } from './request.js';
+import type { EnvdCall } from './request.js';
 
 // envd speaks the Connect protocol, with JSON for a codec.
 
 const STREAM_TYPE = 'application/connect+json';
-/** The package asks for a sign of life every 50 seconds. */
+/** The package asks for a keepalive every 50 seconds. */
 const KEEPALIVE_MS = 25_000;
 
 /** Answers one request. Its key in a table is its path. */
-export type Method = (visit: Visit) => Promise<void>;
+export type Method = (call: EnvdCall) => Promise<void>;
 export type Methods = Record<string, Method>;
 
 function requireJson({ request }: E2bExchange): void {
@@ -26,14 +26,14 @@ function requireJson({ request }: E2bExchange): void {
 
 export function unary<Schema extends z.ZodType>(
   schema: Schema,
-  handle: (visit: Visit, request: z.output<Schema>) => Promise<object | undefined> | Promise<void>,
+  handle: (call: EnvdCall, request: z.output<Schema>) => Promise<object | undefined> | Promise<void>,
   maxBytes?: number,
 ): Method {
-  return async (visit) => {
-    const { exchange } = visit;
+  return async (call) => {
+    const { exchange } = call;
     requireJson(exchange);
     const request = check(schema, parseJson(await readText(exchange.request, maxBytes)));
-    sendWhole(exchange.response, 200, (await handle(visit, request)) ?? {});
+    sendWhole(exchange.response, 200, (await handle(call, request)) ?? {});
   };
 }
 
@@ -41,15 +41,15 @@ export function unary<Schema extends z.ZodType>(
 export function streaming<Schema extends z.ZodType>(
   schema: Schema,
   keepalive: object | undefined,
-  handle: (visit: Visit, first: z.output<Schema>, rest: AsyncIterable<unknown>) => AsyncIterable<object>,
+  handle: (call: EnvdCall, first: z.output<Schema>, rest: AsyncIterable<unknown>) => AsyncIterable<object>,
 ): Method {
-  return async (visit) => {
-    const { exchange } = visit;
+  return async (call) => {
+    const { exchange } = call;
     const { request, response, signal } = exchange;
     requireJson(exchange);
     const messages = openEnvelopes(chunksOf(request));
     const first = check(schema, (await messages.next()).value);
-    // A sign of life must not come before the first reply.
+    // A keepalive must not come before the first reply.
     const beat = () =>
       response.headersSent &&
       response.writable &&
@@ -59,7 +59,7 @@ export function streaming<Schema extends z.ZodType>(
     const timer = setInterval(beat, KEEPALIVE_MS);
     whenOver(exchange, () => clearInterval(timer));
 
-    for await (const reply of handle(visit, first, messages)) {
+    for await (const reply of handle(call, first, messages)) {
       signal.throwIfAborted();
       if (!response.headersSent) response.writeHead(200, { 'content-type': STREAM_TYPE, 'x-accel-buffering': 'no' });
       if (!response.write(envelope(reply))) await once(response, 'drain', { signal });
@@ -74,7 +74,7 @@ function finish({ request, response }: E2bExchange, end: object): void {
   request.removeAllListeners('readable').resume();
 }
 
-/** Returns whether this was a call, which has errors of its own form. */
+/** Sends the error if the request was a Connect call, whose errors have their own form. Returns whether it did. */
 export function refuseCall(exchange: E2bExchange, error: SandpenError): boolean {
   const { request, response, path } = exchange;
   // In E2B it is a proxy, and not envd, that says a sandbox does not run.

@@ -8,7 +8,7 @@ import { unsupported } from '../errors.js';
 import type { E2bExchange } from '../exchange.js';
 import { METADATA_PREFIX, metadataOf, under } from './entries.js';
 import { filesIn, type Part, wellFormed } from './multipart.js';
-import type { Visit } from './request.js';
+import type { EnvdCall } from './request.js';
 import type { Methods } from './rpc.js';
 
 const MAX_FILES = 100_000;
@@ -21,7 +21,7 @@ export function allowBrowsers({ request, response }: E2bExchange): boolean {
   return true;
 }
 
-function pathOf({ exchange, resolve }: Visit, filename?: string): string {
+function pathOf({ exchange, resolve }: EnvdCall, filename?: string): string {
   const path = exchange.query.path || filename;
   if (path) return resolve(path);
   throw new SandpenError('invalid_request', 'The request names no file.', 'Give a path.');
@@ -39,10 +39,11 @@ function partsOf({ request }: E2bExchange): AsyncIterable<Part> | Part[] {
 }
 
 export const transferMethods: Methods = {
-  async 'GET /files'(visit) {
-    const [{ response, signal }, path] = [visit.exchange, pathOf(visit)];
-    const parts = { params: { id: visit.box.id }, query: { path } };
-    const { chunks } = await visit.native('GET /v1/{holder}/{id}/files/content', parts);
+  async 'GET /files'(call) {
+    const { response, signal } = call.exchange;
+    const path = pathOf(call);
+    const parts = { params: { id: call.box.id }, query: { path } };
+    const { chunks } = await call.native('GET /v1/{holder}/{id}/files/content', parts);
     const name = encodeURIComponent(posix.basename(path)).replace(
       /['()*]/g,
       (sign) => `%${sign.charCodeAt(0).toString(16)}`,
@@ -53,15 +54,15 @@ export const transferMethods: Methods = {
     await sendStream(response, 200, { type: 'application/octet-stream', chunks }, signal);
   },
 
-  async 'POST /files'(visit) {
-    const { exchange, native, box, user } = visit;
+  async 'POST /files'(call) {
+    const { exchange, native, box, user } = call;
     const metadata = under('x-metadata-', exchange.request.headers);
     const attributes = Object.fromEntries(metadata.map(([name, value]) => [`${METADATA_PREFIX}${name}`, `${value}`]));
     const written: object[] = [];
     for await (const { filename, content } of partsOf(exchange)) {
       if (written.length >= MAX_FILES)
         throw new SandpenError('too_large', `The upload has over ${MAX_FILES} files.`, 'Send it in parts.');
-      const query = { path: pathOf(visit, filename), user, attributes };
+      const query = { path: pathOf(call, filename), user, attributes };
       const entry = await native('PUT /v1/{holder}/{id}/files/content', {
         params: { id: box.id },
         query,

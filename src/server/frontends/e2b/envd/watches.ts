@@ -9,13 +9,13 @@ import type { E2bContext } from '../context.js';
 import { check } from '../exchange.js';
 import { entryInfoOf } from './entries.js';
 import { At } from './filesystem.js';
-import type { Visit } from './request.js';
+import type { EnvdCall } from './request.js';
 import { type Methods, streaming, unary } from './rpc.js';
 
 const Watch = At.extend({
   recursive: z.boolean().default(false),
   includeEntry: z.boolean().default(false),
-  /** It lifts a refusal that Sandpen never makes. */
+  /** Accepted and ignored: Sandpen never refuses to watch a network mount. */
   allowNetworkMounts: z.boolean().optional(),
 });
 
@@ -25,39 +25,40 @@ const Watcher = z.strictObject({ watcherId: text(5000) }).transform(({ watcherId
   return { id, path };
 });
 
-function specOf({ resolve }: Visit, { path, recursive, includeEntry }: z.output<typeof Watch>): WatchSpec {
+function specOf({ resolve }: EnvdCall, { path, recursive, includeEntry }: z.output<typeof Watch>): WatchSpec {
   return { path: check(Path, resolve(path)), recursive, entries: includeEntry };
 }
 
-async function eventOf(visit: Visit, folder: string, { type, path, entry }: FileEvent): Promise<object> {
+async function eventOf(call: EnvdCall, folder: string, { type, path, entry }: FileEvent): Promise<object> {
   return {
     name: path,
     type: `EVENT_TYPE_${type.toUpperCase()}`,
-    entry: entry && (await entryInfoOf(visit, posix.join(folder, path), entry)),
+    entry: entry && (await entryInfoOf(call, posix.join(folder, path), entry)),
   };
 }
 
 export function watchMethods({ boxes }: E2bContext): Methods {
   return {
-    'POST /filesystem.Filesystem/WatchDir': streaming(Watch, { keepalive: {} }, async function* (visit, request) {
-      const [spec, { signal }] = [specOf(visit, request), visit.exchange];
-      boxes.holdUntil(visit.box.id, signal);
-      const events = await fileEvents(await visit.guest.open('file.watch', spec, signal));
+    'POST /filesystem.Filesystem/WatchDir': streaming(Watch, { keepalive: {} }, async function* (call, request) {
+      const spec = specOf(call, request);
+      const { signal } = call.exchange;
+      boxes.holdUntil(call.box.id, signal);
+      const events = await fileEvents(await call.guest.open('file.watch', spec, signal));
       yield { start: {} };
-      for await (const event of events) yield { filesystem: await eventOf(visit, spec.path, event) };
+      for await (const event of events) yield { filesystem: await eventOf(call, spec.path, event) };
     }),
 
     // The rest is for clients that poll.
-    'POST /filesystem.Filesystem/CreateWatcher': unary(Watch, async (visit, request) => {
-      const watcher = { ...specOf(visit, request), id: randomUUID() };
-      await visit.guest.ask('watcher.open', watcher, guestReplies.done, visit.exchange.signal);
+    'POST /filesystem.Filesystem/CreateWatcher': unary(Watch, async (call, request) => {
+      const watcher = { ...specOf(call, request), id: randomUUID() };
+      await call.guest.ask('watcher.open', watcher, guestReplies.done, call.exchange.signal);
       return { watcherId: `${watcher.id}${watcher.path}` };
     }),
 
-    'POST /filesystem.Filesystem/GetWatcherEvents': unary(Watcher, async (visit, { id, path }) => {
-      const { guest, exchange } = visit;
+    'POST /filesystem.Filesystem/GetWatcherEvents': unary(Watcher, async (call, { id, path }) => {
+      const { guest, exchange } = call;
       const { events } = await guest.ask('watcher.take', { id }, guestReplies.fileEvents, exchange.signal);
-      return { events: await Promise.all(events.map((event) => eventOf(visit, path, event))) };
+      return { events: await Promise.all(events.map((event) => eventOf(call, path, event))) };
     }),
 
     'POST /filesystem.Filesystem/RemoveWatcher': unary(Watcher, ({ guest, exchange }, { id }) =>
