@@ -1,77 +1,95 @@
+import { readdirSync, readFileSync } from 'node:fs';
 import { defineConfig } from 'vitest/config';
 
 const files = (...names: string[]) => names.map((name) => `test/${name}.test.ts`);
-const core = files('commands', 'files', 'lifecycle', 'isolation', 'sessions', 'crashes', 'image-boxes');
-/** These run again with the server set up in other ways. */
-const main = [...core, ...files('shutdown', 'layers', 'environments', 'skill-runs', 'usage')];
-
-// The timeouts only catch hangs. Speed is the benchmark's business.
-const shared = { testTimeout: 90_000, hookTimeout: 90_000, expect: { poll: { timeout: 40_000, interval: 50 } } };
 const project = (name: string, test: object) => ({ extends: true as const, test: { name, ...test } });
+/** For tests that start servers on this host. */
+const onHost = (name: string, { services = [], ...test }: { services?: string[]; [option: string]: unknown }) =>
+  project(name, { ...test, globalSetup: ['host-image', ...services].map((each) => `test/support/${each}.ts`) });
+
+const UNIT_FOLDERS = ['src', 'test/state'];
+const unit = UNIT_FOLDERS.flatMap((folder) =>
+  readdirSync(folder, { recursive: true, encoding: 'utf8' })
+    .filter((path) => path.endsWith('.test.ts'))
+    .map((path) => `${folder}/${path}`),
+);
+/** A mocked module would stay mocked for the next file, so each of these gets a worker of its own. */
+const mocking = unit.filter((path) => readFileSync(path, 'utf8').includes('vi.mock('));
+/** Unit tests run before any box starts. They seldom wait, so more workers would only load more modules. */
+const first = { sequence: { groupOrder: 0 }, maxWorkers: 2 };
 
 export default defineConfig({
   oxc: { target: 'node20' },
   test: {
-    ...shared,
-    maxWorkers: 3,
-    setupFiles: ['test/support/seed.ts'],
+    // The timeouts only catch hangs. Speed is the benchmark's business.
+    testTimeout: 90_000,
+    hookTimeout: 90_000,
+    expect: { poll: { timeout: 40_000, interval: 50 } },
+    maxWorkers: 4,
+    sequence: { groupOrder: 1 },
+    // Loading the SDK and the server's libraries anew for each file would cost more than most files' tests.
+    isolate: false,
+    setupFiles: ['test/support/seed.ts', 'test/support/reset.ts'],
+    tags: [
+      { name: 'slow', description: 'Restarts servers, waits on a real timer or moves many bytes. Not in `npm test`.' },
+      { name: 'full', description: "Outside its suite's slice, so only `.ci/full` runs it." },
+    ],
     projects: [
-      project('unit', { include: ['src/**/*.test.ts', 'test/state/*.test.ts'] }),
-      project('boxes', { include: ['test/*.test.ts'] }),
-      project('terminals', { include: ['test/terminals/*.test.ts'] }),
+      project('unit', { include: UNIT_FOLDERS.map((folder) => `${folder}/**/*.test.ts`), exclude: mocking, ...first }),
+      project('unit-mocked', { include: mocking, isolate: true, ...first }),
+      onHost('boxes', { include: files('*', 'protocol/*') }),
+      onHost('terminals', { include: files('terminals/*') }),
+      // Again, what depends on ids, mounts and cgroups.
       project('ordinary-user', {
-        include: [...main, ...files('leftovers', 'terminals/shell', 'terminals/workspaces', 'terminals/host-git')],
+        include: files(
+          ...['isolation', 'files', 'lifecycle', 'crashes', 'shutdown', 'leftovers', 'usage', 'protocol/guest'],
+          ...['image-boxes', 'layers', 'environments', 'terminals/workspaces', 'terminals/host-git'],
+        ),
         provide: { ordinaryUser: true },
       }),
-      project('postgres', {
+      // Again, what depends on SQL.
+      onHost('postgres', {
         include: [
           'src/server/platform/database/*.test.ts',
-          ...main,
-          ...files('access', 'routes', 'data/retention', 'data/kept-output', 'terminals/shell', 'terminals/cronjobs'),
+          ...files('access', 'routes', 'lifecycle', 'sessions', 'crashes', 'environments', 'skill-runs'),
+          ...files('data/retention', 'data/kept-output', 'terminals/shell', 'terminals/cronjobs'),
         ],
-        globalSetup: 'test/support/postgres.ts',
+        services: ['postgres'],
       }),
-      project('servers', {
-        include: [
-          'test/servers/*.test.ts',
-          'src/server/platform/blobs/blobs.test.ts',
-          ...files('storage', 'damage', 'skill-runs'),
-        ],
-        globalSetup: ['test/support/postgres.ts', 'test/support/s3.ts'],
+      onHost('servers', {
+        include: ['src/server/platform/blobs/blobs.test.ts', ...files('servers/*', 'storage', 'damage')],
+        services: ['postgres', 's3'],
         testTimeout: 300_000,
       }),
       project('gvisor', {
-        include: core,
+        include: files('commands', 'files', 'lifecycle', 'isolation', 'sessions', 'crashes', 'image-boxes'),
         provide: { runtime: 'runsc' },
         setupFiles: ['test/support/gvisor.ts'],
         testTimeout: 300_000,
       }),
-      project('data', { include: ['test/data/*.test.ts'], testTimeout: 240_000, hookTimeout: 240_000 }),
-      project('manual', { include: ['test/manual/*.test.ts'], testTimeout: 240_000 }),
+      onHost('data', { include: files('data/*'), testTimeout: 240_000, hookTimeout: 240_000 }),
+      onHost('manual', { include: files('manual/*'), testTimeout: 240_000 }),
       project('record', { include: ['test/released/record.ts'], testTimeout: 240_000 }),
-      project('faults', {
-        include: ['test/faults/*.test.ts'],
+      onHost('faults', {
+        include: files('faults/*'),
         exclude: files('faults/soak'),
         testTimeout: 240_000,
         hookTimeout: 240_000,
       }),
       project('soak', { include: files('faults/soak') }),
-      project('mcp', { include: ['test/mcp/*.test.ts'] }),
-      project('e2b', { include: ['test/e2b/*.test.ts'] }),
-      project('console', { include: ['test/console/*.test.ts'] }),
-      project('e2b-servers', {
-        include: ['test/e2b/servers/*.test.ts'],
-        globalSetup: ['test/support/postgres.ts', 'test/support/s3.ts'],
-      }),
-      project('agents', {
-        include: ['test/agents/*.test.ts'],
-        globalSetup: 'test/support/agents.ts',
+      onHost('mcp', { include: files('mcp/*') }),
+      onHost('e2b', { include: files('e2b/*') }),
+      onHost('console', { include: files('console/*') }),
+      onHost('e2b-servers', { include: files('e2b/servers/*'), services: ['postgres', 's3'] }),
+      onHost('agents', {
+        include: files('agents/*'),
+        services: ['agents'],
         testTimeout: 600_000,
         hookTimeout: 600_000,
       }),
-      project('contract', { include: ['test/contract/*.test.ts'] }),
+      project('contract', { include: files('contract/*') }),
       project('cluster', {
-        include: ['test/contract/*.test.ts', 'test/cluster/*.test.ts'],
+        include: files('contract/*', 'cluster/*'),
         globalSetup: 'test/cluster/setup.ts',
         // They share one cluster, and some of them break it on purpose.
         fileParallelism: false,
@@ -79,8 +97,8 @@ export default defineConfig({
         hookTimeout: 400_000,
         expect: { poll: { timeout: 120_000, interval: 250 } },
       }),
-      project('vm', { include: ['test/vm/*.test.ts'], testTimeout: 900_000, hookTimeout: 1_800_000 }),
-      project('install', { include: ['test/slow/*.test.ts'], testTimeout: 600_000, hookTimeout: 600_000 }),
+      project('vm', { include: files('vm/*'), testTimeout: 900_000, hookTimeout: 1_800_000 }),
+      project('install', { include: files('slow/*'), testTimeout: 600_000, hookTimeout: 600_000 }),
     ],
   },
 });

@@ -81,7 +81,7 @@ test('Ctrl+C reaches the command', async () => {
   expect([await client.done, await boxes()]).toMatchObject([{ stdout: 'ready\ncaught\n', code: 9 }, []]);
 });
 
-test('a throwaway box goes away when its client is killed', async () => {
+test('a throwaway box goes away when its client is killed', { tags: 'slow' }, async () => {
   const seconds = uniqueSeconds();
   const client = server.spawn(['run', '--', 'sh', '-c', `echo ready; sleep ${seconds}`]);
   await client.printed('ready');

@@ -44,7 +44,7 @@ describe('bytes', () => {
     expect(await box.exec('echo a >/dev/stdout; echo b >/dev/stderr')).toMatchObject({ stdout: 'a\n', stderr: 'b\n' });
   });
 
-  test('500 MB of buffered output is marked as truncated, and never enters the server', async () => {
+  test('500 MB of buffered output is marked as truncated, and never enters the server', { tags: 'slow' }, async () => {
     const before = peakMemory(server.pid);
     const result = await box.exec('head -c 500M /dev/zero; echo end');
     expect(result).toMatchObject({ exit_code: 0, truncated: true, output_bytes: 500 * MiB + 4 });
@@ -52,7 +52,7 @@ describe('bytes', () => {
     expect(peakMemory(server.pid) - before).toBeLessThan(100 * MiB);
   });
 
-  test('a reader that stalls loses nothing of output larger than the spool', async () => {
+  test('a reader that stalls loses nothing of output larger than the spool', { tags: 'slow' }, async () => {
     const command = await box.spawn('head -c 100M /dev/urandom | tee /tmp/random');
     const hash = createHash('sha256');
     let stalled = false;
@@ -213,7 +213,7 @@ describe('input', () => {
     expect((await box.exec(['true'], { stdin: 'x'.repeat(MiB) })).exit_code).toBe(0);
   });
 
-  test('50 MB pass through cat and the CLI unchanged', async () => {
+  test('50 MB pass through cat and the CLI unchanged', { tags: 'slow' }, async () => {
     const input = randomBytes(50 * MiB);
     const { bytes, code } = await server.cli(['box', 'exec', box.id, '-i', '--', 'cat'], { input });
     expect([code, bytes.equals(input)]).toEqual([0, true]);

@@ -31,7 +31,7 @@ test.each(['box', 'run'])(
   },
 );
 
-test('commands end, time out and are waited for while no server runs', async () => {
+test('commands end, time out and are waited for while no server runs', { tags: 'slow' }, async () => {
   const [box, seconds] = [await server.box(), uniqueSeconds()];
   const ending = await box.spawn('sleep 0.5; echo alone; exit 7');
   const timing = await box.spawn(['sleep', seconds], { timeout: 1 });
@@ -87,7 +87,7 @@ test('a pre-started box that has died is not handed out', async () => {
 test.each([
   ['missing', rmSync],
   ['empty', truncateSync],
-])('an instance whose record of PID 1 a crash left %s is still ended', async (_, spoil) => {
+])('an instance whose record of PID 1 a crash left %s is still ended', { tags: 'slow' }, async (_, spoil) => {
   await expect.poll(async () => (await server.client.server.status()).pool.ready).toBe(1);
   await expect.poll(() => server.instances).toHaveLength(1);
   const [[instance], processes] = [server.instances, server.guestProcesses];
@@ -110,7 +110,7 @@ test('creates that a SIGKILL cuts short each end as one box, with nothing left o
   await expect.poll(() => server.guestProcesses).toHaveLength(12);
 });
 
-test("a session's stop goes on after the server that began it has died", async () => {
+test("a session's stop goes on after the server that began it has died", { tags: 'slow' }, async () => {
   const session = await server.client.sessions.connect({ client_id: 'stopping' });
   const command = await session.spawn("trap 'echo no' TERM; echo ready; while :; do sleep 1 & wait; done");
   await expect.poll(() => textOf(command, { follow: false })).toBe('ready\n');

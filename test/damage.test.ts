@@ -110,7 +110,7 @@ test.for([
   },
 );
 
-test('damaged dependencies fail a run, and the next run or import installs them again', async () => {
+test('damaged dependencies fail a run, and the next run or import installs them again', { tags: 'slow' }, async () => {
   const manifest = { dependencies: { own: 'file:own' }, scripts: { postinstall: 'echo installed | tr a-z A-Z >seen' } };
   const files = { 'package.json': JSON.stringify(manifest), 'own/package.json': '{"name":"own","version":"1.0.0"}' };
   const importIt = () => add('needy', { entry: 'cat {skill}/seen' }, files);

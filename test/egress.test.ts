@@ -96,7 +96,7 @@ test.each(['pause', 'stop'] as const)('rules that change during a %s hold after 
   expect((await box.exec(['node', '-e', FETCH, `http://a.example.test:${port}`])).stdout).toBe('hello\n');
 });
 
-test('the way out comes back after a SIGKILL of the server', async () => {
+test('the way out comes back after a SIGKILL of the server', { tags: 'slow' }, async () => {
   const { port } = await internet.http(hello);
   const box = await server.box({ allow: [`a.example.test:${port}`] });
   await server.kill();
@@ -135,7 +135,9 @@ test("a box's root cannot borrow another box's rules, or talk the proxy round", 
   expect(sockets.size).toBe(0);
 });
 
-test('without --allow-private, a name that leads to loopback is refused though a rule allows it', async () => {
+test('without --allow-private, a name that leads to loopback is refused though a rule allows it', {
+  tags: 'slow',
+}, async () => {
   const place = freshInstallation();
   Object.assign(place.env, internet.env);
   const { port, sockets } = await internet.http(hello);
@@ -156,7 +158,9 @@ test('without --allow-private, a name that leads to loopback is refused though a
   });
 });
 
-test("behind the operator's own proxy, traffic goes through that, unless NO_PROXY exempts it", async () => {
+test("behind the operator's own proxy, traffic goes through that, unless NO_PROXY exempts it", {
+  tags: 'slow',
+}, async () => {
   const [secure, plain, seen] = [await internet.https(hello), await internet.http(hello), [] as string[]];
   const note = ({ method, url, headers }) =>
     seen.push(`${method} ${url} ${atob(headers['proxy-authorization'].slice(6))}`);
@@ -196,7 +200,7 @@ test.each(['https://example.com', 'example.com/path', 'a.*.example.com', 'exampl
   },
 );
 
-test('if its log cannot be written, a tunnel that has been opened only closes', async () => {
+test('if its log cannot be written, a tunnel that has been opened only closes', { tags: 'slow' }, async () => {
   const own = freshInstallation();
   Object.assign(own.env, internet.env);
   await own.start(internet.flags);

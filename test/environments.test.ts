@@ -142,7 +142,9 @@ describe('promote', () => {
     for (const use of uses) await expect(use()).rejects.toMatchObject({ code: 'forbidden' });
   });
 
-  test('a long chain is flattened, and shows what it showed, renamed and replaced folders too', async () => {
+  test('a long chain is flattened, and shows what it showed, renamed and replaced folders too', {
+    tags: 'slow',
+  }, async () => {
     const box = await server.box();
     const steps = [
       'mkdir -p a/b/c keep solo; touch solo/x; echo 1 >a/b/c/f; echo 2 >a/g; touch keep/{x,y} gone; sudo mv /etc/skel /etc/moved',
@@ -232,23 +234,27 @@ test('--disk bounds files too, and a box that has used them all still wakes', as
   }
 });
 
-test.each(['promote', 'fork'] as const)('a SIGKILL of the server at any step of a %s loses no file', async (verb) => {
-  const box = await server.box();
-  const once = async () =>
-    verb === 'fork' ? (await forks(box))[0] : server.box({ environment: (await promote(box, 'crashing')).name });
-  const began = performance.now();
-  await once();
-  const [span, rounds] = [performance.now() - began, 6];
+test.each(['promote', 'fork'] as const)(
+  'a SIGKILL of the server at any step of a %s loses no file',
+  { tags: 'slow' },
+  async (verb) => {
+    const box = await server.box();
+    const once = async () =>
+      verb === 'fork' ? (await forks(box))[0] : server.box({ environment: (await promote(box, 'crashing')).name });
+    const began = performance.now();
+    await once();
+    const [span, rounds] = [performance.now() - began, 6];
 
-  for (let round = 1; round <= rounds; round++) {
-    await box.exec(`echo ${round} >f${round}`);
-    const working = once();
-    await sleep((span * (round - 0.8)) / rounds / 1.5);
-    await server.kill();
-    await server.start();
-    const expected = Array.from({ length: round }, (_, index) => index + 1).join('\n');
-    expect([await said(await working, 'cat f*'), await said(box, 'cat f*')]).toEqual([expected, expected]);
-  }
-  if (verb === 'promote') expect((await server.client.environments.get('crashing')).version).toBe(rounds + 1);
-  expect((await server.client.boxes.list()).items).toHaveLength(rounds + 2);
-});
+    for (let round = 1; round <= rounds; round++) {
+      await box.exec(`echo ${round} >f${round}`);
+      const working = once();
+      await sleep((span * (round - 0.8)) / rounds / 1.5);
+      await server.kill();
+      await server.start();
+      const expected = Array.from({ length: round }, (_, index) => index + 1).join('\n');
+      expect([await said(await working, 'cat f*'), await said(box, 'cat f*')]).toEqual([expected, expected]);
+    }
+    if (verb === 'promote') expect((await server.client.environments.get('crashing')).version).toBe(rounds + 1);
+    expect((await server.client.boxes.list()).items).toHaveLength(rounds + 2);
+  },
+);

@@ -4,13 +4,15 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 
 const EXAMPLES = join(import.meta.dirname, '../examples');
+/** Boxes run the system's Python, and a version manager's shim would double the time of each case. */
+const ENV = { PATH: `/usr/bin:${process.env.PATH}` };
 const PIPELINE = 'cat | python3 csv-to-json/scripts/convert.py /dev/stdin | node query-rows/scripts/query.mjs "$@"';
 
 /** Queries a table whose column `x` holds the cells. Returns the numbers of the rows that come out, or the refusal. */
 function query(delimiter: string, cells: string[], flags: string) {
   const input = [`row${delimiter}x`, ...cells.map((cell, row) => `${row}${delimiter}"${cell}"`)].join('\n');
   const args = ['-c', PIPELINE, 'sh', ...flags.split(' ').map((flag) => `--${flag}`)];
-  const { status, stdout, stderr } = spawnSync('sh', args, { cwd: EXAMPLES, input, encoding: 'utf8' });
+  const { status, stdout, stderr } = spawnSync('sh', args, { cwd: EXAMPLES, env: ENV, input, encoding: 'utf8' });
   return status === 0 ? JSON.parse(stdout).map(({ row }) => row) : stderr;
 }
 

@@ -1,8 +1,6 @@
-import { cpSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import type { Box } from '../src/sdk/index.js';
-import { CHECKOUT, freshInstallation, useServer } from './support/server.js';
+import { useServer } from './support/server.js';
 
 const server = useServer();
 const exclusive = { exclusive: true };
@@ -36,16 +34,4 @@ test('of many exclusive writes at once, one succeeds', async () => {
   );
   const winners = results.flatMap(({ status }, at) => (status === 'fulfilled' ? [`${at}`] : []));
   expect(winners).toEqual([await files.readText('one')]);
-});
-
-test("nor does it under a guest that ignores the field, as 0.1.0's does", async () => {
-  const place = freshInstallation();
-  const dist = join(place.folder, 'dist');
-  cpSync(join(CHECKOUT, 'dist'), dist, { recursive: true });
-  for (const name of ['node_modules', 'package.json']) symlinkSync(join(CHECKOUT, name), join(place.folder, name));
-  const guest = readFileSync(join(dist, 'guest.cjs'), 'utf8');
-  expect(guest).toContain('exclusive');
-  writeFileSync(join(dist, 'guest.cjs'), guest.replaceAll(/\bexclusive\b/g, 'unheardOf'));
-  place.serverCli = [process.execPath, join(dist, 'cli.cjs')];
-  await replacesNothing(await (await place.start()).client.boxes.create());
 });

@@ -222,7 +222,9 @@ test('box open hands the link to a browser', async () => {
   await expect.poll(() => succeed(['cat', `${browser}.got`])).toBe(stdout);
 });
 
-test('with a certificate, the API and the gate serve TLS, and the cookie is locked to its host', async () => {
+test('with a certificate, the API and the gate serve TLS, and the cookie is locked to its host', {
+  tags: 'slow',
+}, async () => {
   const place = freshInstallation();
   const tls = { SANDPEN_TLS_CERT: internet.path('cert.pem'), SANDPEN_TLS_KEY: internet.path('key.pem') };
   Object.assign(place.env, { SANDPEN_PORT: '0', SANDPEN_GATE_DOMAIN: 'gate.localhost' });

@@ -201,7 +201,7 @@ test("an org can neither see, obtain nor poison another's layer", async () => {
   await images.remove('mine:latest');
 });
 
-test('imports each kind of archive, from a file or stdin', async () => {
+test('imports each kind of archive, from a file or stdin', { tags: 'slow' }, async () => {
   const [image, other] = [await buildImage([file('a'), file('b'), file('a')]), await buildImage([file('c')])];
   const archives = [
     await ociArchive(buildIndex([image])),
@@ -264,7 +264,9 @@ test('a damaged archive is refused with the cause, and host stays', async () => 
   await expect(images.remove('host')).rejects.toThrow('built in');
 });
 
-test('a SIGKILL in the middle of a pull leaves nothing, and the limits of the server hold', async () => {
+test('a SIGKILL in the middle of a pull leaves nothing, and the limits of the server hold', {
+  tags: 'slow',
+}, async () => {
   const own = await freshInstallation().start(flags);
   const image = await buildImage([file('whole'), file(randomBytes(500_000))]);
   const { bytes, descriptor } = image.stored[1];

@@ -204,7 +204,7 @@ print(sum(ctypes.CDLL(None).inotify_init() >= 0 for _ in range(${share('instance
     expect(Number(stderr)).toBeLessThan(35);
   });
 
-  test('a flood of processes stops at the limit, is named, and can be killed', async () => {
+  test('a flood of processes stops at the limit, is named, and can be killed', { tags: 'slow' }, async () => {
     const [flooded, seconds] = [await server.box(), uniqueSeconds()];
     const flood = `import os
 for _ in range(2000): os.posix_spawn('/bin/sleep', ['sleep', '${seconds}'], {})`;
@@ -215,7 +215,7 @@ for _ in range(2000): os.posix_spawn('/bin/sleep', ['sleep', '${seconds}'], {})`
     expect(processesWith(seconds)).toEqual([]);
   });
 
-  test('a fork bomb ends at its timeout, and harms no other box', async ({ skip }) => {
+  test('a fork bomb ends at its timeout, and harms no other box', { tags: 'slow' }, async ({ skip }) => {
     skip(!(await enforces('cpus')), 'with no cpu cgroup, it would starve the other tests');
     const bombed = await server.box({ cpus: 1 });
     const bomb = bombed.exec('b() { b | b & }; b 2>/dev/null; while :; do read -rt 1 <> <(:); done 2>/dev/null', {

@@ -74,7 +74,7 @@ async function expectToWake(box: Box) {
   expect((await box.exec('cat file')).stdout).toBe('kept');
 }
 
-test('whichever file of a start is damaged, the box wakes, and a stop leaves nothing', async () => {
+test('whichever file of a start is damaged, the box wakes, and a stop leaves nothing', { tags: 'slow' }, async () => {
   const box = await newBox();
   const files = filesIn(bootFolder());
   expect(files.map((path) => basename(path))).toEqual(expect.arrayContaining(['init', 'state.json', 'guest.sock']));
@@ -118,7 +118,7 @@ test.for(STATES)('a %s box whose files are all damaged wakes, and is deleted', a
   await expectNothingLeft();
 });
 
-test("a process that has a box's pid after a reboot is left alone", async () => {
+test("a process that has a box's pid after a reboot is left alone", { tags: 'slow' }, async () => {
   const box = await newBox();
   const { child } = launch(['sleep', uniqueSeconds()]);
   onTestFinished(() => void child.kill());

@@ -1,3 +1,4 @@
+/** @module-tag slow */
 import { describe, expect, test } from 'vitest';
 import { launch } from './support/processes.js';
 import { freshInstallation } from './support/server.js';

@@ -77,7 +77,7 @@ async function cutShort(path: string, body: object, branch: string) {
 
 const boxes = async () => (await server.client.boxes.list()).items;
 
-test('a box whose server died before its clone gets it from the next', async () => {
+test('a box whose server died before its clone gets it from the next', { tags: 'slow' }, async () => {
   await cutShort('/v1/boxes', { name: 'orphan' }, 'other');
   await using box = await server.client.boxes.get('orphan');
   await expect
@@ -85,12 +85,12 @@ test('a box whose server died before its clone gets it from the next', async () 
     .toBe('other\n');
 });
 
-test('if that clone fails, the box goes', async () => {
+test('if that clone fails, the box goes', { tags: 'slow' }, async () => {
   await cutShort('/v1/boxes', {}, 'nowhere');
   await expect.poll(boxes).toEqual([]);
 });
 
-test('a session that is connected to again waits for that clone', async () => {
+test('a session that is connected to again waits for that clone', { tags: 'slow' }, async () => {
   await cutShort('/v1/sessions', { client_id: 'again' }, 'other');
   const { body } = await server.http('POST', '/v1/sessions', { body: { client_id: 'again' } });
   await using box = await server.client.boxes.get(body.box_id);
@@ -117,9 +117,9 @@ async function toolsImage() {
   return buildImage([tarOfFolder(stage)], { compression: 'none' });
 }
 
-test('from a pulled image and a private repo, to five boxes that need no install, and a push after a restart', async ({
-  skip,
-}) => {
+test('from a pulled image and a private repo, to five boxes that need no install, and a push after a restart', {
+  tags: 'slow',
+}, async ({ skip }) => {
   skip(!hasRegistry, 'docker-registry is not installed');
   const image = await pushImage((await startRegistry()).host, 'tools:1', await toolsImage());
   const packages = await internet.https(({ url, headers }, response) => {

@@ -226,8 +226,9 @@ describe('with a credential injected', () => {
   test('git clones a repo of 100 branches with no flags, and pushes', async () => {
     const root = join(server.folder, 'git');
     mkdirSync(root);
-    const make = `git init -q work; cd work; for i in $(seq 100); do git checkout -qb b$i; echo $i >f$i; git add .
-      git -c user.name=t -c user.email=t@example.com commit -qm $i; done; git clone -q --bare . ../repo.git`;
+    const commit = String.raw`commit refs/heads/b$i\ncommitter t <t@example.com> 0 +0000\ndata 0\nM 644 inline f$i\ndata 0\n`;
+    const make = `git init -q --bare -b b1 repo.git
+      for i in $(seq 100); do printf "${commit}"; done | git -C repo.git fast-import --quiet`;
     await succeed(['sh', '-ec', make], { cwd: root });
     const { box, host } = await brokered((request, response, value) =>
       gitOverHttp(root, (sent) => sent === `Basic ${btoa(`x:${value}`)}`)(request, response),
@@ -240,7 +241,7 @@ describe('with a credential injected', () => {
     expect(await succeed(['git', '-C', join(root, 'repo.git'), 'log', '-1', '--format=%s'])).toBe('big\n');
   });
 
-  test('300 MB stream up and down, and the server holds none of it', async () => {
+  test('300 MB stream up and down, and the server holds none of it', { tags: 'slow' }, async () => {
     const { box } = await brokered(async (request, response) => {
       const hash = createHash('md5');
       for await (const chunk of request) hash.update(chunk);
@@ -256,7 +257,9 @@ describe('with a credential injected', () => {
     expect(peakMemory(server.pid) - before).toBeLessThan(100 * MiB);
   });
 
-  test('a large reply of known length arrives whole, twice on one connection, or visibly cut', async () => {
+  test('a large reply of known length arrives whole, twice on one connection, or visibly cut', {
+    tags: 'slow',
+  }, async () => {
     const bytes = randomBytes(20 * MiB + 1);
     const { box } = await brokered(({ url }, response) => {
       response.setHeader('content-length', bytes.length + (url === '/cut' ? 1 : 0));

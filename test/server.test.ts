@@ -33,7 +33,7 @@ test('status starts no server, and simultaneous first uses start one', async () 
   expect(processesWith('--embedded')).not.toContain(`${pid}`);
 });
 
-test('a client brings back an embedded server that was killed under it', async () => {
+test('a client brings back an embedded server that was killed under it', { tags: 'slow' }, async () => {
   const place = embedded();
   const client = place.spawn(['run', '--', 'bash', '-c', 'for i in $(seq 40); do echo $i; sleep 0.05; done']);
   await client.printed('\n5\n');
@@ -51,7 +51,7 @@ test('the SDK starts the embedded server, and a program that uses it exits by it
   ).toBe('hello\n');
 });
 
-test('a taken port is named, to whoever started the server', async () => {
+test('a taken port is named, to whoever started the server', { tags: 'slow' }, async () => {
   const [first, second] = [await freshInstallation().start(), embedded()];
   const { port } = new URL(first.url);
   const refusal = { code: 1, stderr: expect.stringContaining(`Port ${port} on 127.0.0.1 is already in use`) };
@@ -59,7 +59,7 @@ test('a taken port is named, to whoever started the server', async () => {
   expect(await second.cli(['box', 'list'], { env: { SANDPEN_PORT: port } })).toMatchObject(refusal);
 });
 
-test('a flag beats its variable, which beats what was kept', async () => {
+test('a flag beats its variable, which beats what was kept', { tags: 'slow' }, async () => {
   const place = freshInstallation();
   await place.json(['server', 'config', 'set', 'default-idle-timeout', '1m']);
   const idleTimeout = async (flags: string[] = []) => {
@@ -76,7 +76,7 @@ test('a flag beats its variable, which beats what was kept', async () => {
   expect((await place.cli(['server', 'config', 'set', 'port', '70000'])).code).toBe(2);
 });
 
-test('below the reserve of disk, creates and uploads are refused, and the rest works', async () => {
+test('below the reserve of disk, creates and uploads are refused, and the rest works', { tags: 'slow' }, async () => {
   const place = await freshInstallation().start();
   const box = await place.client.boxes.create();
   await box.files.write('file', 'still here');
@@ -89,7 +89,7 @@ test('below the reserve of disk, creates and uploads are refused, and the rest w
   expect([(await box.exec('cat file')).stdout, await box.files.readText('file')]).toEqual(['still here', 'still here']);
 });
 
-test('a throwaway box is not given up while its client waits for a slow start', async () => {
+test('a throwaway box is not given up while its client waits for a slow start', { tags: 'slow' }, async () => {
   const place = freshInstallation();
   const [runtime, gate] = [join(place.folder, 'runtime'), join(place.folder, 'gate')];
   const script = `#!/bin/sh\ncase "$*" in *" run "*) while [ -e ${gate} ]; do sleep 0.1; done;; esac\nexec runc "$@"\n`;
@@ -110,7 +110,7 @@ test('a throwaway box is not given up while its client waits for a slow start', 
   expect((await (await slow).exec('echo ran')).stdout).toBe('ran\n');
 });
 
-test('with a runtime that fails, nothing runs, nothing is left, and doctor says why', async () => {
+test('with a runtime that fails, nothing runs, nothing is left, and doctor says why', { tags: 'slow' }, async () => {
   const place = freshInstallation();
   const runtime = join(place.folder, 'runtime');
   writeFileSync(runtime, '#!/bin/sh\ncase "$*" in *" run "*) echo "out of order" >&2; exit 1;; esac\n', {
@@ -142,7 +142,7 @@ test('a user who lacks something, and cannot be asked, is given the exact line t
   expect(result).toMatchObject({ code: 125, stderr: expect.stringContaining(line) });
 });
 
-test('a public server puts its URL in the guide, and its metrics behind a key', async () => {
+test('a public server puts its URL in the guide, and its metrics behind a key', { tags: 'slow' }, async () => {
   const place = await freshInstallation().start(['--public-url', 'https://boxes.example.com/']);
   expect((await place.http('GET', '/sandpen-skill.md', { key: '' })).text).toContain(
     '--api-url https://boxes.example.com ',
@@ -153,13 +153,17 @@ test('a public server puts its URL in the guide, and its metrics behind a key', 
   ]).toEqual([401, 200]);
 });
 
-test.each(['darwin', 'win32'])('on %s, the CLI is a client, and says where a server can run', async (platform) => {
-  const place = await freshInstallation().start();
-  const pretend = `Object.defineProperty(process, 'platform', { value: '${platform}' }); require('./dist/cli.cjs')`;
-  writeFileSync(join(place.folder, 'elsewhere.cjs'), pretend.replace('./', `${CHECKOUT}/`));
-  const run = (env) =>
-    launch([process.execPath, join(place.folder, 'elsewhere.cjs'), 'run', '--', 'uname'], { env }).done;
-  const home = { SANDPEN_HOME: join(place.folder, 'other') };
-  expect(await run(home)).toMatchObject({ code: 125, stderr: expect.stringContaining('only on Linux') });
-  expect((await run({ ...home, SANDPEN_API_URL: place.url, SANDPEN_API_KEY: place.key })).stdout).toBe('Linux\n');
-});
+test.each(['darwin', 'win32'])(
+  'on %s, the CLI is a client, and says where a server can run',
+  { tags: 'slow' },
+  async (platform) => {
+    const place = await freshInstallation().start();
+    const pretend = `Object.defineProperty(process, 'platform', { value: '${platform}' }); require('./dist/cli.cjs')`;
+    writeFileSync(join(place.folder, 'elsewhere.cjs'), pretend.replace('./', `${CHECKOUT}/`));
+    const run = (env) =>
+      launch([process.execPath, join(place.folder, 'elsewhere.cjs'), 'run', '--', 'uname'], { env }).done;
+    const home = { SANDPEN_HOME: join(place.folder, 'other') };
+    expect(await run(home)).toMatchObject({ code: 125, stderr: expect.stringContaining('only on Linux') });
+    expect((await run({ ...home, SANDPEN_API_URL: place.url, SANDPEN_API_KEY: place.key })).stdout).toBe('Linux\n');
+  },
+);

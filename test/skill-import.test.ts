@@ -16,7 +16,7 @@ const shell = (cwd: string, script: string) =>
   succeed(['bash', '-ec', script], { cwd, env: { ...server.env, GIT_CONFIG_NOSYSTEM: '1' } });
 const COMMIT = 'git add -A; git -c user.name=t -c user.email=t@example.test commit -qm change; git rev-parse HEAD';
 
-test("the README's block pipes the examples", async () => {
+test("the README's block pipes the examples", { tags: 'slow' }, async () => {
   const [block] = /^for skill in[^`]+/m.exec(readFileSync(join(CHECKOUT, 'README.md'), 'utf8'));
   const printed = await shell(CHECKOUT, block.replaceAll('./sandpen', CLI.join(' ')));
   expect(printed).toMatch(/# The latest LTS releases\n\n(\|.*\|\n){7}$/);
@@ -142,7 +142,9 @@ test('a bad source is refused, with the cause', async () => {
   expect(body.error.message).toContain('only from http');
 });
 
-test('a repo is cloned in a box, at a branch, a tag or a commit, and the commit is recorded', async () => {
+test('a repo is cloned in a box, at a branch, a tag or a commit, and the commit is recorded', {
+  tags: 'slow',
+}, async () => {
   const root = scratch();
   const repo = writeTree(join(root, 'repo'), { 'skills/say/SKILL.md': skillText('say'), 'skills/say/word': 'old' });
   const old = (await shell(repo, `git init -qb main; ${COMMIT}; git tag v1`)).trim();
@@ -168,7 +170,7 @@ test('a repo is cloned in a box, at a branch, a tag or a commit, and the commit 
   expect((await server.client.boxes.list()).items).toEqual([]);
 });
 
-test('dependencies are installed once, in a box with no secret, and reused', async () => {
+test('dependencies are installed once, in a box with no secret, and reused', { tags: 'slow' }, async () => {
   const packages = writeTree(scratch(), {
     'greeting.py': 'WORD = "from pip"',
     'greeting-1.0.dist-info/METADATA': 'Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n',
@@ -209,7 +211,9 @@ test('dependencies are installed once, in a box with no secret, and reused', asy
   expect(fetched).toEqual(installed);
 });
 
-test('dependencies that cannot be installed warn at import, and fail a run, with the cause', async () => {
+test('dependencies that cannot be installed warn at import, and fail a run, with the cause', {
+  tags: 'slow',
+}, async () => {
   const { warnings } = await add('broken', { entry: 'true' }, { 'requirements.txt': './absent.whl\n' });
   expect(warnings).toEqual([expect.stringMatching(/requirements.txt could not be installed.*absent.whl/s)]);
   expect(await run('broken')).toMatchObject({ state: 'failed', error: expect.stringContaining('--no-install') });

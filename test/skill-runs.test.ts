@@ -142,7 +142,9 @@ test('runs queue under the limit, and a cancel or a lost box ends one for good',
   await expect.poll(boxes).toEqual([]);
 });
 
-test("when one org's long runs hold every place, another org's run starts, and none is interrupted", async () => {
+test("when one org's long runs hold every place, another org's run starts, and none is interrupted", {
+  tags: 'slow',
+}, async () => {
   await add('slow', sh('sleep 600'));
   const { sandbox } = server.client;
   const input_key = await put();
@@ -171,7 +173,9 @@ test('Ctrl+C cancels a pipeline', async () => {
   expect(await boxes()).toEqual([]);
 });
 
-test('across a SIGKILL of the server, and with its client gone, a pipeline goes on and no step runs twice', async () => {
+test('across a SIGKILL of the server, and with its client gone, a pipeline goes on and no step runs twice', {
+  tags: 'slow',
+}, async () => {
   await add(
     'gated',
     sh('echo once >>/tmp/starts; echo begun >&2; until [ -e /tmp/go ]; do sleep 0.05; done; cat /tmp/starts'),
@@ -225,7 +229,7 @@ test("another org's skills and runs do not exist, and a secret's skill needs its
   expect([(await rival.sandbox.list()).items, (await rival.skills.list()).items]).toEqual([[], []]);
 });
 
-test('a run whose box is paused times out all the same', async () => {
+test('a run whose box is paused times out all the same', { tags: 'slow' }, async () => {
   await add('frozen', { ...sh('echo begun >&2; sleep 600'), timeout: 3 });
   const { id } = await server.client.sandbox.start({ skill: 'frozen', input_key: await put() });
   await untilLogged(id, 'begun');
@@ -258,7 +262,7 @@ test.each([
   ['time', `print('"' + 'a' * 60 + '!"')`, { pattern: '^(a+)+$' }, 'took over 10s to check'],
   ['memory', `print('[' + '{"34":1},' * 1990000 + '1]')`, { type: 'array' }, /384M of memory|over 10s/],
   ['values', `print('[' + '{},' * 7000000 + '{}]')`, { type: 'array' }, 'too many values to check'],
-])('a check that needs too much fails only its run: %s', async (_, script, output_schema, cause) => {
+])('a check that needs too much fails only its run: %s', { tags: 'slow' }, async (_, script, output_schema, cause) => {
   await add('heavy', { entry: 'python3 give.py', output_schema }, { 'give.py': script });
   expect(await run('heavy')).toMatchObject({ state: 'failed', error: expect.stringMatching(cause) });
 });
@@ -272,7 +276,9 @@ test('stdout is a pipe that loses nothing, and a process left holding it does no
   expect(await run('piped')).toMatchObject({ state: 'failed', exit_code: 127 });
 });
 
-test("a live pipeline keeps a later step's skill, and that step does not start once its key has expired", async () => {
+test("a live pipeline keeps a later step's skill, and that step does not start once its key has expired", {
+  tags: 'slow',
+}, async () => {
   await add('first', sh('echo begun >&2; until [ -e /tmp/go ]; do sleep 0.05; done; cat'));
   await add('later', { entry: 'cat' });
   const [{ sandbox, skills, keys }, input_key] = [server.client, await put()];

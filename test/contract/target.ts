@@ -10,9 +10,11 @@ import farSide from './far-side.cjs';
 
 function useLocal() {
   const internet = useInternet();
-  const [cert, key] = ['cert.pem', 'key.pem'].map((name) => readFileSync(internet.path(name)));
-  const [far, upstream] = [{ host: '' }, createServer({ cert, key }, farSide)];
+  const far = { host: '' };
+  const upstream = createServer(farSide);
   beforeAll(async () => {
+    const [cert, key] = ['cert.pem', 'key.pem'].map((name) => readFileSync(internet.path(name)));
+    upstream.setSecureContext({ cert, key });
     await once(upstream.listen(0, '127.0.0.1'), 'listening');
     far.host = `api.example.test:${(upstream.address() as AddressInfo).port}`;
   });

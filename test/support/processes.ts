@@ -1,7 +1,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
 import { expect } from 'vitest';
+
+export const CHECKOUT = resolve(import.meta.dirname, '../..');
+export const CLI = [process.execPath, '--', join(CHECKOUT, 'dist/cli.cjs')];
 
 export interface LaunchOptions {
   env?: Record<string, string | undefined>;
@@ -36,6 +40,13 @@ export async function succeed(argv: string[], options?: LaunchOptions) {
   if (code !== 0)
     throw new Error(`${argv.join(' ')} exited with ${code}:\n${stdout.slice(-3000)}${stderr.slice(-3000)}`);
   return stdout;
+}
+
+/** Node's own `rm` fails on trees that are deeper than a path may be long. */
+export async function removeTree(folder: string) {
+  // An ordinary user can remove an image's files only with the ids of its boxes.
+  const withIds = process.getuid?.() === 0 ? [] : ['unshare', '--map-auto', '--map-root-user'];
+  await succeed([...withIds, 'rm', '-rf', folder]);
 }
 
 /** The host's view: the pids of processes, in a box or not, whose command line holds `marker`. */

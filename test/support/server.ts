@@ -1,23 +1,26 @@
-import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { randomBytes } from 'node:crypto';
+import { existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, inject, onTestFinished } from 'vitest';
 import { startOf } from '../../src/api/home.js';
+import { stopAndWait } from '../../src/cli/commands/server/control.js';
 import { chooseConnection } from '../../src/sdk/connection.js';
 import { Sandpen } from '../../src/sdk/index.js';
 import { readOrEmpty } from '../../src/server/runtime/local/processes.js';
+import { linkHostImage } from './host-image.js';
 import { asOrdinaryUser } from './ordinary-user.js';
 import { createDatabase } from './postgres.js';
-import { type LaunchOptions, launch, processesWith, succeed } from './processes.js';
+import { CHECKOUT, CLI, type LaunchOptions, launch, processesWith, removeTree, succeed } from './processes.js';
 import { newStorageUrl, S3_ENV } from './s3.js';
 
-export const CHECKOUT = resolve(import.meta.dirname, '../..');
-export const CLI = [process.execPath, '--', join(CHECKOUT, 'dist/cli.cjs')];
+export { CHECKOUT, CLI };
+
 const isRoot = process.getuid?.() === 0;
 
 /** A data folder, and the built CLI pointed at it. With `start`, a real server runs on it. */
 class Installation {
-  readonly folder = mkdtempSync(join(tmpdir(), 'sandpen-test-'));
+  readonly folder = join(tmpdir(), `sandpen-test-${randomBytes(4).toString('hex')}`);
   readonly home = join(this.folder, 'home');
   readonly env: Record<string, string | undefined> = {
     PATH: process.env.PATH,
@@ -53,6 +56,7 @@ class Installation {
   /** A second start takes the first one's port. */
   async start(flags: string[] = []) {
     this.serverCli ??= inject('ordinaryUser') && isRoot ? asOrdinaryUser(this.folder, this.home, CHECKOUT) : CLI;
+    if (this.serverCli === CLI && inject('hostImages')) linkHostImage(inject('hostImages'), this.home);
     this.env.SANDPEN_RUNTIME ??= inject('runtime');
     if (inject('postgres')) this.env.SANDPEN_DATABASE_URL ??= await createDatabase(inject('postgres'));
     if (inject('s3')) Object.assign(this.env, S3_ENV).SANDPEN_STORAGE_URL ??= newStorageUrl(inject('s3'));
@@ -138,14 +142,11 @@ class Installation {
     }
     const { log } = this;
     if (existsSync(join(this.home, 'owner.key'))) {
-      await this.#deleteBoxes();
-      await this.cli(['--profile', 'local', 'server', 'stop', '--all']);
+      await this.#deleteBoxesAndStop();
       await this.#server?.done;
       expect(this.instances).toEqual([]);
     }
-    // An ordinary user can remove an image's files only with the ids of its boxes.
-    if (isRoot) rmSync(this.folder, { recursive: true, force: true });
-    else await succeed(['unshare', '--map-auto', '--map-root-user', 'rm', '-rf', this.folder]);
+    await removeTree(this.folder);
     expect(log.split('\n').filter((line) => line.includes('"level":"error"'))).toEqual([]);
   }
 
@@ -155,14 +156,17 @@ class Installation {
     return exitCode !== null || signalCode !== null || startOf(this.pid) === undefined;
   }
 
-  async #deleteBoxes() {
-    const local = (...args: string[]) => this.json(['--profile', 'local', ...args]);
-    for (const org of (await local('org', 'list')).items) {
-      const { key } = await local('key', 'create', '--org', org.id, '--scope', 'admin');
-      const connection = chooseConnection({ profile: 'local', apiKey: key }, undefined, this.env);
-      const { boxes } = new Sandpen({ connection });
-      for (const { id } of (await boxes.list({ limit: 1000 })).items) await (await boxes.get(id)).delete();
+  async #deleteBoxesAndStop() {
+    const startEmbedded = async () => void (await this.json(['--profile', 'local', 'org', 'list']));
+    const clientWith = (apiKey?: string) =>
+      new Sandpen({ connection: chooseConnection({ profile: 'local', apiKey }, startEmbedded, this.env) });
+    const owner = clientWith();
+    for (const org of (await owner.orgs.list({ limit: 1000 })).items) {
+      const { boxes } = clientWith((await owner.keys.create({ org: org.id, scopes: ['admin'] })).key);
+      const { items } = await boxes.list({ limit: 1000 });
+      for (const { id } of items) await (await boxes.get(id)).delete();
     }
+    await stopAndWait(owner, true);
   }
 }
 
@@ -177,7 +181,11 @@ export function useServer(flags: string[] = [], env = {}) {
   const installation = new Installation();
   Object.assign(installation.env, env);
   skipSecondRun();
-  beforeAll(async () => void (await installation.start(flags)));
+  // The folder is made here, since no hook runs, and nothing would remove it, if all the file's tests are left out.
+  beforeAll(async () => {
+    mkdirSync(installation.folder, { mode: 0o700 });
+    await installation.start(flags);
+  });
   afterAll(() => installation.remove());
   return installation;
 }
@@ -185,6 +193,7 @@ export function useServer(flags: string[] = [], env = {}) {
 /** An installation for this test alone. No server runs on it yet. */
 export function freshInstallation() {
   const installation = new Installation();
+  mkdirSync(installation.folder, { mode: 0o700 });
   onTestFinished(() => installation.remove());
   return installation;
 }

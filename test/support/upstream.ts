@@ -1,21 +1,17 @@
 import { execFileSync } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { chmodSync, copyFileSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { chmodSync, copyFileSync, mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { createServer, type RequestListener } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import type { AddressInfo, Server, Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { afterAll, onTestFinished } from 'vitest';
+import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { launch } from './processes.js';
 
-/** The far side of the network, on loopback. A server that is given `env` finds each name under `.test` there. */
-export function useInternet() {
-  const folder = mkdtempSync(join(tmpdir(), 'sandpen-far-'));
-  // A server that an ordinary user runs reads the CA here, and notes its lookups.
-  chmodSync(folder, 0o777);
-  afterAll(() => rmSync(folder, { recursive: true }));
+function makeCertificates(folder: string) {
   const openssl = (line: string) => execFileSync('openssl', line.split(' '), { cwd: folder, stdio: 'pipe' });
   const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2';
   const names = 'DNS:*.example.test,DNS:localhost,DNS:*.gate.localhost,IP:127.0.0.1';
@@ -24,9 +20,21 @@ export function useInternet() {
     `${request} -subj /CN=leaf -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=${names} -addext basicConstraints=CA:false`,
   );
   openssl(`${request} -subj /CN=impostor -keyout impostor.key -out impostor.pem -addext subjectAltName=${names}`);
+}
 
+/** The far side of the network, on loopback. A server that is given `env` finds each name under `.test` there. */
+export function useInternet() {
+  const folder = join(tmpdir(), `sandpen-far-${randomBytes(4).toString('hex')}`);
   const path = (name: string) => join(folder, name);
-  copyFileSync(join(import.meta.dirname, 'resolver.cjs'), path('resolver.cjs'));
+  beforeAll(() => {
+    mkdirSync(folder);
+    // A server that an ordinary user runs reads the CA here, and notes its lookups.
+    chmodSync(folder, 0o777);
+    makeCertificates(folder);
+    copyFileSync(join(import.meta.dirname, 'resolver.cjs'), path('resolver.cjs'));
+  });
+  afterAll(() => rmSync(folder, { recursive: true }));
+
   const pair = (cert: string, key: string) => ({ cert: readFileSync(path(cert)), key: readFileSync(path(key)) });
   return {
     path,
