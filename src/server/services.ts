@@ -147,10 +147,7 @@ export async function createServices(
       ...bundleHandlers(platform, bundles, boxes.pool.fill),
       ...execHandlers(platform, boxes, execs, findTarget),
       ...fileHandlers(platform, boxes, findTarget),
-      ...vaultHandlers(platform, vault, providerOf, async (org_id, name) => {
-        await proxy.recheck();
-        await boxes.spreadSecret(org_id, name);
-      }),
+      ...vaultHandlers(platform, vault, providerOf),
       ...imageHandlers(images),
       ...egressHandlers(platform, boxes, vault, proxy, findTarget),
       ...gateHandlers(platform, boxes, tickets, findTarget),
@@ -178,7 +175,6 @@ export async function createServices(
     observe: metrics.observe,
     async run() {
       await driver.runtime.serveEgress(proxy.accept, platform.signal);
-      repeat(platform, 'checking open connections', 1000, proxy.recheck);
       boxes.reconciler.run();
       for (const feature of [execs, repos, sessions, skills, terminals, notifications, cronjobs]) feature.run();
       runRetention(platform, driver);
@@ -186,8 +182,6 @@ export async function createServices(
       repeat(platform, 'removing unused layers', 600_000, images.collect);
       repeat(platform, 'freeing stored bytes', 60_000, storage.blobTracker.sweep);
       repeat(platform, 'sharing the bundle', 60_000, bundles.share);
-      repeat(platform, 'checking the keys of open streams', 1000, keyWatch.recheck);
-      repeat(platform, 'checking the sandboxes of open streams', 500, e2b.recheck);
       repeat(platform, 'forgetting old sign-ins', 600_000, signIns.forgetExpired);
       repeat(platform, 'forgetting idempotency keys', 600_000, () => forgetOldAttempts(platform));
     },

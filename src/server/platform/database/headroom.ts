@@ -40,8 +40,8 @@ export async function keepHeadroom(databaseFile: string): Promise<void> {
 }
 
 /** Turns an unexpected error into one for the caller. Only a full disk is worth naming. */
-export function explainUnforeseen(error: unknown, otherwise = 'The server failed.'): SandpenError {
-  if (!hasCode(error, 'SQLITE_FULL', 'ENOSPC', 'EDQUOT')) return new SandpenError('internal', otherwise);
+export function explainUnforeseen(error: unknown): SandpenError {
+  if (!hasCode(error, 'SQLITE_FULL', 'ENOSPC', 'EDQUOT')) return new SandpenError('internal', 'The server failed.');
   const hint = 'Delete the box that filled it: sandpen box list. If that fails too, restart the server and try again.';
   return new SandpenError('host_full', "The server's disk is full.", hint);
 }

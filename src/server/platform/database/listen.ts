@@ -7,8 +7,8 @@ const CHANNEL = 'sandpen';
 const TOPICS_PER_MESSAGE = 64;
 const RECONNECT_MS = 1000;
 /** A connection that died without a word would deliver nothing, so it is asked this often whether it lives. */
-const PING_MS = 30_000;
-const SILENCE_MS = 10_000;
+const PING_MS = 5000;
+const SILENCE_MS = 5000;
 
 interface Receiver {
   onTopic(topic: string): void;
@@ -21,12 +21,16 @@ export function relayTopics(core: Core, url: string, receiver: Receiver): (topic
   const { db, serverId, signal, log } = core;
   const unsent = new Set<string>();
 
+  /** A revocation may ride on these, so they are sent again until the database has taken them. */
   async function flush(): Promise<void> {
     const topics = [...unsent];
     unsent.clear();
     while (topics.length > 0) {
-      const payload = [serverId, ...topics.splice(0, TOPICS_PER_MESSAGE)].join('\n');
-      await sql`select pg_notify(${CHANNEL}, ${payload})`.execute(db);
+      const payload = [serverId, ...topics.slice(0, TOPICS_PER_MESSAGE)].join('\n');
+      await sql`select pg_notify(${CHANNEL}, ${payload})`.execute(db).then(
+        () => topics.splice(0, TOPICS_PER_MESSAGE),
+        () => pause(RECONNECT_MS, signal),
+      );
     }
   }
 
@@ -79,8 +83,7 @@ export function relayTopics(core: Core, url: string, receiver: Receiver): (topic
 
   inBackground(core, 'listening to the database', keepListening());
   return (topic) => {
-    // A message that is lost only makes the others wait for their next poll.
-    if (unsent.size === 0) setImmediate(() => flush().catch((err) => log.debug({ err }, 'a notification was lost')));
+    if (unsent.size === 0) setImmediate(() => inBackground(core, 'notifying other servers', flush()));
     unsent.add(topic);
   };
 }

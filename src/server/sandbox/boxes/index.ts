@@ -32,8 +32,6 @@ export interface Boxes extends Lifecycle, Activity, Creation, Snapshotting, Pick
   target(caller: Caller, ref: string): Promise<Target>;
   amend(id: string, by: AuditRecord | undefined, change: (settings: StoredSettings) => StoredSettings): Promise<void>;
   setDeadline(actor: Actor, id: string, deadline: Deadline | null, options?: { onlyLater: boolean }): Promise<BoxRow>;
-  /** Returns once the running boxes that have a secret have their new claims. Others get theirs as they wake. */
-  spreadSecret(org_id: string, name: string): Promise<void>;
   /** `present` for a list of boxes. It hashes the bundle's source only once. */
   presenter(): Promise<(box: BoxRow) => Box>;
   present(box: BoxRow): Promise<Box>;
@@ -77,6 +75,14 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
     return lifecycle.apply('wake', actor, id);
   }
 
+  // Running boxes get a new claim before the change of a secret is acknowledged. The others get theirs as they wake.
+  parts.vault.changed.on(async ({ org_id, name }) => {
+    const up = await listBoxes(db, { org_id, states: ['starting', 'running'] });
+    const renew = ({ id }: BoxRow) =>
+      amend(context, id, undefined, (same) => same).then(() => converge(id), ignore('not_found'));
+    await Promise.all(up.filter((box) => settingsOf(box).secrets.includes(name)).map(renew));
+  });
+
   return {
     ...lifecycle,
     ...activity,
@@ -94,12 +100,6 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
     },
     amend: (id, by, change) => amend(context, id, by, change),
     setDeadline: (...args) => setDeadline(context, ...args),
-    async spreadSecret(org_id, name) {
-      const up = await listBoxes(db, { org_id, states: ['starting', 'running'] });
-      const renew = ({ id }: BoxRow) =>
-        amend(context, id, undefined, (same) => same).then(() => converge(id), ignore('not_found'));
-      await Promise.all(up.filter((box) => settingsOf(box).secrets.includes(name)).map(renew));
-    },
     presenter,
     present: async (box) => (await presenter())(box),
     stopAll: reconciler.stopAll,
