@@ -89,7 +89,12 @@ export const runRoutes = {
   'GET /v1/runs/{id}/logs': {
     summary: "Read a run's logs from an offset",
     access: 'skills:read',
-    query: z.strictObject({ offset: QueryCount.default(0) }),
+    query: z.strictObject({
+      offset: QueryCount.default(0),
+      wait: Duration.default(0).describe(
+        'Reply once there are logs past the offset or the run has ended, or after this long.',
+      ),
+    }),
     reply: RunLogs,
   },
   'POST /v1/runs/{id}/cancel': {
