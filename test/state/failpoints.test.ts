@@ -58,11 +58,12 @@ test.for(Object.entries(OPERATIONS))('no single failure of any step of %s does h
   const { failpoints, host, db, clock } = installation;
   const { client, boxes } = await installation.start(operation.pool ? { 'pool-size': '1' } : {});
   await client.vault.set('TOKEN', { value: 'first', plain: true });
-  const rows = () => db.selectFrom('boxes').selectAll().execute();
+  const rows = db.selectFrom('boxes').selectAll();
+  const anyLeased = () => rows.where('lease_until', 'is not', null).limit(1).executeTakeFirst();
 
   /** Lets what was left half done lapse, and has the reconciler finish it. */
   async function settle() {
-    for (let round = 0; (await rows()).some((row) => row.lease_until !== null); round++) {
+    for (let round = 0; await anyLeased(); round++) {
       expect(round).toBeLessThan(10_000);
       clock.skipped += round % 100 === 50 ? LEASE_MS : 0;
       await boxes.reconciler.resumeChanges();
@@ -97,7 +98,7 @@ test.for(Object.entries(OPERATIONS))('no single failure of any step of %s does h
 
     const row = await installation.row(box.id);
     expect(row.deleted_at === null ? row.state : 'deleted').toBe(operation.state);
-    const live = (await rows()).filter(({ deleted_at }) => deleted_at === null);
+    const live = await rows.where('deleted_at', 'is', null).execute();
     for (const { id, state, host_secret, instance_id } of live) {
       const now = host.instances.get(instance_id).guest;
       expect(now && { frozen: now.frozen, secret: now.secret }).toEqual(
