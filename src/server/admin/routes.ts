@@ -64,7 +64,7 @@ export function serverHandlers(
     async 'POST /v1/server/stop'({ caller, body, signal }) {
       await audit(db, caller, 'server.stop', serverId, body);
       if (body.all) await boxes.stopAll(caller.key_id);
-      // Not before the reply has left.
+      // The call's signal aborts once the reply has been sent.
       if (signal.aborted) stop();
       else signal.addEventListener('abort', stop);
     },

@@ -34,7 +34,7 @@ export async function addBlobs(
   }
 
   for await (const key of blobs.list()) {
-    // What is under `server` belongs to this very storage. A loose blob is nobody's, and may be going.
+    // What is under `server` belongs to this very storage. A pending blob has no owner, and may be swept at any time.
     const loose = copy.selectFrom('loose_blobs').select('key').where('key', '=', key);
     if (key.startsWith('server/') || (await loose.executeTakeFirst())) continue;
     await add(`blobs/${key}`, read(key));

@@ -26,7 +26,7 @@ export interface Placement {
 
 const exists = async (path: string) => (await lstat(path).catch(() => undefined)) !== undefined;
 
-/** As much of it as exists has its links resolved. */
+/** Resolves the links in the part of the path that exists. */
 async function resolved(path: string): Promise<string> {
   return (await realpath(path).catch(ignore('ENOENT'))) ?? join(await resolved(dirname(path)), basename(path));
 }
@@ -91,7 +91,10 @@ export async function planPlacement(
       const from = origins.outside?.[index];
       if (!from) throw new SandpenError('invalid_request', 'The backup holds a workspace that it does not list.');
       const path = await placeFor(from);
-      if (await exists(path)) return void kept.push(path);
+      if (await exists(path)) {
+        kept.push(path);
+        return;
+      }
       // The name is fixed, so that the next restore removes the draft of one that was killed.
       const draft = join(dirname(path), `.sandpen-restore-${sha256(path).slice(0, 16)}`);
       await mkdir(dirname(path), { recursive: true });

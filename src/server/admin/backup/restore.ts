@@ -21,18 +21,18 @@ import type { PackedTree, Unpacker } from '../../runtime/archive.js';
 import { openLocalUnpacker } from '../../runtime/index.js';
 import { keyFileOf } from './keys.js';
 import { type Placement, planPlacement } from './placement.js';
-import { requireFitSettings, requireNewFolder, requireNewStores, restoredPaths } from './target.js';
+import { requireCompatibleSettings, requireNewFolder, requireNewStores, restoredPaths } from './target.js';
 import { type Origins, relocate } from './workspaces.js';
 
-/** They say where the original keeps its data, which the copy must leave alone. */
-const PLACES: SettingName[] = ['database-url', 'storage-url', 'keys-dir', 'workspaces-dir'];
+/** These settings say where the original keeps its data, so they are not restored: the copy must leave that alone. */
+const LOCATION_SETTINGS: SettingName[] = ['database-url', 'storage-url', 'keys-dir', 'workspaces-dir'];
 const PART_NAME = /^[\w%-][\w%.-]*(\/[\w%-][\w%.-]*)*$/;
 
 interface Target {
   home: Home;
   settings: Settings;
   folder: DataFolder;
-  /** A new one, so that the copy can run beside its original. */
+  /** A new id, so that the copy can run beside its original. */
   installation: string;
   unpacker: Unpacker;
   blobs: Blobs;
@@ -47,7 +47,7 @@ function damaged(problem: string): SandpenError {
   );
 }
 
-function requireFit({ version, run_by }: Manifest, { runBy }: Unpacker): void {
+function requireCompatible({ version, run_by }: Manifest, { runBy }: Unpacker): void {
   if (isNewer(version)) {
     const message = `The backup is from Sandpen ${version}, and this is ${VERSION}.`;
     throw new SandpenError('setup_failed', message, `Install ${version} or newer.`);
@@ -70,12 +70,12 @@ interface Found {
   kept?: object;
 }
 
-async function layOut(backup: Bytes, { home, settings, folder, unpacker, blobs }: Target, found: Found) {
+async function unpackBackup(backup: Bytes, { home, settings, folder, unpacker, blobs }: Target, found: Found) {
   const packed = (bytes: Bytes): PackedTree => ({ format: found.manifest?.trees ?? 'tar', bytes });
   const places: Record<string, (content: Bytes, ...path: string[]) => Promise<unknown>> = {
     async [MANIFEST](content) {
       found.manifest = (await json(content)) as Manifest;
-      requireFit(found.manifest, unpacker);
+      requireCompatible(found.manifest, unpacker);
     },
     layers: (tree, id = '') => unpacker.unpackLayer(id, packed(tree)),
     disks: (tree, instance = '', limit) => unpacker.unpackDisk(instance, Number(limit) || null, packed(tree)),
@@ -110,7 +110,7 @@ async function layOut(backup: Bytes, { home, settings, folder, unpacker, blobs }
   return { summary, placement, kept };
 }
 
-/** Opening it migrates it. */
+/** Opening the database also migrates it. */
 async function adoptDatabase(
   { folder, installation, postgres }: Target,
   relocations: Restored['moved'],
@@ -127,9 +127,9 @@ async function adoptDatabase(
   if (postgres) for (const end of ['', '-wal', '-shm']) await rm(`${folder.databaseFile}${end}`, { force: true });
 }
 
-/** What the new folder's own settings say stands. */
+/** Settings that the new folder already has win over the backup's. */
 async function adoptSettings({ settingsFile, workspaces }: Home, kept: object, repo: string): Promise<void> {
-  const carried = Object.entries(kept).filter(([name]) => !PLACES.includes(name as SettingName));
+  const carried = Object.entries(kept).filter(([name]) => !LOCATION_SETTINGS.includes(name as SettingName));
   if (repo !== workspaces) carried.push(['workspaces-dir', repo]);
   const own = JSON.parse(readIfPresent(settingsFile)?.trim() || '{}');
   await mkdir(dirname(settingsFile), { recursive: true, mode: 0o700 });
@@ -141,7 +141,7 @@ async function fill(backup: Bytes, target: Target): Promise<Restored> {
   await requireNewStores(blobs, postgres);
   const found: Found = {};
   try {
-    const { summary, placement, kept } = await layOut(backup, target, found);
+    const { summary, placement, kept } = await unpackBackup(backup, target, found);
     const outcome = await placement.commit();
     await adoptDatabase(target, placement.relocations);
     await adoptSettings(home, kept, placement.repo);
@@ -157,7 +157,7 @@ async function fill(backup: Bytes, target: Target): Promise<Restored> {
 /** Whole or not at all. The records and the objects go wherever `settings` say, whatever the original used. */
 export async function restore(home: Home, settings: Settings, backup: Bytes): Promise<Restored> {
   process.umask(0o022);
-  requireFitSettings(settings);
+  requireCompatibleSettings(settings);
   using folder = holdDataFolder(home, 'restore');
   if (!folder.halfRestored) requireNewFolder(home);
   const installation = newInstallationId();

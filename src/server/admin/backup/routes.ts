@@ -38,8 +38,8 @@ interface Parts {
   places: Places;
 }
 
-/** They describe processes, which no backup holds. */
-const PASSING = ['pool', 'servers', 'locks', 'layer_holds', 'bundles'] as const;
+/** These tables describe running servers, so a backup leaves them empty. */
+const TRANSIENT_TABLES = ['pool', 'servers', 'locks', 'layer_holds', 'bundles'] as const;
 
 export function backupHandlers(platform: Platform, parts: Parts): HandlersOf<typeof backupRoutes> {
   const { db, clock, audit, exclusively, serverId } = platform;
@@ -83,7 +83,7 @@ export function backupHandlers(platform: Platform, parts: Parts): HandlersOf<typ
     using _ = await images.hold(await boxes.driver.disks.layers.list());
     await using records = await copyRecords();
     const copy = records.db;
-    for (const table of PASSING) await copy.deleteFrom(table).execute();
+    for (const table of TRANSIENT_TABLES) await copy.deleteFrom(table).execute();
     const disks = await addDisks({ boxes, images, archive, copy, add, signal });
     const unreadable = await addWorkspaces({ home, places, defaultOrg: owner.org_id, archive, copy, add });
     await addBundles(copy, add);

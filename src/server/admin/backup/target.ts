@@ -43,7 +43,7 @@ export async function requireNewStores(blobs: Blobs, postgres: Database | undefi
     throw inUse('The storage', 'Give SANDPEN_STORAGE_URL a new prefix, or unset it to restore into the data folder.');
 }
 
-export function requireFitSettings(settings: Settings): void {
+export function requireCompatibleSettings(settings: Settings): void {
   if (settings['keys-dir']) {
     const message = "A restore writes the backup's keys into the data folder, and --keys-dir would hide them.";
     throw new SandpenError('invalid_request', message, 'Unset it. Afterwards, copy the keys there if you wish.');

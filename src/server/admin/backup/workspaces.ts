@@ -56,7 +56,7 @@ async function listRecorded(copy: Database, leftOut: Summary['left_out']): Promi
   return paths;
 }
 
-/** Returns those of which something could not be read. */
+/** Returns the workspaces that could not be read in full. */
 export async function addWorkspaces(parts: Parts): Promise<Summary['left_out']> {
   const { home, places, defaultOrg, archive, copy, add } = parts;
   const data = await realpath(home.data);

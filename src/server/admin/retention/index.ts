@@ -1,4 +1,4 @@
-import { setImmediate as breathe } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { msOf } from '../../platform/core.js';
 import { BATCH } from '../../platform/database/batches.js';
@@ -12,7 +12,9 @@ const EVERY_MS = { least: 500, most: 600_000 };
 
 /** Returns how many rows went. */
 async function removeBatch(trx: Database, rule: Rule, before: number): Promise<number> {
-  const [table, since, key] = [sql.table(rule.table), sql.ref(rule.since), sql.raw(rule.key ?? 'id')];
+  const table = sql.table(rule.table);
+  const since = sql.ref(rule.since);
+  const key = sql.raw(rule.key ?? 'id');
   const due = sql`select ${key} from ${table}
     where ${since} < ${before} and ${sql.raw(rule.only ?? 'true')} order by ${since}, ${key} limit ${BATCH}`;
   for (const [other, column] of Object.entries(rule.along ?? {}))
@@ -27,7 +29,7 @@ async function removeOldRows({ db, clock, settings, signal }: Platform): Promise
     const before = now - msOf(settings[rule.keep]);
     // SQLite works on the main thread, so requests get their turn between batches.
     while ((await db.transaction().execute((trx) => removeBatch(trx, rule, before))) === BATCH)
-      await breathe(undefined, { signal });
+      await nextTurn(undefined, { signal });
   }
 }
 

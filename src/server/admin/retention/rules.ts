@@ -10,7 +10,7 @@ export interface Rule {
   since: string;
   /** The columns that tell its rows apart, if that is not `id`. */
   key?: string;
-  /** SQL. */
+  /** A further condition on the rows to remove, in SQL. */
   only?: string;
   /** The rows that go with it, in this order: each table, and its column for the row's id. */
   along?: Partial<Record<Table, string>>;
@@ -41,7 +41,7 @@ export const RULES: Rule[] = [
     keep: 'keep-events',
     since: 'deleted_at',
     // A box that is still being cleared away, or whose commands' logs are kept for longer, waits. So does the source
-    // of an environment, by which the E2B door knows its snapshots.
+    // of an environment, by which the E2B frontend knows its snapshots.
     only: `lease_until is null and not exists (select 1 from sessions where box_id = boxes.id)
       and not exists (select 1 from terminals where box_id = boxes.id)
       and not exists (select 1 from execs where box_id = boxes.id)

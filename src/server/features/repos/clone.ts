@@ -13,7 +13,7 @@ import type { Execs } from '../../sandbox/execs/index.js';
 
 const TIMEOUT_SECONDS = 3600;
 
-/** It names the variable, so neither the value nor its placeholder lands in .git/config. */
+/** The helper names the secret's variable, so neither the value nor its placeholder lands in .git/config. */
 function credentialHelper({ url }: Repo, secret: string): string {
   const username = url.username ? '' : 'echo username=x-access-token; ';
   return `credential.${url.origin}.helper=!f() { [ "$1" = get ] || return 0; ${username}echo "password=$${secret}"; }; f`;

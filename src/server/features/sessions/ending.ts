@@ -10,7 +10,7 @@ import type { Boxes } from '../../sandbox/boxes/index.js';
 import { readBox } from '../../sandbox/boxes/rows.js';
 import type { Execs } from '../../sandbox/execs/index.js';
 import { runningExecs } from '../../sandbox/execs/rows.js';
-import { enter } from './listeners.js';
+import { recordStep } from './listeners.js';
 import { liveSessions, readSession } from './rows.js';
 import type { Step } from './states.js';
 
@@ -55,7 +55,7 @@ export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): En
       if (!keep) await boxes.remove(actor, await readBox(db, box_id));
       return db.transaction().execute(async (trx) => {
         const now = await readSession(trx, id);
-        if (now.ending) await enter(platform, trx, now, { state: now.ending, reason: now.reason });
+        if (now.ending) await recordStep(platform, trx, now, { state: now.ending, reason: now.reason });
         return readSession(trx, id);
       });
     }

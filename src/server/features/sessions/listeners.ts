@@ -6,7 +6,7 @@ import { logEvent } from './log.js';
 import { liveSessions, readSession, wrongState } from './rows.js';
 import { type Step, stepAfter } from './states.js';
 
-export async function enter(
+export async function recordStep(
   platform: Platform,
   trx: Database,
   session: SessionRow,
@@ -20,7 +20,7 @@ export async function enter(
 export function listen(platform: Platform): void {
   const { bus } = platform;
 
-  async function spend(trx: Database, session_id: string, exec: ExecRow): Promise<void> {
+  async function chargeExec(trx: Database, session_id: string, exec: ExecRow): Promise<void> {
     const event = { type: 'exec.started', exec_id: exec.id, command: JSON.parse(exec.command) };
     const session = await logEvent(platform, trx, session_id, event);
     if (!session || session.ending) throw wrongState(session ?? (await readSession(trx, session_id)));
@@ -28,27 +28,27 @@ export function listen(platform: Platform): void {
       const message = `The session is ${session.state}, but has used its budget of ${session.max_execs} commands (--max-execs).`;
       throw new SandpenError('budget_exhausted', message, 'Copy out what you need, then end it: sandpen session stop');
     }
-    await count(trx, session_id, 1);
+    await countExecs(trx, session_id, 1);
   }
 
   bus.on('box.changed', async (trx, { box, cause }) => {
     const session = await liveSessions(trx).where('box_id', '=', box.id).executeTakeFirst();
     const step = session && stepAfter(session, box, cause);
-    if (step) await enter(platform, trx, session, step);
+    if (step) await recordStep(platform, trx, session, step);
   });
 
   bus.on('exec.started', async (trx, { exec }) => {
-    if (exec.session_id) await spend(trx, exec.session_id, exec);
+    if (exec.session_id) await chargeExec(trx, exec.session_id, exec);
   });
 
   bus.on('exec.ended', async (trx, { exec: { id, session_id, exit_code, reason, message } }) => {
     if (!session_id) return;
     await logEvent(platform, trx, session_id, { type: 'exec.ended', exec_id: id, exit_code, reason, message });
-    if (reason === 'start_failed') await count(trx, session_id, -1);
+    if (reason === 'start_failed') await countExecs(trx, session_id, -1);
   });
 }
 
-async function count(trx: Database, id: string, by: number): Promise<void> {
+async function countExecs(trx: Database, id: string, by: number): Promise<void> {
   await trx
     .updateTable('sessions')
     .set((row) => ({ exec_count: row('exec_count', '+', by) }))

@@ -19,6 +19,8 @@ export async function peek(chunks: Bytes): Promise<{ head: Buffer; all: Bytes } 
   return {
     head: Buffer.from(first.done ? [] : first.value.subarray(0, 1024)),
     all: all(),
-    [Symbol.asyncDispose]: async () => void (await iterator.return?.()),
+    async [Symbol.asyncDispose]() {
+      await iterator.return?.();
+    },
   };
 }

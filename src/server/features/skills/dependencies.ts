@@ -40,8 +40,8 @@ export interface Dependencies {
   unpack(revision: RevisionRow, into: BoxClient): Promise<void>;
 }
 
-async function systemOf(bench: BoxClient): Promise<string> {
-  return (await bench.exec({ command: ['sh', '-c', SYSTEM], timeout: 60 })).stdout
+async function systemOf(client: BoxClient): Promise<string> {
+  return (await client.exec({ command: ['sh', '-c', SYSTEM], timeout: 60 })).stdout
     .replace(/[^\w.=]+/g, ' ')
     .slice(0, 500);
 }
@@ -50,13 +50,13 @@ export function createDependencies(context: SkillContext): Dependencies {
   const { db, settings, storage, exclusively } = context;
 
   async function runStep(
-    bench: BoxClient,
+    client: BoxClient,
     slug: string,
     { file, command }: InstallStep,
     env: Record<string, string>,
   ): Promise<void> {
     const cwd = `${skillDirOf(slug)}/${file}/..`;
-    const result = await bench.exec({ command, cwd, env, timeout: INSTALL_SECONDS }, { allowTruncated: true });
+    const result = await client.exec({ command, cwd, env, timeout: INSTALL_SECONDS }, { allowTruncated: true });
     if (result.exit_code === 0) return;
     const said = `${quoted(result.stderr || result.stdout)}${refusedHosts(result)}`;
     const hint = result.stderr.includes('No module named pip')
@@ -74,7 +74,7 @@ export function createDependencies(context: SkillContext): Dependencies {
     const steps: InstallStep[] = JSON.parse(revision.install ?? '[]');
     const { hosts, env } = await registriesFor(settings, steps);
     const { allow, image } = definitionOf(revision);
-    // A registry that is out of bounds is left shut, since the skill may name another. The failure then names it.
+    // A registry that the server or the key forbids stays blocked. That is no error yet, since the skill may name another.
     const registries = hosts.filter(
       (rule) => isWithin(settings['max-allow'], rule) && isWithin(asker.caller.allow ?? ['*'], rule),
     );
@@ -82,20 +82,20 @@ export function createDependencies(context: SkillContext): Dependencies {
     const tooLarge = () =>
       new SandpenError('too_large', `The dependencies are over ${formatSize(LIMITS.dependencyBytes)}.`, 'Use --image.');
 
-    return inHelperBox(context, asker, box, async (bench) => {
-      const installed_for = await systemOf(bench);
-      await bench.unpack(skillDirOf(revision.slug), readSkill(context, revision));
-      for (const step of steps) await runStep(bench, revision.slug, step, { ...INSTALL_VARIABLES, ...env });
+    return inHelperBox(context, asker, box, async (client) => {
+      const installed_for = await systemOf(client);
+      await client.unpack(skillDirOf(revision.slug), readSkill(context, revision));
+      for (const step of steps) await runStep(client, revision.slug, step, { ...INSTALL_VARIABLES, ...env });
       const blob = blobOf(revision, 'dependencies');
       // If this stops half way, the blob is swept away, and the row must not still count on it.
       asker.signal.throwIfAborted();
       await forget(revision);
-      const packed = limited(bench.pack(SKILLS_DIR), LIMITS.dependencyBytes, tooLarge);
+      const packed = limited(client.pack(SKILLS_DIR), LIMITS.dependencyBytes, tooLarge);
       await storage.blobTracker.put(blob, abortable(packed, asker.signal));
       asker.signal.throwIfAborted();
       await db.transaction().execute(async (trx) => {
         const update = trx.updateTable('skill_revisions').set({ installed_for }).where('id', '=', revision.id);
-        if (await update.returning('id').executeTakeFirst()) await storage.blobTracker.keep(trx, blob);
+        if (await update.returning('id').executeTakeFirst()) await storage.blobTracker.commit(trx, blob);
       });
     });
   }
@@ -110,7 +110,7 @@ export function createDependencies(context: SkillContext): Dependencies {
         const row = db.selectFrom('skill_revisions').select('installed_for').where('id', '=', revision.id);
         const installed = (await row.executeTakeFirst())?.installed_for;
         if (installed === undefined) return;
-        // An import checks the stored bytes, so that importing again mends them. A run checks as it unpacks.
+        // An import checks the stored bytes, so that importing again repairs them. A run checks as it unpacks.
         const isUsable =
           installed !== null &&
           (forBox ? installed === system : await storage.blobTracker.isIntact(blobOf(revision, 'dependencies')));

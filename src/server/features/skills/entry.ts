@@ -27,7 +27,7 @@ export function parametersIn(words: string[]): string[] {
   return [...new Set(words.flatMap((word) => [...word.matchAll(PLACEHOLDER)].flatMap(([, , name]) => name ?? [])))];
 }
 
-export function doubtsAbout(words: string[]): string[] {
+export function warningsAbout(words: string[]): string[] {
   return words.flatMap((word, index) => {
     if (SHELL_OPERATOR.test(word))
       return `No shell runs the entry, so ${word} is an argument. If you need one, write ${SAFE_SHELL}`;

@@ -49,7 +49,8 @@ export function extensionOf(format: Format, head: Buffer): string {
 function takes(wanted: string, given: string): boolean {
   if ([wanted, given].some((type) => type === '*/*' || type === 'application/octet-stream')) return true;
   if (wanted === 'text/plain' || wanted === 'text/*') return /^text\/|json$|xml$|yaml$/.test(given);
-  const [[kind, subtype], [givenKind, givenSubtype]] = [wanted.split('/'), given.split('/')];
+  const [kind, subtype] = wanted.split('/');
+  const [givenKind, givenSubtype] = given.split('/');
   if (kind !== givenKind) return false;
   return subtype === '*' || givenSubtype === '*' || subtype === givenSubtype || given.endsWith(`+${subtype}`);
 }
@@ -82,7 +83,8 @@ function schemaClash(given: unknown, wanted: unknown, at: string): string | unde
 
 /** Why a skill that wants one format cannot take another, in words that follow its name. */
 export function clashOf(given: Format, wanted: Format): string | undefined {
-  const [gives, wants] = [typesOf(given), typesOf(wanted)];
+  const gives = typesOf(given);
+  const wants = typesOf(wanted);
   if (gives.length > 0 && wants.length > 0 && !gives.some((type) => wants.some((want) => takes(want, type)))) {
     return `takes ${wants.join(' or ')}, and would get ${gives.join(' or ')}`;
   }

@@ -12,8 +12,8 @@ export function howToStore(secret: string, agent: AgentType | null): string {
 
 export function refusedHosts({ refused }: Pick<Exec, 'refused'>): string {
   const rules = [...new Set(refused.map(({ host, port }) => ruleFor({ host, port: port ?? 443 })))];
-  const unruled = refused.every(({ hint }) => hint.includes('--allow '));
+  const lackOnlyRules = refused.every(({ hint }) => hint.includes('--allow '));
   if (rules.length === 0) return '';
-  if (!unruled) return refused.map(({ message, hint }) => `\n${message} ${hint}`).join('');
+  if (!lackOnlyRules) return refused.map(({ message, hint }) => `\n${message} ${hint}`).join('');
   return `\nThe firewall refused ${rules.join(', ')}. If the skill needs that, import it with --allow ${rules.join(' --allow ')}`;
 }

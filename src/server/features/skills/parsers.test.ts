@@ -4,7 +4,7 @@ import { stringify } from 'yaml';
 import { SandpenError } from '../../../api/errors.js';
 import { shellQuote } from '../../../cli/print.js';
 import { findFault } from './check/fault.js';
-import { doubtsAbout, fillEntry, splitEntry } from './entry.js';
+import { fillEntry, splitEntry, warningsAbout } from './entry.js';
 import { clashOf } from './formats.js';
 import { readArchive, tidyPath } from './import/archive.js';
 import { planInstall } from './import/install-plan.js';
@@ -146,8 +146,8 @@ test('a path has a greatest depth, and frontmatter a greatest size', () => {
 test('a value that would become code is warned of, with the form that is safe', () => {
   const safe = [expect.stringContaining(`sh -c '… "$1"' sh {param.x}`)];
   for (const entry of ['sh -c "echo {param.x}"', 'bash -lc "cat {input}"', 'node -e "f({param.x})"', 'a | b'])
-    expect(doubtsAbout(splitEntry(entry))).toEqual(safe);
-  expect(doubtsAbout(splitEntry(`sh -c 'echo "$1" > {output}' sh {param.x}`))).toEqual([]);
+    expect(warningsAbout(splitEntry(entry))).toEqual(safe);
+  expect(warningsAbout(splitEntry(`sh -c 'echo "$1" > {output}' sh {param.x}`))).toEqual([]);
 });
 
 test('an entry cannot lose its program, and one that is no string is named', () => {

@@ -39,7 +39,7 @@ export async function findRevision(db: Database, org_id: string, ref: string): P
   throw new SandpenError('not_found', message, `See them: sandpen skill revisions ${slug}`);
 }
 
-/** Makes changes to one org's skills take turns, on PostgreSQL too. */
+/** Locks the org's row with an update that changes nothing, so that changes to its skills cannot race. */
 export async function lockSkills(trx: Database, org_id: string): Promise<void> {
   await trx
     .updateTable('orgs')
@@ -59,8 +59,8 @@ export async function removeSkill({ db, storage, audit }: SkillContext, actor: A
       for (const kind of ['skills', 'dependencies'] as const)
         await storage.blobTracker.release(trx, blobOf(revision, kind));
     }
-    const heir = named.latest && all.find(({ id }) => id !== named.id);
-    if (heir) await trx.updateTable('skill_revisions').set({ latest: 1 }).where('id', '=', heir.id).execute();
+    const successor = named.latest && all.find(({ id }) => id !== named.id);
+    if (successor) await trx.updateTable('skill_revisions').set({ latest: 1 }).where('id', '=', successor.id).execute();
     await audit(trx, actor, 'skill.remove', ref);
   });
   await storage.blobTracker.sweep();

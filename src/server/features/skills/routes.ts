@@ -7,8 +7,8 @@ import type { SkillContext } from './context.js';
 import type { Dependencies } from './dependencies.js';
 import { keepUpload } from './import/fetch.js';
 import { discoverSkills, importSkill } from './import/index.js';
-import { listFiles, readFile } from './review.js';
 import { findRevision, presentSkill, removeSkill, revisionsOf } from './revisions.js';
+import { listFiles, readFile } from './stored.js';
 
 /** An import holds a skill's files in memory. */
 const IMPORTS_AT_ONCE = 8;

@@ -4,15 +4,15 @@ import type { Format, JsonSchema } from '../../../api/skills.js';
 import { formatSize } from '../../../api/units.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
 import { gather } from '../../platform/util/growable-buffer.js';
-import { checkApart } from './check/apart.js';
 import { type Check, findFault } from './check/fault.js';
+import { checkInSubprocess } from './check/subprocess.js';
 import { typesOf } from './formats.js';
 
-/** With no schema, this much is parsed sooner than a process starts. */
+/** With no schema, parsing this much takes less time than starting a subprocess. */
 const SMALL_BYTES = 64 * KiB;
 
 export async function requireUsableSchema(schema: JsonSchema): Promise<void> {
-  const fault = await checkApart(async () => ({ schema }));
+  const fault = await checkInSubprocess(async () => ({ schema }));
   if (fault) throw new Error(`it ${fault}`);
 }
 
@@ -26,7 +26,8 @@ export async function faultOf(
   size: number,
   content: Bytes,
 ): Promise<string | undefined> {
-  const [{ schema }, types] = [format, typesOf(format)];
+  const { schema } = format;
+  const types = typesOf(format);
   const inLines = types.length > 0 && types.every((type) => /ndjson$|jsonl$/.test(type));
   const isJson = types.length > 0 && types.every((type) => /[/+]json$/.test(type));
   if (!schema && !isJson && !inLines) return undefined;
@@ -36,5 +37,5 @@ export async function faultOf(
 
   const load = async (): Promise<Check> => ({ schema, content: { bytes: await gather(content), inLines, side } });
   if (!schema && size <= SMALL_BYTES) return findFault(await load());
-  return checkApart(load).catch((error) => `could not be checked: ${messageOf(error)}`);
+  return checkInSubprocess(load).catch((error) => `could not be checked: ${messageOf(error)}`);
 }

@@ -10,7 +10,7 @@ import { writePrivately } from '../../platform/util/files.js';
 import { bundleContents } from './contents.js';
 import { hashOf, stampOf, store } from './release.js';
 
-/** Beyond those that are in use or pinned, so that there is something to go back to. */
+/** How many releases are kept for a rollback, beside those that are in use or pinned. */
 export const KEPT_RELEASES = 5;
 
 interface Assets {
@@ -29,7 +29,7 @@ export interface Bundles {
   /** Makes sure that this server has its folder. */
   obtain(hash: string): Promise<void>;
   list(): Promise<Bundle[]>;
-  /** The whole hash for one, or for its start. Every server can then obtain it. */
+  /** Expands a hash's prefix, and shares that bundle so that every server can obtain it. */
   find(prefix: string): Promise<string>;
   /** The hash that a release would have now. */
   sourceHash(): Promise<string>;
@@ -49,7 +49,8 @@ export function findIn(releases: { hash: string }[], prefix: string): string {
 
 /** Releases the bundle that this Sandpen ships, unless that is the current one. */
 export async function openBundles(dataDir: string, clock: Clock): Promise<Bundles> {
-  const [assetsFile, parent] = [join(dataDir, 'assets.json'), join(dataDir, 'bundles')];
+  const assetsFile = join(dataDir, 'assets.json');
+  const parent = join(dataDir, 'bundles');
   const contents = await bundleContents();
   const inTurn = createSemaphore(1);
   let assets: Assets = { bundle: '', source: '', releases: [], ...JSON.parse(readIfPresent(assetsFile) ?? '{}') };
@@ -93,7 +94,7 @@ export async function openBundles(dataDir: string, clock: Clock): Promise<Bundle
         save({ releases: assets.releases.filter(({ hash }, age) => age < KEPT_RELEASES || used.includes(hash)) });
         const kept = [...used, ...assets.releases.map(({ hash }) => hash)];
         for (const name of await readdir(parent)) {
-          // One that is in use may still be arriving, under its draft's name.
+          // A bundle that is in use may still be downloading, into HASH.new.
           if (!kept.some((hash) => name.startsWith(hash))) await rm(join(parent, name), { recursive: true });
         }
       }),

@@ -10,7 +10,8 @@ export function bundleHandlers(
 ): HandlersOf<typeof bundleRoutes> {
   return {
     async 'POST /v1/bundles'({ caller }) {
-      const [before, bundle] = [bundles.current, await bundles.release()];
+      const before = bundles.current;
+      const bundle = await bundles.release();
       await audit(db, caller, 'bundle.release', bundle.hash);
       if (bundle.hash !== before) await onChange();
       return bundle;

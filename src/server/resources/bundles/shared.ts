@@ -39,12 +39,13 @@ export function shareBundles(platform: Platform, own: Bundles, blobTracker: Blob
     await db.transaction().execute(async (trx) => {
       const row = { hash, version: release.version, released_at: Date.parse(release.released_at) };
       await trx.insertInto('bundles').values(row).execute();
-      await blobTracker.keep(trx, blobOf(hash));
+      await blobTracker.commit(trx, blobOf(hash));
     });
   }
 
   async function download(hash: string): Promise<void> {
-    const [folder, draft] = [own.folderOf(hash), `${own.folderOf(hash)}.new`];
+    const folder = own.folderOf(hash);
+    const draft = `${own.folderOf(hash)}.new`;
     if (existsSync(folder)) return;
     await rm(draft, { recursive: true, force: true });
     await unpackFolder(blobTracker.read(blobOf(hash)), draft);

@@ -70,15 +70,16 @@ export async function publish(trx: Database, row: Omit<EnvironmentRow, 'version'
 }
 
 /** What an environment's warnings depend on. */
-export type Ground = Pick<Driver, 'host' | 'capabilities'>;
+export type HostFacts = Pick<Driver, 'host' | 'capabilities'>;
 
-function gapsOf({ capabilities: { lastingPaths } }: Ground): string[] {
+function omissionsOf({ capabilities: { lastingPaths } }: HostFacts): string[] {
   if (lastingPaths.includes('/')) return [];
   return [`Of its source's files, it holds only ${lastingPaths.join(' and ')}. Put system packages in the image.`];
 }
 
-export function presentEnvironment(row: EnvironmentRow, ground: Ground): Environment {
-  const [{ id, name, version, bundle, created_at }, template] = [row, templateOf(row)];
+export function presentEnvironment(row: EnvironmentRow, hostFacts: HostFacts): Environment {
+  const { id, name, version, bundle, created_at } = row;
+  const template = templateOf(row);
   const { image, snapshots, env, allow, secrets, start } = template;
   return {
     id,
@@ -92,7 +93,7 @@ export function presentEnvironment(row: EnvironmentRow, ground: Ground): Environ
     secrets,
     start,
     bundle,
-    warnings: [...warningsOf(template, ground.host.versions), ...gapsOf(ground)],
+    warnings: [...warningsOf(template, hostFacts.host.versions), ...omissionsOf(hostFacts)],
     created_at: timeOf(created_at),
   };
 }

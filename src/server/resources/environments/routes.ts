@@ -6,12 +6,12 @@ import type { Platform } from '../../platform/index.js';
 import { requireGrants, requireWithinServer } from '../auth/grants.js';
 import type { Bundles } from '../bundles/index.js';
 import type { Vault } from '../vault/index.js';
-import { findEnvironment, type Ground, presentEnvironment, templateOf } from './index.js';
+import { findEnvironment, type HostFacts, presentEnvironment, templateOf } from './index.js';
 
 interface Parts {
   bundles: Bundles;
   vault: Vault;
-  driver: Ground;
+  driver: HostFacts;
   /** Removes the layers that nothing uses. */
   collect(): Promise<void>;
 }
@@ -45,7 +45,7 @@ export function environmentHandlers(
       const row = await findEnvironment(db, caller.org_id, params.name);
       const changed = { ...templateOf(row), ...carried };
       const template = { ...changed, env: vault.variables.seal(row.org_id, changed.env) };
-      // Its start command would run with its secrets.
+      // A changed start command would run with the environment's secrets, so the key needs the old grants as well as the new.
       for (const reach of [templateOf(row), template]) await requireGrants(platform, caller, reach);
       await vault.require(caller.org_id, carried.secrets ?? []);
       requireWithinServer(platform, carried.allow ?? []);

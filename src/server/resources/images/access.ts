@@ -29,7 +29,7 @@ export async function accessFor(
     throw new SandpenError('forbidden', `The secret ${name} may not be sent to ${ruleFor(registry)}.`, hint);
   }
 
-  /** One that names the host itself comes before a wildcard. */
+  /** The first secret for the registry that the key may use. One that names the host comes before a wildcard. */
   async function fitting(): Promise<StoredSecret | undefined> {
     const rows = await core.db.selectFrom('secrets').select('name').where('org_id', '=', caller.org_id).execute();
     const all = await vault.find(
@@ -58,7 +58,8 @@ export async function accessFor(
   return {
     secret,
     requireAllowed(to) {
-      const [rule, shown] = [`${to.host}:${to.port}`, ruleFor(to)];
+      const rule = `${to.host}:${to.port}`;
+      const shown = ruleFor(to);
       if (!isWithin(core.settings['max-allow'], rule)) {
         const hint = "The server's operator can add it to --max-allow.";
         throw new SandpenError('forbidden', `This server lets no pull reach ${shown}.`, hint);

@@ -5,6 +5,8 @@ import { DIGEST, damaged, verified } from './digests.js';
 import {
   type Blob,
   type Descriptor,
+  type Fetch,
+  followManifest,
   Manifest,
   type Offer,
   offerOf,
@@ -12,7 +14,6 @@ import {
   readDocument,
   runnable,
 } from './formats.js';
-import { type Fetch, followManifest } from './manifests.js';
 import { parseReference, type Reference } from './reference.js';
 import { notAnImage, type Spool } from './spool.js';
 

@@ -50,7 +50,7 @@ async function* unzstd(source: Bytes): Bytes {
   }
 }
 
-/** Ends only once the source has, whose own error says more than what it did to the decoder. */
+/** Ends only once the source has. If the source fails, its error is thrown, and not the decoder's that follows from it. */
 async function* filter(source: Bytes, format: string, input: Writable, output: Readable): Bytes {
   let failure: unknown;
   async function* watched(): Bytes {

@@ -6,7 +6,7 @@ import type { Actor, Caller } from '../../platform/calls.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { Platform } from '../../platform/index.js';
 import { createKeyedMutex, untilAborted } from '../../platform/util/async.js';
-import { createIntake, type Intake, type IntakeParts } from './intake.js';
+import { createImporter, type Importer, type ImporterParts } from './importer.js';
 import { createLayerGC, type LayerGC, type Unrecorded } from './layer-gc.js';
 import { nameForPuller } from './named.js';
 import { parseReference } from './reference.js';
@@ -28,7 +28,7 @@ interface ResolvedImage extends Disposable {
   variables: Record<string, string>;
 }
 
-export interface Images extends Intake, LayerGC {
+export interface Images extends Importer, LayerGC {
   /** Finds the org's image, or else pulls it if the caller may. */
   resolve(caller: Caller, ref: string, signal: AbortSignal): Promise<ResolvedImage>;
 
@@ -36,7 +36,7 @@ export interface Images extends Intake, LayerGC {
   remove(actor: Actor, name: string): Promise<void>;
 }
 
-interface Parts extends IntakeParts {
+interface Parts extends ImporterParts {
   /** Those of the layers that no box or environment names. */
   unusedElsewhere: Unrecorded;
 }
@@ -48,11 +48,11 @@ function missing(name: string, hint = 'See which there are: sandpen image list')
 export function createImages(platform: Platform, parts: Parts): Images {
   const { db, audit } = platform;
   const { driver } = parts;
-  const keeper = createLayerGC(platform, driver.disks.layers, async (ids) => {
+  const layerGC = createLayerGC(platform, driver.disks.layers, async (ids) => {
     const recorded = new Set((await recordedLayers(db)).map(({ id }) => id));
     return parts.unusedElsewhere(ids.filter((id) => !recorded.has(id)));
   });
-  const intake = createIntake(platform, parts, keeper);
+  const importer = createImporter(platform, parts, layerGC);
   const inTurn = createKeyedMutex();
 
   async function holdImage(org_id: string, ref: string): Promise<ResolvedImage | undefined> {
@@ -62,11 +62,12 @@ export function createImages(platform: Platform, parts: Parts): Images {
     const layers = layersOf(row)
       .map(({ id }) => id)
       .filter((id, at, all) => all.lastIndexOf(id) === at);
-    const held = await keeper.hold(layers);
+    const held = await layerGC.hold(layers);
     // It may have been removed before the hold began.
     const present = await Promise.all(layers.map((id) => driver.disks.layers.has(id).catch(() => false)));
-    if (!present.every(Boolean)) return void held[Symbol.dispose]();
-    return { name: row.name, layers, variables: JSON.parse(row.variables), ...held };
+    if (present.every(Boolean)) return { name: row.name, layers, variables: JSON.parse(row.variables), ...held };
+    held[Symbol.dispose]();
+    return undefined;
   }
 
   /** Boxes that ask for one image at once share a single pull. */
@@ -78,7 +79,7 @@ export function createImages(platform: Platform, parts: Parts): Images {
     const pulling = inTurn(`${caller.org_id} ${reference.canonical}`, async () => {
       signal.throwIfAborted();
       using found = await holdImage(caller.org_id, ref);
-      if (!found) await intake.pull(caller, { reference: ref }, { signal });
+      if (!found) await importer.pull(caller, { reference: ref }, { signal });
     });
     await untilAborted(pulling, signal).catch((error: SandpenError) => {
       throw hasCode(error, 'forbidden')
@@ -88,8 +89,8 @@ export function createImages(platform: Platform, parts: Parts): Images {
   }
 
   return {
-    ...intake,
-    ...keeper,
+    ...importer,
+    ...layerGC,
 
     async resolve(caller, ref, signal) {
       if (driver.capabilities.pullsImages)
@@ -97,10 +98,10 @@ export function createImages(platform: Platform, parts: Parts): Images {
           name: nameForPuller(driver.capabilities.pullsImages, caller, ref),
           layers: [],
           variables: {},
-          ...(await keeper.hold([])),
+          ...(await layerGC.hold([])),
         };
       if (isHostImage(ref))
-        return { name: HOST_IMAGE, layers: [], variables: driver.host.variables, ...(await keeper.hold([])) };
+        return { name: HOST_IMAGE, layers: [], variables: driver.host.variables, ...(await layerGC.hold([])) };
       const hold = () => holdImage(caller.org_id, ref);
       const image = (await hold()) ?? (await pullOnce(caller, ref, signal).then(hold));
       if (!image) throw missing(ref);
@@ -128,7 +129,7 @@ export function createImages(platform: Platform, parts: Parts): Images {
         await trx.deleteFrom('images').where('id', '=', row.id).execute();
         await audit(trx, actor, 'image.remove', row.name, { digest: row.digest });
       });
-      await keeper.collect();
+      await layerGC.collect();
     },
   };
 }

@@ -4,7 +4,7 @@ import type { Layers } from '../../runtime/layers.js';
 import { decompress } from './decompress.js';
 import { verified } from './digests.js';
 import type { Offer } from './formats.js';
-import type { Room } from './room.js';
+import type { FreeSpace } from './free-space.js';
 import type { StoredLayer } from './rows.js';
 
 const AT_ONCE = 3;
@@ -24,12 +24,13 @@ interface Job {
  * org has is still read and verified in full, and merely not unpacked again.
  */
 export async function installLayers(
-  { layers, room }: { layers: Layers; room: Room },
+  { layers, freeSpace }: { layers: Layers; freeSpace: FreeSpace },
   { offer, owned, report, signal: outer }: Job,
 ): Promise<StoredLayer[]> {
   const failed = new AbortController();
   const signal = AbortSignal.any([outer, failed.signal]);
-  const [sizes, received] = [new Map<string, number>(), new Map<string, number>()];
+  const sizes = new Map<string, number>();
+  const received = new Map<string, number>();
   const wanted: Offer['layers'] = [];
   for (const layer of new Map(offer.layers.map((each) => [each.id, each])).values()) {
     const size = owned.get(layer.id);
@@ -37,7 +38,7 @@ export async function installLayers(
     else wanted.push(layer);
   }
   const total = sum(wanted.map(({ blob }) => blob.size));
-  if (total > 0) await room.require(total);
+  if (total > 0) await freeSpace.require(total);
 
   async function install({ id, blob }: Offer['layers'][number]): Promise<void> {
     signal.throwIfAborted();
@@ -45,7 +46,11 @@ export async function installLayers(
       received.set(id, bytes);
       report?.(sum([...received.values()]), total);
     });
-    const content = verified(room.bounded(decompress(stored), 'A layer'), { digest: `sha256:${id}` }, 'Its content');
+    const content = verified(
+      freeSpace.bounded(decompress(stored), 'A layer'),
+      { digest: `sha256:${id}` },
+      'Its content',
+    );
     const tar = counted(content, (bytes) => sizes.set(id, bytes));
     if (await layers.has(id)) for await (const _ of tar) signal.throwIfAborted();
     else await layers.add(id, tar, signal);
@@ -62,11 +67,14 @@ export async function installLayers(
 
 const sum = (numbers: number[]): number => numbers.reduce((all, each) => all + each, 0);
 
-async function* counted(chunks: AsyncIterable<Uint8Array>, tell: (bytes: number) => void): AsyncGenerator<Uint8Array> {
+async function* counted(
+  chunks: AsyncIterable<Uint8Array>,
+  onProgress: (bytes: number) => void,
+): AsyncGenerator<Uint8Array> {
   let bytes = 0;
   for await (const chunk of chunks) {
     bytes += chunk.length;
-    tell(bytes);
+    onProgress(bytes);
     yield chunk;
   }
 }

@@ -1,8 +1,70 @@
 import { makeDurable } from '../../platform/database/durability.js';
+import type { Tables } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
-import { createSemaphore } from '../../platform/util/async.js';
+import { createSemaphore, inBackground } from '../../platform/util/async.js';
+import { newSecret } from '../../platform/util/ids.js';
 import type { Layers } from '../../runtime/layers.js';
-import { createHolds, type Hold, REMOVALS_TOPIC } from './holds.js';
+
+/** Notified when a server has finished removing layers. */
+const REMOVALS_TOPIC = 'layer-removals';
+
+type Purpose = Tables['layer_holds']['purpose'];
+
+interface Hold extends Disposable {
+  /** Aborts when its lease is lost. Other servers then no longer respect it. */
+  signal: AbortSignal;
+}
+
+/** Tells every server what this one is doing with layers that no other row may name. */
+interface Holds {
+  add(purpose: Purpose, layers: string[]): Promise<Hold>;
+  /** Each held layer, and when its hold lapses unless it is renewed. */
+  layers(purpose: Purpose): Promise<Map<string, number>>;
+}
+
+function createHolds(platform: Platform): Holds {
+  const { db, clock, notifier, serverId } = platform;
+  const leases = platform.leases.on('layer_holds');
+  // A hold's row is deleted a moment after the hold ends, so this server's own holds are read from memory.
+  const own = new Set<{ purpose: Purpose; layers: string[] }>();
+
+  return {
+    async add(purpose, layers) {
+      const id = newSecret();
+      const hold = { purpose, layers };
+      await db
+        .insertInto('layer_holds')
+        .values({ id, purpose, layers: JSON.stringify(layers), ...leases.fresh() })
+        .execute();
+      const lease = leases.keep(id);
+      own.add(hold);
+      return {
+        signal: lease.signal,
+        [Symbol.dispose]() {
+          own.delete(hold);
+          lease[Symbol.dispose]();
+          const deleted = db.deleteFrom('layer_holds').where('id', '=', id).execute();
+          const released = inBackground(platform, 'releasing layers', deleted);
+          if (purpose === 'removal') released.then(() => notifier.notify(db, REMOVALS_TOPIC));
+        },
+      };
+    },
+
+    async layers(purpose) {
+      const theirs = await db
+        .selectFrom('layer_holds')
+        .select(['layers', 'lease_until'])
+        .where('purpose', '=', purpose)
+        .where('lease_owner', '<>', serverId)
+        .where('lease_until', '>', clock.now())
+        .execute();
+      const held = new Map<string, number>();
+      for (const row of theirs) for (const id of JSON.parse(row.layers)) held.set(id, row.lease_until ?? 0);
+      for (const hold of own) if (hold.purpose === purpose) for (const id of hold.layers) held.set(id, Infinity);
+      return held;
+    },
+  };
+}
 
 /** Decides when a layer may go. */
 export interface LayerGC {
@@ -21,7 +83,7 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
   const inTurn = createSemaphore(1);
 
   async function unneeded(ids: string[]): Promise<string[]> {
-    // A layer is recorded before its hold ends: read in that order.
+    // A layer is recorded before its hold ends, so reading the holds first cannot miss both.
     const held = await holds.layers('use');
     const free = ids.filter((id) => !held.has(id));
     return free.length > 0 ? unrecorded(free) : [];
@@ -48,13 +110,13 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
 
     collect: (among) =>
       inTurn(async () => {
-        const likely = await unneeded(among ?? (await layers.list()));
-        if (likely.length === 0) return;
-        using removal = await holds.add('removal', likely);
-        const doomed = await unneeded(likely);
+        const candidates = await unneeded(among ?? (await layers.list()));
+        if (candidates.length === 0) return;
+        using removal = await holds.add('removal', candidates);
+        const unused = await unneeded(candidates);
         // Otherwise a power cut could bring back a row whose layer is gone.
         await makeDurable(platform.db);
-        for (const id of doomed) {
+        for (const id of unused) {
           removal.signal.throwIfAborted();
           await layers.remove(id);
         }

@@ -43,18 +43,18 @@ export async function* answersTo(
   const answer = await get(url, { authorization: withheld ? undefined : own }, signal);
   if (answer.status !== 200) {
     answer.discard();
-    if (withheld) throw withholding(to);
+    if (withheld) throw secretWithheld(to);
     if (answer.status === 401 || answer.status === 403) return;
     throw new SandpenError('upstream_failed', `The token server ${url.host} answered ${answer.status}.`, 'Try again.');
   }
   const what = "The token server's reply";
   const { token, access_token } = parseDocument(TokenReply, await readDocument(answer.body, what), what);
   if (token || access_token) yield `Bearer ${token || access_token}`;
-  // We are asked for another answer only if that one was refused.
-  if (withheld) throw withholding(to);
+  // The caller resumes this generator only if the registry refused that token.
+  if (withheld) throw secretWithheld(to);
 }
 
-function withholding(to: Destination): SandpenError {
+function secretWithheld(to: Destination): SandpenError {
   const message = `The registry wants its secret sent to ${ruleFor(to)}, which is not one of the secret's hosts.`;
   return new SandpenError(
     'forbidden',

@@ -4,9 +4,8 @@ import { type Dialler, destinationOf } from '../../platform/net/dialler.js';
 import { sha256 } from '../../platform/util/ids.js';
 import type { Access } from './access.js';
 import { DIGEST, verified } from './digests.js';
-import { type Offer, readDocument } from './formats.js';
+import { type Fetch, followManifest, type Offer, readDocument } from './formats.js';
 import { answersTo } from './login.js';
-import { type Fetch, followManifest } from './manifests.js';
 import type { Reference } from './reference.js';
 import { type Answer, createGet, isLoopback, transientFailure } from './requests.js';
 
@@ -94,7 +93,7 @@ export async function readRegistry(
   return followManifest({ bytes, digest: digest ?? `sha256:${sha256(bytes)}` }, fetch, signal);
 }
 
-/** A certificate that is not trusted is no reason to go without one. */
+/** An untrusted certificate is not among these errors, so it never leads to a fallback to plain HTTP. */
 function speaksNoTls(error: unknown): boolean {
   const cause = error instanceof SandpenError ? error.cause : undefined;
   const codes = [

@@ -32,9 +32,9 @@ export function isLoopback({ hostname }: URL): boolean {
   return /^(127(\.\d+){3}|\[::1\]|(.+\.)?localhost)$/.test(hostname);
 }
 
-/** Judges each hop anew. `authorization` goes only to the origin that it was given for. */
+/** Checks each redirect against the rules. `authorization` goes only to the origin that it was given for. */
 export function createGet(dialler: Dialler, access: Access, registry: URL): Get {
-  function judge(url: URL, hasCredential: boolean): void {
+  function requirePermitted(url: URL, hasCredential: boolean): void {
     const to = destinationOf(url);
     access.requireAllowed(to);
     if (url.protocol === 'https:') return;
@@ -55,7 +55,7 @@ export function createGet(dialler: Dialler, access: Access, registry: URL): Get 
   return async (first, { accept = '*/*', authorization }, signal) => {
     for (let hops = 0, url = first; hops <= MAX_REDIRECTS; hops++) {
       const credential = url.origin === first.origin && authorization ? { authorization } : undefined;
-      judge(url, credential !== undefined);
+      requirePermitted(url, credential !== undefined);
       const incoming = await send(url, { accept, 'user-agent': `sandpen/${VERSION}`, ...credential }, signal);
       const { statusCode: status = 0, headers, headersDistinct } = incoming.on('error', () => {});
       if (!REDIRECTS.includes(status) || !headers.location || !URL.canParse(headers.location, url.href)) {
@@ -75,7 +75,7 @@ export function createGet(dialler: Dialler, access: Access, registry: URL): Get 
   };
 }
 
-/** Only the time spent waiting for the far side counts as quiet. */
+/** Times out only while it waits for the registry, and not under the reader's back-pressure. */
 async function* bodyOf(incoming: IncomingMessage, url: URL, signal: AbortSignal): AsyncGenerator<Uint8Array> {
   const watch = () => setTimeout(() => incoming.destroy(new Error('it went quiet')), QUIET_MS);
   let timer = watch();

@@ -21,7 +21,7 @@ export interface Spool extends AsyncDisposable {
 
 type Entry = { offset: number; size: number } | { link: string };
 
-/** The copy has no name on the disk, so it goes with this process however that ends. No entry becomes a path. */
+/** The copy is an unlinked file, so not even a crash leaves it behind. No entry becomes a path. */
 export async function spoolTar(tar: AsyncIterable<Uint8Array>, folder: string): Promise<Spool> {
   const copy = await open(folder, O_TMPFILE | constants.O_RDWR, 0o600);
   const entries = await indexOf(written(tar, copy)).catch(async (error) => {
@@ -66,7 +66,8 @@ async function* written(chunks: AsyncIterable<Uint8Array>, file: FileHandle): As
 async function indexOf(tar: AsyncIterable<Uint8Array>): Promise<Map<string, Entry>> {
   const entries = new Map<string, Entry>();
   for await (const { header, offset } of tarEntries(tar)) {
-    const [name, target] = [posix.normalize(header.name), header.linkname ?? ''];
+    const name = posix.normalize(header.name);
+    const target = header.linkname ?? '';
     if (/^(\/|\.\.(\/|$))/.test(name))
       throw damaged(`The entry ${JSON.stringify(name.slice(0, 200))} leads out of the archive.`);
     if (entries.size >= MAX_ENTRIES || Math.max(header.name.length, target.length) > MAX_NAME_BYTES) throw notAnImage();

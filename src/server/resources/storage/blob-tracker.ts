@@ -6,21 +6,21 @@ import { makeDurable } from '../../platform/database/durability.js';
 import type { Database } from '../../platform/database/schema.js';
 
 /** Longer than any upload takes. */
-const UNCLAIMED_MS = 24 * 3600_000;
+const PENDING_MS = 24 * 3600_000;
 
 /** While a server holds this lock, nothing is swept away. */
 export const BACKUP_LOCK = 'backup';
 
-/** A blob is noted as loose before it is written and as it is given up, so that no crash leaves one behind for good. */
+/** A blob is marked pending (in `loose_blobs`) before it is written and when it is released, so that no crash leaks one. */
 export interface BlobTracker extends Pick<VerifiedBlobs, 'read' | 'isIntact' | 'digestOf'> {
-  /** It is swept away unless `keep` follows. */
+  /** The blob is swept away unless `commit` follows. */
   put(key: string, content: Bytes, lifeMs?: number): ReturnType<VerifiedBlobs['put']>;
-  /** Writes over a blob that is kept. `findOwner` tells whether its row was removed meanwhile. */
+  /** Writes over a committed blob. `findOwner` tells whether its row was removed meanwhile. */
   replace(key: string, content: Bytes, findOwner: () => Promise<unknown>): Promise<void>;
   /** The keys of the blobs that a read found damaged or gone. */
   damaged(): Promise<{ key: string; sha256: string }[]>;
   /** Call it in the transaction that records the blob's owner. */
-  keep(trx: Database, key: string): Promise<void>;
+  commit(trx: Database, key: string): Promise<void>;
   /** Call it in the transaction that removes the owner. The next sweep frees the space. */
   release(trx: Database, key: string): Promise<void>;
   sweep(): Promise<void>;
@@ -29,7 +29,7 @@ export interface BlobTracker extends Pick<VerifiedBlobs, 'read' | 'isIntact' | '
 export function createBlobTracker({ db, clock }: Core, unverified: Blobs): BlobTracker {
   const blobs = verifiedBlobs(db, unverified);
 
-  async function loosen(on: Database, key: string, expires_at: number): Promise<void> {
+  async function markPending(on: Database, key: string, expires_at: number): Promise<void> {
     await on
       .insertInto('loose_blobs')
       .values({ key, expires_at })
@@ -42,25 +42,26 @@ export function createBlobTracker({ db, clock }: Core, unverified: Blobs): BlobT
     return lock.where('lease_until', '>', clock.now()).executeTakeFirst();
   }
 
-  const keep: BlobTracker['keep'] = async (on, key) =>
-    void (await on.deleteFrom('loose_blobs').where('key', '=', key).execute());
+  async function unmark(on: Database, key: string): Promise<void> {
+    await on.deleteFrom('loose_blobs').where('key', '=', key).execute();
+  }
 
   return {
     read: blobs.read,
     isIntact: blobs.isIntact,
     digestOf: blobs.digestOf,
     damaged: () => db.selectFrom('blob_hashes').select(['key', 'sha256']).where('damaged', '=', sql.lit(1)).execute(),
-    async put(key, content, lifeMs = UNCLAIMED_MS) {
-      await loosen(db, key, clock.now() + lifeMs);
+    async put(key, content, lifeMs = PENDING_MS) {
+      await markPending(db, key, clock.now() + lifeMs);
       await makeDurable(db);
       return blobs.put(key, content);
     },
     async replace(key, content, findOwner) {
       await blobs.put(key, content);
-      if (!(await findOwner())) await loosen(db, key, 0);
+      if (!(await findOwner())) await markPending(db, key, 0);
     },
-    keep,
-    release: (trx, key) => loosen(trx, key, 0),
+    commit: unmark,
+    release: (trx, key) => markPending(trx, key, 0),
     async sweep() {
       const due = await db.selectFrom('loose_blobs').select('key').where('expires_at', '<=', clock.now()).execute();
       if (due.length === 0 || (await isBackingUp())) return;
@@ -68,7 +69,7 @@ export function createBlobTracker({ db, clock }: Core, unverified: Blobs): BlobT
       await makeDurable(db);
       for (const { key } of due) {
         await blobs.remove(key);
-        await keep(db, key);
+        await unmark(db, key);
       }
     },
   };

@@ -14,7 +14,7 @@ export interface Storage {
   write(object: Pick<ObjectRow, 'id' | 'org_id' | 'name'>, content: Bytes): Promise<ObjectRow>;
   record(trx: Database, actor: Actor, object: ObjectRow): Promise<void>;
   /** Copies its bytes over the org's damaged objects that should have the same. */
-  mendTwins(object: ObjectRow): Promise<void>;
+  repairDuplicates(object: ObjectRow): Promise<void>;
   /** Gives up what was written and never recorded. */
   discard(object: ObjectRow): Promise<void>;
   find(org_id: string, keyOrId: string): Promise<ObjectRow>;
@@ -23,7 +23,7 @@ export interface Storage {
   remove(actor: Actor, object: ObjectRow): Promise<void>;
 }
 
-/** It needs no quoting in a shell, and its end, with the extension, is the name's. */
+/** A key needs no quoting in a shell, and keeps the end of the name, with its extension. */
 export function keyOf({ org_id, id, name }: ObjectRow): string {
   return `${org_id}/${id}/${name.replace(/[^\w.-]+/g, '_').slice(-100)}`;
 }
@@ -50,11 +50,11 @@ export function createStorage(platform: Platform, blobs: Blobs): Storage {
 
     async record(trx, actor, object) {
       await trx.insertInto('objects').values(object).execute();
-      await blobTracker.keep(trx, blobOf(object));
+      await blobTracker.commit(trx, blobOf(object));
       await audit(trx, actor, 'object.put', object.id, { name: object.name, size: object.size });
     },
 
-    async mendTwins(object) {
+    async repairDuplicates(object) {
       const prefix = blobOf({ org_id: object.org_id, id: '' });
       for (const { key, sha256 } of await blobTracker.damaged()) {
         if (sha256 !== object.sha256 || !key.startsWith(prefix)) continue;

@@ -4,7 +4,6 @@ import { abortable, type Bytes, started } from '../../platform/blobs/blobs.js';
 import type { HandlersOf } from '../../platform/calls.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { Platform } from '../../platform/index.js';
-
 import { presentObject, type Storage } from './index.js';
 
 /** Holds an upload to the server's limit, and to the room on its disk. */
@@ -23,7 +22,7 @@ export function storageHandlers(
         if (earlier) return presentObject(earlier);
         const content = abortable(bound(upload, Number(headers['content-length'] ?? 0)), held);
         const object = await storage.write({ id, org_id: caller.org_id, name: query.name }, content);
-        await storage.mendTwins(object);
+        await storage.repairDuplicates(object);
         held.throwIfAborted();
         await db.transaction().execute((trx) => storage.record(trx, caller, object));
         return presentObject(object);

@@ -45,13 +45,13 @@ export class BoxClient {
   }
 
   async write(path: string, content: Bytes): Promise<FileEntry> {
-    using conversation = await this.guest.open('file.write', { path }, this.#signal);
-    return await conversation.send(this.#whileRoom(content), guestReplies.entry);
+    using guestCall = await this.guest.open('file.write', { path }, this.#signal);
+    return await guestCall.send(this.#whileDiskHasSpace(content), guestReplies.entry);
   }
 
   async unpack(path: string, tar: Bytes): Promise<void> {
-    using conversation = await this.guest.open('archive.write', { path }, this.#signal);
-    await conversation.send(this.#whileRoom(tar), guestReplies.done);
+    using guestCall = await this.guest.open('archive.write', { path }, this.#signal);
+    await guestCall.send(this.#whileDiskHasSpace(tar), guestReplies.done);
   }
 
   async mkdir(path: string): Promise<void> {
@@ -63,7 +63,7 @@ export class BoxClient {
   }
 
   read(path: string, max = Infinity): Bytes {
-    return this.#whileRoom(this.#receive('file.read', path), max);
+    return this.#whileDiskHasSpace(this.#receive('file.read', path), max);
   }
 
   /** As `read`, but a file that cannot be read fails here, before a reply has begun. */
@@ -77,7 +77,7 @@ export class BoxClient {
   }
 
   pack(path: string): Bytes {
-    return this.#whileRoom(this.#receive('archive.read', path));
+    return this.#whileDiskHasSpace(this.#receive('archive.read', path));
   }
 
   start(id: string, asked: StartExec): Promise<ExecRow> {
@@ -87,7 +87,7 @@ export class BoxClient {
     return execs.start(this.#actor, target, id, { ...asked, detach: true });
   }
 
-  /** A success has all of its output, unless the caller, who must then not parse it, allows less. */
+  /** Throws if a successful command's output was truncated. A caller that does not parse the output may allow that. */
   async exec(asked: StartExec & { timeout: number }, { allowTruncated = false } = {}): Promise<ExecResult> {
     const { execs } = this.#context;
     const message = `A command in a helper box did not end in ${formatDuration(asked.timeout)}.`;
@@ -100,12 +100,12 @@ export class BoxClient {
   }
 
   async *#receive(op: 'file.read' | 'archive.read', path: string): Bytes {
-    using conversation = await this.guest.open(op, { path }, this.#signal);
-    await conversation.expect(guestReplies.done);
-    for await (const { data } of conversation.receive(guestReplies.done)) yield data;
+    using guestCall = await this.guest.open(op, { path }, this.#signal);
+    await guestCall.expect(guestReplies.done);
+    for await (const { data } of guestCall.receive(guestReplies.done)) yield data;
   }
 
-  #whileRoom(content: Bytes, max = Infinity): Bytes {
+  #whileDiskHasSpace(content: Bytes, max = Infinity): Bytes {
     return bounded(content, { stated: 0, max, requireCapacity: this.#context.boxes.requireCapacity });
   }
 }
@@ -120,7 +120,8 @@ export async function openHelperBox(
   { folders, ...settings }: HelperSettings,
 ): Promise<{ bench: BoxClient } & AsyncDisposable> {
   const { db, boxes } = context;
-  const [id, asked] = [newId('box'), { ...settings, throwaway: true, idle_timeout: 0 }];
+  const id = newId('box');
+  const asked = { ...settings, throwaway: true, idle_timeout: 0 };
   async function remove(): Promise<void> {
     const box = await findLiveBox(db, id);
     if (box) await boxes.remove(theServer(box), box);
@@ -129,15 +130,15 @@ export async function openHelperBox(
   signal.throwIfAborted();
   using settled = await boxes.settle(caller, asked);
   const box = await boxes.createFrom(caller, id, { ...settled.stored, folders }, asked).catch(async (error) => {
-    // A start that a shutdown cuts short is kept for its client's return, and this one has no client.
+    // A box whose start a shutdown cut short is kept for its client to retry, and a helper box has no client.
     await remove();
     throw error;
   });
-  const tether = await boxes.keepAlive(id);
+  const keepalive = await boxes.keepAlive(id);
   return {
     bench: new BoxClient(context, caller, box, signal),
     async [Symbol.asyncDispose]() {
-      tether[Symbol.dispose]();
+      keepalive[Symbol.dispose]();
       await remove();
     },
   };
@@ -147,13 +148,13 @@ export async function inHelperBox<Result>(
   context: WorkContext,
   asker: Asker,
   settings: HelperSettings,
-  work: (bench: BoxClient) => Promise<Result>,
+  work: (client: BoxClient) => Promise<Result>,
 ): Promise<Result> {
   await using helper = await openHelperBox(context, asker, settings);
   return await work(helper.bench);
 }
 
-/** The end of what a program said, to follow a sentence. It is fit for either database. */
+/** The last lines of a program's output, indented to follow a sentence, and without the NULs that PostgreSQL refuses. */
 export function quoted(said: string): string {
   const lines = stripVTControlCharacters(said.slice(-QUOTED_CHARACTERS))
     .replaceAll('\0', '')

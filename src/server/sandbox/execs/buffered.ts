@@ -19,13 +19,13 @@ export async function collectResult(
   }
   const total = exec.output_bytes ?? 0;
   const offset = Math.max(0, total - LIMITS.bufferedOutputBytes);
-  const piles = { stdout: new GrowableBuffer(), stderr: new GrowableBuffer() };
+  const buffers = { stdout: new GrowableBuffer(), stderr: new GrowableBuffer() };
   let truncated = offset > 0;
   for await (const event of await execs.read(exec, { offset, follow: false, signal })) {
     if (event.type === 'end' || event.offset >= total) break;
     if (event.type === 'gap') truncated = true;
-    else piles[event.type].add(event.data);
+    else buffers[event.type].add(event.data);
   }
-  const text = (stream: keyof typeof piles) => piles[stream].bytes.toString(encoding);
+  const text = (stream: keyof typeof buffers) => buffers[stream].bytes.toString(encoding);
   return { ...presentExec(exec), exit_code: exec.exit_code, stdout: text('stdout'), stderr: text('stderr'), truncated };
 }

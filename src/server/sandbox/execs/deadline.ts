@@ -35,7 +35,7 @@ export async function withDeadline<Result>(
   }
 }
 
-/** A server that was down at the timeout still gives the grace, to learn of a command that ended in time. */
+/** The grace is given even if the timeout passed while the server was down, since the command may have ended in time. */
 export function waitForExec(
   { execs, clock }: { execs: Execs; clock: Clock },
   exec: ExecRow,

@@ -55,7 +55,7 @@ export function createExecs(platform: Platform, boxes: Boxes): Execs {
     return running.some(({ spec }) => !(JSON.parse(spec ?? '{}') as Partial<ExecSpec>).background);
   });
 
-  /** Returns the box, unless it is not ready or the id is taken. */
+  /** Inserts the command and returns its box. Returns nothing if the box is not ready, or the id is taken. */
   function record(actor: Actor, exec: ExecRow): Promise<BoxRow | undefined> {
     return db.transaction().execute(async (trx) => {
       const box = await boxes.touch(trx, exec.box_id);

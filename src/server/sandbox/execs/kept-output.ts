@@ -1,4 +1,4 @@
-import { setImmediate as breathe } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { KiB } from '../../../api/limits.js';
 import type { Core } from '../../platform/core.js';
@@ -21,7 +21,7 @@ export function createCountOutput(core: Core): CountOutput {
   const limit = settings['max-kept-output'];
   const slack = Math.floor(limit * SLACK);
   /** For each org, what it may add before its next trim. One that is not listed is due. */
-  const room = new Map<string, number>();
+  const allowance = new Map<string, number>();
   const inTurn = createKeyedMutex();
 
   return async (trx, entry) => {
@@ -30,8 +30,8 @@ export function createCountOutput(core: Core): CountOutput {
       .insertInto('kept_output')
       .values({ ...entry, kept_at: clock.now() })
       .execute();
-    const left = (room.get(org_id) ?? 0) - Math.max(bytes, MIN_BYTES);
-    room.set(org_id, left < 0 ? slack : left);
+    const left = (allowance.get(org_id) ?? 0) - Math.max(bytes, MIN_BYTES);
+    allowance.set(org_id, left < 0 ? slack : left);
     if (left >= 0) return;
     // Outside the transaction, so that a command's end neither waits for the trim nor fails with it.
     const trimming = inTurn(org_id, () => trimOutput(db, org_id, limit - slack));
@@ -56,7 +56,7 @@ async function trimOutput(db: Database, org_id: string, maxBytes: number): Promi
     await db.transaction().execute((trx) => drop(trx, batch));
     if (batch.length < BATCH) return;
     // SQLite works on the main thread, so requests get their turn between batches.
-    await breathe();
+    await nextTurn();
   }
 }
 

@@ -11,7 +11,7 @@ import { EXPLANATIONS, readExec } from './rows.js';
 import { type ExecWithTail, receiveTail } from './tails.js';
 
 const RETRY_MS = 500;
-/** With these, a guest says that it will not run a command. Any other error is the server's or the connection's. */
+/** With these codes, a guest says that it will not run a command. Any other error is the server's or the connection's. */
 const REFUSALS = guestReplies.error.shape.error.shape.code.options;
 
 interface Monitor {
@@ -34,39 +34,39 @@ export function createWatch(platform: Platform, boxes: Boxes): Watch {
     });
   }
 
-  async function attend(exec: ExecRow, box: BoxRow, onStart: () => void): Promise<ExecWithTail> {
+  async function watchOnce(exec: ExecRow, box: BoxRow, onStart: () => void): Promise<ExecWithTail> {
     const request = { id: exec.id, spec: JSON.parse(exec.spec ?? '{}') };
-    using conversation = await boxes.guestOf(box).open('exec.watch', request, signal);
-    const { pid } = await conversation.expect(guestReplies.started);
+    using guestCall = await boxes.guestOf(box).open('exec.watch', request, signal);
+    const { pid } = await guestCall.expect(guestReplies.started);
     if (pid) await db.updateTable('execs').set({ pid }).where('id', '=', exec.id).execute();
     onStart();
-    const exit = await conversation.expect(guestReplies.exit);
-    const tail = await receiveTail(conversation, exit.output_bytes);
+    const exit = await guestCall.expect(guestReplies.exit);
+    const tail = await receiveTail(guestCall, exit.output_bytes);
     const ended = await end(exec, endOf(exit), tail);
-    conversation.acknowledge();
-    // The end of the box may have been stored first.
+    guestCall.acknowledge();
+    // If the box's stop won the race, that is the stored end, and this tail does not go with it.
     return ended.state === 'exited' ? { ...ended, tail } : ended;
   }
 
-  async function storeRefusal(exec: ExecRow, refusal: unknown, start: Outcome): Promise<ExecRow> {
+  async function storeRefusal(exec: ExecRow, refusal: unknown, start: Deferred): Promise<ExecRow> {
     const ended = await end(exec, { state: 'failed', reason: 'start_failed', message: messageOf(refusal) });
     // A guest also forgets a command whose end another server has stored.
     if (ended.state !== 'exited') start.reject(refusal);
     return ended;
   }
 
-  async function run(first: ExecRow, known: BoxRow | undefined, start: Outcome): Promise<ExecWithTail> {
+  async function run(first: ExecRow, known: BoxRow | undefined, start: Deferred): Promise<ExecWithTail> {
     const { background }: Partial<ExecSpec> = JSON.parse(first.spec ?? '{}');
     using _ = background ? undefined : boxes.hold(first.box_id);
     for (let exec = first, box = known; ; box = undefined) {
       try {
         if (!box) {
-          // In this order, a command that still runs is sure to belong to this start of the box.
+          // Read the box first, against a race with a restart: a command that then still runs belongs to this start of it.
           box = await readBox(db, exec.box_id);
           exec = await readExec(db, exec.id);
         }
         if (exec.ended_at !== null) return exec;
-        return await attend(exec, box, start.resolve).catch((error) => {
+        return await watchOnce(exec, box, start.resolve).catch((error) => {
           if (signal.aborted || !hasCode(error, ...REFUSALS)) throw error;
           return storeRefusal(exec, error, start);
         });
@@ -85,7 +85,7 @@ export function createWatch(platform: Platform, boxes: Boxes): Watch {
     const existing = monitors.get(exec.id);
     if (existing) return existing;
 
-    const start = outcome();
+    const start = deferred();
     const ended = run(exec, box, start).finally(() => monitors.delete(exec.id));
     ended.then(start.resolve, start.reject);
     inBackground(platform, 'watching a command', ended);
@@ -104,14 +104,14 @@ function endOf({ reason, ...exit }: GuestExit): End {
   };
 }
 
-interface Outcome {
+interface Deferred {
   promise: Promise<void>;
   resolve(): void;
   reject(error: unknown): void;
 }
 
 /** `Promise.withResolvers`, which Node 20 lacks, for a promise that nobody may be waiting on. */
-function outcome(): Outcome {
+function deferred(): Deferred {
   const settle = { resolve: () => {}, reject: (_: unknown) => {} };
   const promise = new Promise<void>((resolve, reject) => Object.assign(settle, { resolve: () => resolve(), reject }));
   promise.catch(() => {});

@@ -14,7 +14,7 @@ import { type ExecWithTail, readTail, type Tail } from './tails.js';
 interface Reading {
   offset: number;
   follow: boolean;
-  /** If this reader drops it will not be back, so the command is not held back for it. */
+  /** This reader will not reconnect, so once it drops, the command is under no back-pressure for it. */
   once?: boolean;
   signal: AbortSignal;
 }
@@ -27,8 +27,8 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
     const { offset, follow, once, signal } = reading;
     using _ = boxes.hold(box.id);
     await untilAborted(watch(exec).started, signal);
-    using conversation = await boxes.guestOf(box).open('exec.read', { id: exec.id, offset, follow, once }, signal);
-    for (let frames = conversation.receive(guestReplies.skipOrDone); ; ) {
+    using guestCall = await boxes.guestOf(box).open('exec.read', { id: exec.id, offset, follow, once }, signal);
+    for (let frames = guestCall.receive(guestReplies.skipOrDone); ; ) {
       const { done, value } = await frames.next();
       const from = reading.offset;
       if (!done) {
@@ -37,9 +37,9 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
         continue;
       }
       if (value.skip === undefined) return;
-      reading.offset = value.skip > from ? value.skip : await conversation.reject();
+      reading.offset = value.skip > from ? value.skip : await guestCall.reject();
       yield { type: 'gap', offset: from, bytes: reading.offset - from, paused: false };
-      frames = conversation.receive(guestReplies.skipOrDone);
+      frames = guestCall.receive(guestReplies.skipOrDone);
     }
   }
 
@@ -55,7 +55,7 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
     const box = await readBox(db, exec.box_id);
     const paused = isUp(box) && box.state === 'paused';
     const waits = paused && reading.follow && running;
-    // A follower gets what was saved at the pause now, unless that would cost it a gap which waiting would not.
+    // Send a follower the tail that was saved at the pause. If it is too far behind for that, it waits for the guest, to avoid a gap.
     if (waits && isInTail(exec, reading)) yield* fromTail(await readTail(db, exec), reading, paused);
     try {
       if (isUp(box) && (waits || !paused)) {
@@ -64,12 +64,12 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
         if (running && !reading.follow) return yield { type: 'end', exec: presentExec(exec) };
       } else if (!isUp(box) && running) exec = await readExec(db, exec.id);
     } catch (error) {
-      // The guest lets go of a command some time after its end is stored, and so does a box that ends.
+      // The guest forgets a command some time after its end is stored, and when its box stops. The stored tail is then all there is.
       if (!hasCode(error, 'not_found', 'wrong_state')) throw error;
       if (running) exec = await readExec(db, exec.id);
     }
     if (reading.follow) exec = await untilAborted(watch(exec).ended, reading.signal);
-    // A short output that the server has dropped is not worth waking its box for: the guest keeps that only briefly.
+    // Only for a long output does a gap say that waking the box would fill it. The guest keeps a short one only briefly.
     const inBox = paused && !waits && (exec.output_bytes ?? 0) > LIMITS.tailBytes;
     yield* fromTail(await readTail(db, exec), reading, inBox);
     yield { type: 'end', exec: presentExec(exec) };

@@ -1,8 +1,9 @@
 import { Readable } from 'node:stream';
 import { ignore } from '../../../api/errors.js';
-import type { execRoutes } from '../../../api/execs.js';
+import type { execRoutes, OutputEvent } from '../../../api/execs.js';
+import { encodeMessage, FRAMES_MEDIA_TYPE, frameHeader } from '../../../protocol/frames.js';
 import { type GuestRequests, guestReplies } from '../../../protocol/guest.js';
-import type { Call, HandlersOf } from '../../platform/calls.js';
+import type { Call, Download, HandlersOf } from '../../platform/calls.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
@@ -11,11 +12,31 @@ import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
 import type { FindTarget, Target } from '../boxes/target.js';
 import { collectResult } from './buffered.js';
-import { encodeOutput } from './encodings.js';
 import type { Execs } from './index.js';
 import { execsOf, findExec, presentExec, readExec } from './rows.js';
 
 type OfExec = Pick<Call<'GET /v1/{holder}/{id}/execs/{exec}'>, 'caller' | 'params' | 'signal'>;
+
+async function* asLines(events: AsyncIterable<OutputEvent>): AsyncGenerator<string> {
+  for await (const event of events) {
+    const line = 'data' in event ? { ...event, data: Buffer.from(event.data).toString('base64') } : event;
+    yield `${JSON.stringify(line)}\n`;
+  }
+}
+
+async function* asFrames(events: AsyncIterable<OutputEvent>): AsyncGenerator<Uint8Array> {
+  for await (const event of events) {
+    if ('data' in event) yield* [frameHeader(event.type, event.data.length), event.data];
+    else yield encodeMessage(event);
+  }
+}
+
+/** Lines of JSON suit curl. The SDK asks for frames, which cost no encoding. */
+function encodeOutput(events: AsyncIterable<OutputEvent>, accept = ''): Download {
+  return accept.includes(FRAMES_MEDIA_TYPE)
+    ? { type: FRAMES_MEDIA_TYPE, chunks: asFrames(events) }
+    : { chunks: asLines(events) };
+}
 
 export function execHandlers(
   platform: Platform,
@@ -30,7 +51,7 @@ export function execHandlers(
     return { target, exec: await findExec(db, target, call.params.exec) };
   }
 
-  /** To tell something to a command that has ended is no error: the caller could not have known. */
+  /** A signal or a resize for a command that has ended is no error, since the caller races with its end. */
   async function tell<Op extends 'exec.signal' | 'exec.resize'>(call: OfExec, op: Op, fields: GuestRequests[Op]) {
     const { target, exec } = await find(call);
     if (exec.ended_at !== null) return;
@@ -46,15 +67,16 @@ export function execHandlers(
     signal: AbortSignal,
   ) {
     const open = async () => boxes.guestOf(await findBox()).open('exec.stdin', request, signal);
-    using conversation = await withRetries(signal, open);
-    return await conversation.send(input, guestReplies.stdin).catch(ignore('not_found'));
+    using guestCall = await withRetries(signal, open);
+    return await guestCall.send(input, guestReplies.stdin).catch(ignore('not_found'));
   }
 
   return {
     async 'POST /v1/{holder}/{id}/exec'(call) {
       const { caller, signal } = call;
       const { stdin, encoding, ...launch } = call.body;
-      const [target, { id }] = [await findTarget(call), await call.identify('exec')];
+      const target = await findTarget(call);
+      const { id } = await call.identify('exec');
       const exec = await execs.start(caller, target, id, { ...launch, stdin: stdin !== undefined, detach: true });
       if (stdin !== undefined && exec.ended_at === null) {
         // The input is all here, so it is delivered even if the client leaves.
@@ -65,7 +87,8 @@ export function execHandlers(
     },
 
     async 'POST /v1/{holder}/{id}/execs'(call) {
-      const [target, { id }] = [await findTarget(call), await call.identify('exec')];
+      const target = await findTarget(call);
+      const { id } = await call.identify('exec');
       return presentExec(await execs.start(call.caller, target, id, call.body));
     },
 

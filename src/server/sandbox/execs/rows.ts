@@ -103,7 +103,7 @@ export function presentExec(exec: ExecRow): Exec {
 
 const KEPT_REFUSALS = 10;
 
-/** The proxy cannot tell which command asked, so each that runs takes note. */
+/** The proxy cannot tell which command asked, so the refusal is recorded on every running command of the box. */
 export async function noteRefusal(trx: Database, box_id: string, refusal: Exec['refused'][number]): Promise<void> {
   for (const exec of await runningExecs(trx).where('box_id', '=', box_id).execute()) {
     const known: Exec['refused'] = JSON.parse(exec.refused);

@@ -6,7 +6,7 @@ import { settingsOf } from '../boxes/rows.js';
 import type { Watch } from './monitor.js';
 import { draftExec, runningExecs } from './rows.js';
 
-/** A short command has done its work by the time its box is said to run. A server is not waited for. */
+/** A box's start waits this long for its start command: enough for a short one to finish, while one that serves goes on. */
 const HEAD_START_MS = 500;
 
 /** An environment's command is recorded with each start of its box, so that no crash can come between the two. */

@@ -10,7 +10,7 @@ import type { CountOutput } from './kept-output.js';
 /** A guest that does not answer must not hold up a pause or a stop. */
 const PEEK_MS = 2000;
 
-/** Those who waited for a command get its tail with its row, so that no trim can come between its end and their read. */
+/** A caller that waited for a command gets the tail with the row, since a later read would race with the trimming of old output. */
 export type ExecWithTail = ExecRow & { tail?: DataFrame[] };
 
 /** The last frames of a command's output, and the offsets at which they start and end. */
@@ -20,12 +20,12 @@ export interface Tail {
   end: number;
 }
 
-export async function receiveTail(conversation: GuestCall, outputBytes: number): Promise<DataFrame[]> {
+export async function receiveTail(guestCall: GuestCall, outputBytes: number): Promise<DataFrame[]> {
   const tail: DataFrame[] = [];
   let bytes = 0;
-  for await (const frame of conversation.receive(guestReplies.done)) {
+  for await (const frame of guestCall.receive(guestReplies.done)) {
     bytes += frame.data.length;
-    if (bytes > Math.min(outputBytes, LIMITS.tailBytes)) return conversation.reject();
+    if (bytes > Math.min(outputBytes, LIMITS.tailBytes)) return guestCall.reject();
     // A copy, since a frame keeps the whole read that it came in.
     tail.push({ kind: frame.kind, data: Buffer.from(frame.data) });
   }
@@ -77,9 +77,9 @@ export function saveTailSoFar(db: Database, guest: Guest, id: string): Promise<v
 }
 
 async function peekAndStore(db: Database, guest: Guest, id: string, signal: AbortSignal): Promise<void> {
-  using conversation = await guest.open('exec.peek', { id }, signal);
-  const { output_bytes } = await conversation.expect(guestReplies.peek);
-  const tail = await receiveTail(conversation, output_bytes);
+  using guestCall = await guest.open('exec.peek', { id }, signal);
+  const { output_bytes } = await guestCall.expect(guestReplies.peek);
+  const tail = await receiveTail(guestCall, output_bytes);
   await db.transaction().execute(async (trx) => {
     const running = trx.updateTable('execs').set({ output_bytes }).where('id', '=', id).where('ended_at', 'is', null);
     if (await running.returning('id').executeTakeFirst()) await storeTail(trx, id, tail);

@@ -15,8 +15,7 @@ import { fileEvents } from './watch.js';
 type FileOp = Extract<GuestOp, `${'file' | 'archive'}.${string}`>;
 type FileCall = Omit<Call<'GET /v1/{holder}/{id}/files/stat'>, 'query' | 'body'>;
 
-/** These leave no trace in the audit trail. */
-const LOOKING: FileOp[] = ['file.list', 'file.stat', 'file.watch'];
+const UNAUDITED: FileOp[] = ['file.list', 'file.stat', 'file.watch'];
 
 async function* asLines(events: AsyncIterable<object>): AsyncGenerator<string> {
   for await (const event of events) yield `${JSON.stringify(event)}\n`;
@@ -35,7 +34,7 @@ export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindT
       path: posix.resolve(target.cwd, fields.path),
       ...('to' in fields && { to: posix.resolve(target.cwd, fields.to) }),
     };
-    if (!LOOKING.includes(op)) await audit(db, call.caller, op, box.id, paths);
+    if (!UNAUDITED.includes(op)) await audit(db, call.caller, op, box.id, paths);
     return boxes.guestOf(box).open(op, { ...fields, ...paths }, call.signal);
   }
 
@@ -45,8 +44,8 @@ export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindT
     fields: GuestRequests[Op],
     reply: Reply,
   ) {
-    using conversation = await open(call, op, fields);
-    return await conversation.expect(reply);
+    using guestCall = await open(call, op, fields);
+    return await guestCall.expect(reply);
   }
 
   async function upload<Op extends FileOp, Reply extends z.ZodType>(
@@ -57,15 +56,15 @@ export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindT
   ) {
     const stated = Number(call.headers['content-length'] ?? 0);
     const limits = { stated, max: settings['max-upload'], requireCapacity: boxes.requireCapacity };
-    using conversation = await open(call, op, fields);
-    return await conversation.send(bounded(call.upload, limits), reply);
+    using guestCall = await open(call, op, fields);
+    return await guestCall.send(bounded(call.upload, limits), reply);
   }
 
   async function download(call: FileCall, op: 'file.read' | 'archive.read', path: string): Promise<Download> {
-    const conversation = await open(call, op, { path });
-    await conversation.expect(guestReplies.done);
+    const guestCall = await open(call, op, { path });
+    await guestCall.expect(guestReplies.done);
     async function* chunks(): AsyncGenerator<Uint8Array> {
-      for await (const { data } of conversation.receive(guestReplies.done)) yield data;
+      for await (const { data } of guestCall.receive(guestReplies.done)) yield data;
     }
     return { chunks: chunks() };
   }
@@ -93,11 +92,17 @@ export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindT
       return upload(call, 'file.write', call.query, entry);
     },
     'GET /v1/{holder}/{id}/files/archive': (call) => download(call, 'archive.read', call.query.path),
-    'PUT /v1/{holder}/{id}/files/archive': async (call) => void (await upload(call, 'archive.write', call.query, done)),
-    'POST /v1/{holder}/{id}/files/mkdir': async (call) => void (await ask(call, 'file.mkdir', call.body, done)),
+    async 'PUT /v1/{holder}/{id}/files/archive'(call) {
+      await upload(call, 'archive.write', call.query, done);
+    },
+    async 'POST /v1/{holder}/{id}/files/mkdir'(call) {
+      await ask(call, 'file.mkdir', call.body, done);
+    },
     async 'POST /v1/{holder}/{id}/files/move'(call) {
       await ask(call, 'file.move', { ...call.body, token: (await call.identify('request')).id }, done);
     },
-    'DELETE /v1/{holder}/{id}/files': async (call) => void (await ask(call, 'file.remove', call.query, done)),
+    async 'DELETE /v1/{holder}/{id}/files'(call) {
+      await ask(call, 'file.remove', call.query, done);
+    },
   };
 }

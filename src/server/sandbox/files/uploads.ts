@@ -19,7 +19,8 @@ export async function* bounded(
   if (stated > max) throw tooLarge();
   await requireCapacity('disk', stated);
 
-  let [bytes, checked] = [0, 0];
+  let bytes = 0;
+  let checked = 0;
   for await (const chunk of upload) {
     bytes += chunk.length;
     if (bytes > max) throw tooLarge();

@@ -45,7 +45,8 @@ export function usageHandlers(
   return {
     async 'GET /v1/{holder}/{id}/metrics'(call) {
       const box = await boxes.settled((await findTarget(call)).box_id);
-      const [{ cpus, memory }, { after }] = [settingsOf(box), call.query];
+      const { cpus, memory } = settingsOf(box);
+      const { after } = call.query;
       const { samples = [] } = (await askIfRunning(box, 'usage', guestReplies.usage, call.signal)) ?? {};
       const items = samples
         .filter(({ time }) => !after || Date.parse(time) > Date.parse(after))

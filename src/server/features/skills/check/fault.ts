@@ -24,7 +24,8 @@ async function compile({ $schema, $async: _, ...schema }: JsonSchema): Promise<V
 /** Counts the marks outside strings that each cost the parser a value or a key. */
 function hasTooManyValues(text: string): boolean {
   if (text.length <= MAX_MARKS) return false;
-  let [marks, inString] = [0, false];
+  let marks = 0;
+  let inString = false;
   for (let at = 0; at < text.length && marks <= MAX_MARKS; at++) {
     const character = text[at];
     if (character === '"') inString = !inString;
@@ -61,7 +62,7 @@ export async function findFault({ schema, content }: Check): Promise<string | un
     return 'is not JSON, because it is not valid UTF-8. Save it as UTF-8';
   }
   if (!inLines) return faultInJson(text, validate);
-  for (let [start, number] = [0, 1]; start < text.length; number++) {
+  for (let start = 0, number = 1; start < text.length; number++) {
     const end = text.indexOf('\n', start) + 1 || text.length;
     const line = text.slice(start, end);
     const fault = line.trim() && faultInJson(line, validate);

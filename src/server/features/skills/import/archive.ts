@@ -103,7 +103,8 @@ export async function* readArchive(bytes: Bytes): AsyncGenerator<Entry> {
   const { head, all } = peeked;
   const magic = head.toString('hex', 0, 4);
   const unread = Object.entries(UNREAD).find(([, start]) => magic.startsWith(start))?.[0];
-  let [count, size] = [0, 0];
+  let count = 0;
+  let size = 0;
   try {
     if (unread) throw new Error(`it is compressed with ${unread}.`);
     const entries = /^504b0[35]/.test(magic) ? fromZip(all) : fromTar(all, magic.startsWith('1f8b'));

@@ -3,7 +3,7 @@ import { messageOf, SandpenError } from '../../../../api/errors.js';
 import type { AgentType } from '../../../../api/skill-terms.js';
 import type { Declaration, Definition, Format } from '../../../../api/skills.js';
 import { AGENTS } from '../../agents/adapters/index.js';
-import { doubtsAbout, splitEntry } from '../entry.js';
+import { splitEntry, warningsAbout } from '../entry.js';
 import { declareParameters } from '../parameters.js';
 import { requireUsableSchema } from '../schemas.js';
 import { type Files, textToParse } from './files.js';
@@ -30,9 +30,9 @@ function merge(own: Declaration, asked: Declaration): Declaration {
   return { ...own, ...asked, entry: way.entry, agent: way.agent, params, env: { ...own.env, ...asked.env } };
 }
 
-/** The working directory is not the skill's, so a word that is the path of one of its files is made to say so. */
+/** The working directory is not the skill's, so a word that is the path of one of its files gets {skill}/ in front. */
 function anchor(words: string[], files: Files, output: string | null, warnings: string[]): string[] {
-  warnings.push(...doubtsAbout(words));
+  warnings.push(...warningsAbout(words));
   return words.map((word) => {
     const [, own] = /^\{skill\}\/([^{]+\.\w+)$/.exec(word) ?? [];
     if (own && !files.has(posix.normalize(own))) warnings.push(`The entry names ${own}, which is not in the skill.`);
@@ -46,7 +46,8 @@ function outputOf(given: string | undefined): string | null {
 }
 
 async function formatOf(side: 'input' | 'output', declared: Declaration, files: Files): Promise<Format> {
-  const [media_type, given] = [declared[`${side}_type`], declared[`${side}_schema`]];
+  const media_type = declared[`${side}_type`];
+  const given = declared[`${side}_schema`];
   if (given === undefined) return { media_type: media_type ?? null, schema: null };
   try {
     if (media_type && !/json/.test(media_type)) throw new Error(`a schema describes JSON, and not ${media_type}`);
@@ -71,7 +72,7 @@ async function secretsOf(agent: AgentType | undefined, named: string[], find: So
   return chosen ? [...named, chosen] : named;
 }
 
-/** Settles all that a revision says about how it runs. */
+/** Resolves how a revision runs, from its SKILL.md and the request. */
 export async function define(
   { files, own, asked, findSecrets }: Sources,
   warnings: string[],

@@ -32,7 +32,8 @@ export async function discover(archive: Bytes, topName: string | undefined, sign
   const scripts: string[] = [];
   for await (const { path, kind, size, read } of readArchive(archive)) {
     signal.throwIfAborted();
-    const [name, folder] = [posix.basename(path), folderOf(path)];
+    const name = posix.basename(path);
+    const folder = folderOf(path);
     if (kind !== 'file') continue;
     if (SCRIPT.test(name)) scripts.push(path);
     if (name.toLowerCase() !== 'skill.md' || (found.has(folder) && name !== 'SKILL.md')) continue;

@@ -15,7 +15,9 @@ import { sourceTooLarge } from './archive.js';
 const UPLOAD_MS = 3600_000;
 const FETCH_SECONDS = 600;
 const ARCHIVE = /\.(zip|skill|tar|tgz|tar\.\w+)$/i;
-const [REPO, TREE, DOWNLOADED] = [`${WORKSPACE}/repo`, `${WORKSPACE}/tree`, `${WORKSPACE}/archive`];
+const REPO = `${WORKSPACE}/repo`;
+const TREE = `${WORKSPACE}/tree`;
+const DOWNLOADED = `${WORKSPACE}/archive`;
 /** Where these hosts send a download on to. */
 const DOWNLOAD_HOSTS = new Map([['github.com', ['codeload.github.com', '*.githubusercontent.com']]]);
 
@@ -79,8 +81,8 @@ function remoteOf(source: string): URL {
   );
 }
 
-async function runFetch(bench: BoxClient, script: string, from: string, asked: Fetch): Promise<string> {
-  const result = await bench.exec({
+async function runFetch(client: BoxClient, script: string, from: string, asked: Fetch): Promise<string> {
+  const result = await client.exec({
     command: ['sh', '-c', script, 'sh', from, asked.ref ?? 'HEAD', asked.source_secret ?? ''],
     // A host at a loopback address is the server's, which only the proxy can reach, and not the box's own.
     env: { GIT_TERMINAL_PROMPT: '0', NO_PROXY: '', no_proxy: '' },
@@ -129,10 +131,13 @@ export async function fetchSource(context: SkillContext, asker: Asker, asked: Fe
     allow: [ruleForUrl(url), ...others],
     secrets: asked.source_secret ? [asked.source_secret] : [],
   };
-  return inHelperBox(context, asker, reach ?? {}, async (bench) => {
-    if (upload) await bench.unpack(REPO, blobTracker.read(upload));
-    const said = await runFetch(bench, isRepo ? CLONE : DOWNLOAD, url?.href ?? REPO, asked);
-    const key = uploadOf(org_id, await keepUpload(context, org_id, isRepo ? bench.pack(TREE) : bench.read(DOWNLOADED)));
+  return inHelperBox(context, asker, reach ?? {}, async (client) => {
+    if (upload) await client.unpack(REPO, blobTracker.read(upload));
+    const said = await runFetch(client, isRepo ? CLONE : DOWNLOAD, url?.href ?? REPO, asked);
+    const key = uploadOf(
+      org_id,
+      await keepUpload(context, org_id, isRepo ? client.pack(TREE) : client.read(DOWNLOADED)),
+    );
     const release = () => blobTracker.release(context.db, key).then(blobTracker.sweep);
     return fetched(key, /^[\da-f]{40,64}$/m.exec(said)?.[0] ?? null, release);
   });

@@ -29,13 +29,13 @@ export async function collectFiles(archive: Bytes, folder: string, warnings: str
   for await (const { path, kind, target = '', executable, size, read } of readArchive(archive)) {
     if (!path.startsWith(prefix)) continue;
     const original = kind === 'hardlink' ? tidyPath(target) : '';
-    const twin = original.startsWith(prefix) ? files.get(original.slice(prefix.length)) : undefined;
-    bytes += twin?.content.length ?? size;
+    const linked = original.startsWith(prefix) ? files.get(original.slice(prefix.length)) : undefined;
+    bytes += linked?.content.length ?? size;
     if (bytes > LIMITS.skillBytes || files.size >= LIMITS.skillFiles) {
       const message = `The skill holds over ${formatSize(LIMITS.skillBytes)}, or over ${LIMITS.skillFiles} files.`;
       throw new SandpenError('too_large', message, 'Move its data out, and pass that as the input.');
     }
-    const content = kind === 'file' ? await read() : twin?.content;
+    const content = kind === 'file' ? await read() : linked?.content;
     // Zips and Windows lose the mode, so a script is known by its first line too.
     const isScript = content?.toString('latin1', 0, 2) === '#!';
     if (content) files.set(path.slice(prefix.length), { content, executable: executable || isScript });

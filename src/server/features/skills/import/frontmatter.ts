@@ -30,9 +30,9 @@ function readMap(yaml: string): Record<string, unknown> {
   return value;
 }
 
-/** Mends what hands and editors do to YAML: tabs or no-break spaces to indent, and values that needed quotes. */
-function mend(yaml: string): string {
-  const mendLine = (given: string) => {
+/** Repairs the usual slips in hand-written YAML: tabs or no-break spaces to indent, and values that needed quotes. */
+function repair(yaml: string): string {
+  const repairLine = (given: string) => {
     const line = given
       .replace(/^[\t\u00a0 ]+/, (indent) => indent.replaceAll('\t', '    ').replaceAll('\u00a0', ' '))
       .replace(/^( *[\w-]+:)\u00a0/, '$1 ');
@@ -44,7 +44,7 @@ function mend(yaml: string): string {
       return `${key}${JSON.stringify(value)}`;
     }
   };
-  return yaml.split('\n').map(mendLine).join('\n');
+  return yaml.split('\n').map(repairLine).join('\n');
 }
 
 function plainFields(yaml: string): Record<string, string> {
@@ -90,7 +90,7 @@ export function readFrontmatter(bytes: Uint8Array): Frontmatter {
   } catch (error) {
     const problem = `The frontmatter of SKILL.md is not valid YAML: ${messageOf(error).split('\n')[0]?.replace(/:$/, '')}.`;
     try {
-      return { fields: readMap(mend(numbered)), warnings: [`${problem} It was read leniently.`] };
+      return { fields: readMap(repair(numbered)), warnings: [`${problem} It was read leniently.`] };
     } catch {
       return plainly(problem);
     }

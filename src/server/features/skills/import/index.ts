@@ -9,7 +9,7 @@ import type { SkillContext } from '../context.js';
 import type { Dependencies } from '../dependencies.js';
 import { howToStore, NO_WAY_TO_RUN } from '../hints.js';
 import { blobOf, definitionOf, lockSkills, presentSkill, revisionsOf } from '../revisions.js';
-import { mendSkill, readSkill } from '../stored.js';
+import { readSkill, repairSkill } from '../stored.js';
 import { define } from './define.js';
 import { choose, discover, within } from './discover.js';
 import { fetchSource } from './fetch.js';
@@ -105,7 +105,7 @@ async function record(
       .onConflict((conflict) => conflict.columns(['org_id', 'slug', 'revision']).doUpdateSet({ latest: 1 }))
       .returningAll()
       .executeTakeFirstOrThrow();
-    await storage.blobTracker[stored.id === row.id ? 'keep' : 'release'](trx, blobOf(row, 'skills'));
+    await storage.blobTracker[stored.id === row.id ? 'commit' : 'release'](trx, blobOf(row, 'skills'));
     await audit(trx, caller, 'skill.import', slug, { revision });
     return { stored, previous };
   });
@@ -117,7 +117,8 @@ async function changesSince(
   row: RevisionRow,
   files: Files,
 ): Promise<Changes> {
-  const [before, after] = [definitionOf(previous), definitionOf(row)];
+  const before = definitionOf(previous);
+  const after = definitionOf(row);
   const settings = (Object.keys(after) as (keyof Definition)[])
     .filter((name) => !isDeepStrictEqual(before[name], after[name]))
     .map((name) => ({ name, from: before[name], to: after[name] }));
@@ -132,10 +133,10 @@ export async function importSkill(
 ): Promise<ImportedSkill> {
   const { row, files } = await draft(context, request);
   const { stored, previous } = await record(context, request, row, files);
-  if (stored.id !== row.id) await mendSkill(context, stored, files);
+  if (stored.id !== row.id) await repairSkill(context, stored, files);
   const skill = presentSkill(stored);
 
-  // These are true of this import or of today, and so are no part of the revision.
+  // These warnings concern this import or the vault as it is now, so they are not stored with the revision.
   const warnings: string[] = JSON.parse(row.warnings);
   const secrets = await context.vault.find(row.org_id, skill.secrets);
   for (const name of skill.secrets.filter((name) => !secrets.some((secret) => secret.name === name))) {

@@ -40,7 +40,8 @@ function textOf(value: unknown): string {
 /** `folder` is the name of the folder that holds it, where that is known. */
 export function readManifest(bytes: Uint8Array, fileName: string, folder: string | undefined): Manifest {
   const frontmatter = readFrontmatter(bytes);
-  const [name, description] = [textOf(frontmatter.fields.name), textOf(frontmatter.fields.description)];
+  const name = textOf(frontmatter.fields.name);
+  const description = textOf(frontmatter.fields.description);
   const slug = slugOf(name) || slugOf(folder ?? '') || hashedSlugOf(name || (folder ?? ''));
   const shown = JSON.stringify(name.slice(0, 100));
   const warnings = [

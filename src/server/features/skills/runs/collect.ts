@@ -28,11 +28,11 @@ function overLimit(max: number): SandpenError {
   return new SandpenError('too_large', `The output is over its limit of ${formatSize(max)}.`, hint);
 }
 
-async function explainFailure(bench: BoxClient, { run, definition, exec, logs }: Exited): Promise<Outcome> {
+async function explainFailure(client: BoxClient, { run, definition, exec, logs }: Exited): Promise<Outcome> {
   let said = Buffer.from(logs.tail).toString();
   if (!said.trim() && !definition.output) {
     // Some scripts, and Claude Code, give their complaint on stdout.
-    await using stdout = await peek(bench.read(outputPathOf(definition))).catch(ignore('not_found', 'file_error'));
+    await using stdout = await peek(client.read(outputPathOf(definition))).catch(ignore('not_found', 'file_error'));
     said = stdout?.head.toString() ?? '';
   }
   const quote = `${quoted(said)}${refusedHosts(presentExec(exec))}`;
@@ -49,32 +49,35 @@ async function explainFailure(bench: BoxClient, { run, definition, exec, logs }:
 
 async function storeOutput(
   context: SkillContext,
-  bench: BoxClient,
+  client: BoxClient,
   { run, definition }: Exited,
   isFolder: boolean,
 ): Promise<ObjectRow> {
-  const [path, max] = [outputPathOf(definition), maxOutputOf(context, definition)];
-  await using content = await peek(limited(isFolder ? bench.pack(path) : bench.read(path), max, () => overLimit(max)));
+  const path = outputPathOf(definition);
+  const max = maxOutputOf(context, definition);
+  await using content = await peek(
+    limited(isFolder ? client.pack(path) : client.read(path), max, () => overLimit(max)),
+  );
   const name = definition.output
     ? `${posix.basename(path)}${isFolder ? '.tar' : ''}`
     : `${run.skill}${extensionOf(definition.output_format, content.head)}`;
   return await context.storage.write({ id: newId('object'), org_id: run.org_id, name }, content.all);
 }
 
-/** What a command that has exited comes to. The output is stored only if all is well with it. */
-export async function collect(context: SkillContext, bench: BoxClient, exited: Exited): Promise<Outcome> {
+/** The outcome of a command that has exited. Its output is kept only if it succeeded and the output is valid. */
+export async function collect(context: SkillContext, client: BoxClient, exited: Exited): Promise<Outcome> {
   const { definition, exec, logs } = exited;
   const { storage } = context;
   const max = maxOutputOf(context, definition);
-  const found = await bench.stat(outputPathOf(definition)).catch(ignore('not_found'));
+  const found = await client.stat(outputPathOf(definition)).catch(ignore('not_found'));
   if (found?.type === 'file' && found.size > max) throw overLimit(max);
-  if (exec.exit_code !== 0) return explainFailure(bench, exited);
+  if (exec.exit_code !== 0) return explainFailure(client, exited);
   if (!found) {
     const quote = quoted(Buffer.from(logs.tail).toString());
     return { state: 'failed', error: `The skill exited with code 0, and left no ${outputPathOf(definition)}.`, quote };
   }
 
-  const output = await storeOutput(context, bench, exited, found.type === 'directory');
+  const output = await storeOutput(context, client, exited, found.type === 'directory');
   const fault = await faultOf('output', definition.output_format, output.size, storage.read(output));
   if (!fault) return { state: 'completed', output };
   await storage.discard(output);

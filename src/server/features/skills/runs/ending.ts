@@ -33,7 +33,8 @@ async function advance(trx: Database, id: string, run: RunRow, now: number): Pro
   const row = trx.updateTable('pipelines').where('id', '=', id);
   // This write locks the row against a racing cancel: either it shows here, or it sees the step that is queued here.
   const pipeline = await row.set({ state: 'running' }).returningAll().executeTakeFirstOrThrow();
-  const [stop, next] = [stopOf(pipeline, run), stepsOf(pipeline)[run.step + 1]];
+  const stop = stopOf(pipeline, run);
+  const next = stepsOf(pipeline)[run.step + 1];
   if (stop || !next) {
     await row.set({ ...stop, ended_at: now }).execute();
     return;

@@ -12,7 +12,6 @@ import { AGENTS } from '../../agents/adapters/index.js';
 import type { SkillContext } from '../context.js';
 import { fillEntry, type Places } from '../entry.js';
 import { INPUT_DIR, OUTPUT_DIR, PYTHON_BASE, STDOUT_FILE, skillDirOf } from '../layout.js';
-import { wrapperOf } from './wrapper.js';
 
 const BLOCK_BYTES = 512;
 /** A skill with a small output still needs room for its scratch files. */
@@ -24,6 +23,31 @@ export function outputPathOf({ output }: Definition): string {
 
 export function maxOutputOf({ settings }: SkillContext, { max_output }: Definition): number {
   return Math.min(max_output ?? Infinity, settings['max-run-output']);
+}
+
+/**
+ * Stdout is a pipe, because opening /dev/stdout would empty a file. `: |` makes the pipe and /proc gives its other end,
+ * which costs no mkfifo. A process left in the background may hold it open for good, so the wait is not for cat to end
+ * but for it to sleep, which it does once the pipe is empty. A cat that has gone by then has lost some of the output.
+ */
+const THROUGH_PIPE = `exec 4<&0; : | {
+exec 3<&0 >/proc/self/fd/0 <&4 4<&-
+{ PATH=/usr/bin:/bin:$PATH; exec cat <&3 >${STDOUT_FILE} 3<&-; } &
+exec 3<&-
+(exec "$@")
+code=$?
+while read -r _ _ state _ </proc/$!/stat; do
+  case $state in S) exit $code;; Z) break;; esac
+  sleep 0.001
+done 2>/dev/null
+echo 'sandpen: not all of stdout could be kept.' >&2
+exit $((code ? code : 1))
+}`;
+
+/** A script that takes a file size limit, the path of stdin, and the entry, which passes through "$@" unread. */
+function wrapperOf({ output, dependencies }: Definition): string {
+  const tools = dependencies.length > 0 ? `PATH=${PYTHON_BASE}/bin:$SANDPEN_SKILL/node_modules/.bin:$PATH; ` : '';
+  return `${tools}ulimit -f "$1"; exec <"$2"; shift 2; ${output ? 'exec "$@"' : THROUGH_PIPE}`;
 }
 
 function taskOf({ output, output_format }: Definition, places: Places, given: Record<string, ParameterValue>): string {
@@ -44,8 +68,8 @@ function taskOf({ output, output_format }: Definition, places: Places, given: Re
     .join('\n');
 }
 
-async function findProgram({ driver }: SkillContext, bench: BoxClient, agent: Agent): Promise<string> {
-  const own = await bench.exec({ command: ['sh', '-c', 'command -v "$1"', 'sh', agent.program], timeout: 60 });
+async function findProgram({ driver }: SkillContext, client: BoxClient, agent: Agent): Promise<string> {
+  const own = await client.exec({ command: ['sh', '-c', 'command -v "$1"', 'sh', agent.program], timeout: 60 });
   const program = own.exit_code === 0 ? agent.program : await driver.host.lendProgram(agent.program);
   if (program) return program;
   if (!driver.capabilities.lendsPrograms) {
@@ -59,7 +83,7 @@ async function findProgram({ driver }: SkillContext, bench: BoxClient, agent: Ag
 /** The run's one command. For an agent, it also writes the files that the agent needs to start. */
 export async function planLaunch(
   context: SkillContext,
-  bench: BoxClient,
+  client: BoxClient,
   { run, definition, inputName }: { run: RunRow; definition: Definition; inputName: string },
 ): Promise<StartExec> {
   const params: Record<string, ParameterValue> = JSON.parse(run.params);
@@ -84,7 +108,7 @@ export async function planLaunch(
   const agent = AGENTS[definition.agent];
   const headless = agent.headless(taskOf(definition, places, params), definition.env);
   for (const [path, text] of Object.entries(headless.files ?? {}))
-    await bench.write(`${DEFAULT_USER.home}/${path}`, Readable.from([Buffer.from(text)]));
+    await client.write(`${DEFAULT_USER.home}/${path}`, Readable.from([Buffer.from(text)]));
   // Agents take stdin for more of the prompt.
-  return launch('/dev/null', [await findProgram(context, bench, agent), ...headless.args], headless.env);
+  return launch('/dev/null', [await findProgram(context, client, agent), ...headless.args], headless.env);
 }

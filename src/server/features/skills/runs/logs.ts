@@ -16,14 +16,17 @@ export function execOf(db: Database, run: RunRow): Promise<ExecRow | undefined> 
   return db.selectFrom('execs').selectAll().where('id', '=', run.exec_id).executeTakeFirst();
 }
 
-/** A command's output goes with its box, so the run takes a copy. */
+/** Copies the end of a command's output, which is deleted with its box. */
 export async function logsOf({ execs }: SkillContext, exec: ExecRow, signal: AbortSignal, from = 0): Promise<Logs> {
   const offset = Math.max(from, (exec.output_bytes ?? 0) - LIMITS.tailBytes);
-  let [total, kept] = [offset, new GrowableBuffer()];
+  let total = offset;
+  let kept = new GrowableBuffer();
   for await (const event of await execs.read(exec, { offset, follow: false, signal })) {
     if (event.type === 'end') break;
-    if (event.type === 'gap') [total, kept] = [event.offset + event.bytes, new GrowableBuffer()];
-    else {
+    if (event.type === 'gap') {
+      total = event.offset + event.bytes;
+      kept = new GrowableBuffer();
+    } else {
       kept.add(event.data);
       total = event.offset + event.data.length;
     }
@@ -49,7 +52,7 @@ export async function readLogs(
   const { db } = context;
   const exec = asked.ended_at === null ? await execOf(db, asked) : undefined;
   const live = exec && (await logsOf(context, exec, signal, offset));
-  // If the run ended meanwhile, its box may have gone from under that read, and the copy is what counts.
+  // That read races with the deletion of the box. If the run has ended meanwhile, its stored copy is used instead.
   const ended = (await findRun(db, asked.org_id, asked.id)).ended_at !== null;
   const logs = ended
     ? await db.selectFrom('run_logs').selectAll().where('run_id', '=', asked.id).executeTakeFirst()

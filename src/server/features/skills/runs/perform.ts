@@ -25,7 +25,7 @@ const START_SECONDS = 1800;
 /** Collecting has this long, and the time that the largest output would take at this rate. */
 const COLLECT = { seconds: 60, bytesPerSecond: 8 * MiB };
 
-/** Takes a run from wherever it had got to, up to its outcome. Both signals abort when it is no longer this server's. */
+/** Starts or resumes a run, and returns its outcome. Both signals abort when the lease is lost, and `cancel` at a cancel too. */
 export type Perform = (run: RunRow, cancel: AbortSignal, lost: AbortSignal) => Promise<Outcome>;
 
 export function createPerform(context: SkillContext, dependencies: Dependencies): Perform {
@@ -44,7 +44,8 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
 
   /** All of this may be done again after a crash, because the skill has not begun until its command is recorded. */
   async function start(run: RunRow, revision: RevisionRow, signal: AbortSignal): Promise<ExecRow> {
-    const [caller, definition] = [JSON.parse(run.caller) as Caller, definitionOf(revision)];
+    const caller = JSON.parse(run.caller) as Caller;
+    const definition = definitionOf(revision);
     await requireKey(caller);
     const input = await storage.find(run.org_id, run.input_key);
     const fault = await faultOf('input', definition.input_format, input.size, storage.read(input));
@@ -56,26 +57,26 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
       );
     signal.throwIfAborted();
 
-    // It is no throwaway, so no deadline can take it from a run while the server is down. The run's lease answers for it.
+    // The box is not a throwaway, which could expire while the server is down. The run's job deletes it instead.
     const { allow, secrets, env, image, memory } = definition;
     const settings = { allow, secrets, env, image: image ?? undefined, memory: memory ?? undefined, idle_timeout: 0 };
     const created = await boxes.create(caller, run.box_id, settings);
     const box = created.state === 'running' ? created : await boxes.awake(caller, run.box_id);
-    const bench = new BoxClient(context, caller, box, signal);
+    const client = new BoxClient(context, caller, box, signal);
 
     if (revision.install !== null) {
-      await dependencies.ensure({ caller, signal }, revision, bench);
-      await dependencies.unpack(revision, bench);
+      await dependencies.ensure({ caller, signal }, revision, client);
+      await dependencies.unpack(revision, client);
     }
     await Promise.all([
-      // Last, so that no install script has changed the files that were reviewed.
-      bench.unpack(skillDirOf(run.skill), readSkill(context, revision)),
-      bench.write(`${INPUT_DIR}/${input.name}`, storage.read(input)),
-      bench.mkdir(OUTPUT_DIR),
+      // After the dependencies, so that the reviewed files replace any that an install script changed.
+      client.unpack(skillDirOf(run.skill), readSkill(context, revision)),
+      client.write(`${INPUT_DIR}/${input.name}`, storage.read(input)),
+      client.mkdir(OUTPUT_DIR),
     ]);
-    const launch = await planLaunch(context, bench, { run, definition, inputName: input.name });
+    const launch = await planLaunch(context, client, { run, definition, inputName: input.name });
     signal.throwIfAborted();
-    return bench.start(run.exec_id, launch);
+    return client.start(run.exec_id, launch);
   }
 
   async function finish(run: RunRow, signal: AbortSignal): Promise<Outcome> {
@@ -101,14 +102,14 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
     return withDeadline(bound(seconds, 'The output had not been collected'), async (bounded) => {
       const logs = await logsOf(context, exec, bounded);
       const caller: Caller = JSON.parse(run.caller);
-      const bench = new BoxClient(context, caller, await boxes.awake(caller, run.box_id), bounded);
-      const outcome = await collect(context, bench, { run, definition, exec, logs });
+      const client = new BoxClient(context, caller, await boxes.awake(caller, run.box_id), bounded);
+      const outcome = await collect(context, client, { run, definition, exec, logs });
       return { ...outcome, exit_code: exec.exit_code, logs };
     });
   }
 
   /** Ends the command, if there is one, so that its logs can be kept. */
-  async function salvage(run: RunRow): Promise<Pick<Outcome, 'exit_code' | 'logs'>> {
+  async function killAndKeepLogs(run: RunRow): Promise<Pick<Outcome, 'exit_code' | 'logs'>> {
     let exec = await execOf(db, run);
     if (!exec) return {};
     const box = await readBox(db, run.box_id);
@@ -136,7 +137,7 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
       lost.throwIfAborted();
       const state = error instanceof Overdue ? 'timed_out' : 'failed';
       const outcome: Outcome = cancel.aborted ? CANCELLED : { state, error: explain(run, error) };
-      return { ...outcome, ...(await salvage(run)) };
+      return { ...outcome, ...(await killAndKeepLogs(run)) };
     }
   };
 }

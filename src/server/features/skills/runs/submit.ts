@@ -14,8 +14,8 @@ import { resolveParameters } from '../parameters.js';
 import { definitionOf, findRevision, lockSkills } from '../revisions.js';
 import { draftRun, type PlannedStep } from './rows.js';
 
-/** What a step is given, and who gives it. */
-interface Feed {
+/** The format of a step's input, and the name of the file or skill that it comes from. */
+interface StepInput {
   format: Format;
   from: string;
 }
@@ -26,10 +26,11 @@ export function requireOwnOrg({ org_id }: Caller, workspace_id: string | undefin
   throw new SandpenError('not_found', `There is no org ${JSON.stringify(workspace_id)} for this key.`, hint);
 }
 
-async function planStep(context: SkillContext, caller: Caller, step: Step, feed: Feed) {
+async function planStep(context: SkillContext, caller: Caller, step: Step, feed: StepInput) {
   const { db, vault, settings } = context;
   const row = await findRevision(db, caller.org_id, step.skill);
-  const [{ slug, revision }, definition] = [row, definitionOf(row)];
+  const { slug, revision } = row;
+  const definition = definitionOf(row);
   if (!definition.entry && !definition.agent) {
     throw new SandpenError('unsupported', `The skill ${slug} has no entry and no agent.`, NO_WAY_TO_RUN);
   }
@@ -69,7 +70,7 @@ export async function submit(
   const input = await storage.find(org_id, asked.input_key);
 
   const steps: PlannedStep[] = [];
-  let feed: Feed = { format: formatOfName(input.name), from: input.name };
+  let feed: StepInput = { format: formatOfName(input.name), from: input.name };
   for (const [index, step] of asked.steps.entries()) {
     const { planned, next } = await planStep(context, caller, step, feed).catch((error) => {
       if (kind === 'run' || !(error instanceof SandpenError)) throw error;
@@ -84,7 +85,7 @@ export async function submit(
   const place = { ...common, ...ids, caller: JSON.stringify(caller), step: 0, input_sha256: input.sha256 };
   const run = draftRun(place, steps[0] as PlannedStep);
   await db.transaction().execute(async (trx) => {
-    // A removal either came first, and fails this, or comes after, and finds the skill in use.
+    // The lock settles a race with `skill remove`: either this fails to find the skill, or the removal finds it in use.
     await lockSkills(trx, org_id);
     for (const { skill, revision } of steps) await findRevision(trx, org_id, `${skill}@${revision}`);
     if (kind === 'pipeline') {

@@ -14,20 +14,20 @@ import { readArchive } from './archive.js';
 import { decompress } from './decompress.js';
 import { DIGEST } from './digests.js';
 import type { Offer } from './formats.js';
+import { createFreeSpace } from './free-space.js';
 import { installLayers, type Report } from './install.js';
 import type { LayerGC } from './layer-gc.js';
 import { refuseIfPuller } from './named.js';
 import { type Reference, requireReference } from './reference.js';
 import { readRegistry, registryUrl } from './registry.js';
-import { createRoom } from './room.js';
 import { findImage, isHostImage, recordedLayers, saveImage } from './rows.js';
 import { spoolTar } from './spool.js';
 
-export interface IntakeParts {
+export interface ImporterParts {
   driver: Driver;
   dialler: Dialler;
   vault: Vault;
-  /** Where an archive is kept, with no name, while it is imported. */
+  /** Where an archive is spooled, in an unlinked file, while it is imported. */
   dataDir: string;
 }
 
@@ -39,41 +39,44 @@ interface PullOptions {
 }
 
 /** The two ways in which an image arrives. */
-export interface Intake {
+export interface Importer {
   pull(caller: Caller, request: PullImage, options: PullOptions): Promise<ImageRow>;
   import(caller: Caller, name: string, archive: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<ImageRow>;
 }
 
-export function createIntake(
+export function createImporter(
   platform: Platform,
-  { driver, dialler, vault, dataDir }: IntakeParts,
-  keeper: LayerGC,
-): Intake {
-  const room = createRoom(driver, platform.settings);
+  { driver, dialler, vault, dataDir }: ImporterParts,
+  layerGC: LayerGC,
+): Importer {
+  const freeSpace = createFreeSpace(driver, platform.settings);
 
-  async function adopt(
+  async function store(
     caller: Caller,
     offer: Offer,
     { secret, ...names }: Pick<ImageRow, 'name' | 'reference' | 'source'> & { secret?: string },
     { id = newId('image'), ...options }: PullOptions,
   ): Promise<ImageRow> {
     try {
-      using held = await keeper.hold(offer.layers.map((layer) => layer.id));
+      using held = await layerGC.hold(offer.layers.map((layer) => layer.id));
       const signal = AbortSignal.any([options.signal, held.signal]);
       const owned = new Map((await recordedLayers(platform.db, caller.org_id)).map((layer) => [layer.id, layer.size]));
-      const layers = await installLayers({ layers: driver.disks.layers, room }, { offer, owned, ...options, signal });
+      const layers = await installLayers(
+        { layers: driver.disks.layers, freeSpace },
+        { offer, owned, ...options, signal },
+      );
       const content = {
         digest: offer.digest,
         layers: JSON.stringify(layers),
         variables: JSON.stringify(offer.variables),
       };
       const image = await saveImage(platform, caller, { id, ...names, ...content }, { secret });
-      // A pull that streams its progress has sent its reply's head long ago.
+      // The usual sync comes before a reply's head, which a pull that streams its progress has already sent.
       await makeDurable(platform.db);
       return image;
     } finally {
-      // What a failure left, or the layers of the image that had this name.
-      await inBackground(platform, 'removing unused layers', keeper.collect());
+      // Removes the layers that a failure left, or those of the image that this one replaced.
+      await inBackground(platform, 'removing unused layers', layerGC.collect());
     }
   }
 
@@ -87,7 +90,7 @@ export function createIntake(
       const names = { name: request.reference, reference: reference.canonical, secret: access.secret?.name };
       try {
         const offer = await readRegistry(dialler, access, reference, options.signal);
-        return await adopt(caller, offer, { ...names, source: 'registry' }, options);
+        return await store(caller, offer, { ...names, source: 'registry' }, options);
       } catch (error) {
         // Here a damaged image is the registry's fault, and not the request's.
         if (!(error instanceof SandpenError) || error.code !== 'invalid_request') throw error;
@@ -102,9 +105,9 @@ export function createIntake(
         const hint = 'Give NAME or NAME:TAG.';
         throw new SandpenError('invalid_request', 'Only a pull can vouch for a name that has a digest.', hint);
       }
-      await using spool = await spoolTar(room.bounded(decompress(archive), 'The archive'), dataDir);
+      await using spool = await spoolTar(freeSpace.bounded(decompress(archive), 'The archive'), dataDir);
       const offer = await readArchive(spool, reference, signal);
-      return await adopt(caller, offer, { name, reference: reference.canonical, source: 'archive' }, { signal });
+      return await store(caller, offer, { name, reference: reference.canonical, source: 'archive' }, { signal });
     },
   };
 }

@@ -35,7 +35,7 @@ async function ask(check: Check): Promise<string | undefined> {
   }
 }
 
-/** A skill chooses the schema's patterns and the output's shape, and neither may stall the server or fill its heap. */
-export function checkApart(load: () => Promise<Check>): Promise<string | undefined> {
+/** A skill chooses the schema's patterns and the output's shape, so a check in the server could stall it or fill its heap. */
+export function checkInSubprocess(load: () => Promise<Check>): Promise<string | undefined> {
   return inTurn(async () => ask(await load()));
 }

@@ -8,16 +8,17 @@ const CHECK_EVERY_BYTES = 8 * MiB;
 /** Small files take far more of the disk than of a tar. */
 const CHECK_EVERY_MS = 100;
 
-export interface Room {
+export interface FreeSpace {
   /** Refuses if `coming` more bytes would eat into the reserve. */
   require(coming: number): Promise<void>;
   /** Passes bytes on while the disk has room, and while they are no more than an upload may be. */
   bounded(chunks: AsyncIterable<Uint8Array>, what: string): AsyncIterable<Uint8Array>;
 }
 
-export function createRoom(driver: Driver, settings: Settings): Room {
+export function createFreeSpace(driver: Driver, settings: Settings): FreeSpace {
   async function requireCapacity(coming: number): Promise<void> {
-    const [{ disk }, reserve] = [await driver.host.free(), settings['disk-reserve']];
+    const { disk } = await driver.host.free();
+    const reserve = settings['disk-reserve'];
     if (disk - coming >= reserve) return;
     throw new SandpenError(
       'host_full',
@@ -30,7 +31,9 @@ export function createRoom(driver: Driver, settings: Settings): Room {
     require: requireCapacity,
     async *bounded(chunks, what) {
       const max = settings['max-upload'];
-      let [bytes, nextBytes, nextTime] = [0, 0, 0];
+      let bytes = 0;
+      let nextBytes = 0;
+      let nextTime = 0;
       for await (const chunk of chunks) {
         bytes += chunk.length;
         if (bytes > max)
@@ -41,7 +44,8 @@ export function createRoom(driver: Driver, settings: Settings): Room {
           );
         if (bytes >= nextBytes || performance.now() >= nextTime) {
           await requireCapacity(chunk.length);
-          [nextBytes, nextTime] = [bytes + CHECK_EVERY_BYTES, performance.now() + CHECK_EVERY_MS];
+          nextBytes = bytes + CHECK_EVERY_BYTES;
+          nextTime = performance.now() + CHECK_EVERY_MS;
         }
         yield chunk;
       }
