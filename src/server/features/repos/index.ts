@@ -13,7 +13,6 @@ import { createClone } from './clone.js';
 export interface Repos {
   /** Finishes the clones that a dead server left, until this server stops. */
   run(): void;
-  adopt(): Promise<unknown>;
 }
 
 /** A clone is recorded with its box. So whichever server dies, the box ends up with its repo or deleted. */
@@ -63,5 +62,5 @@ export function createRepos(platform: Platform, boxes: Boxes, execs: Execs, vaul
       if (!(err instanceof SandpenError)) throw err;
       log.warn({ err, box: row.id }, 'a box did not get its repo');
     });
-  return { run: () => jobs.watch(resume), adopt: () => jobs.resumeLapsed(resume) };
+  return { run: () => jobs.watch(resume) };
 }

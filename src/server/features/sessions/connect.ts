@@ -12,7 +12,7 @@ import { requireGrants } from '../../resources/auth/grants.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { readBox, settingsOf } from '../../sandbox/boxes/rows.js';
 import { type Ending, EXPIRIES_TOPIC } from './ending.js';
-import { logEvent } from './log.js';
+import { logEvent } from './events.js';
 import { liveSessions, readSession } from './rows.js';
 
 /** Another connect with the same client id made its session first. */

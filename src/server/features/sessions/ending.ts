@@ -10,7 +10,7 @@ import type { Boxes } from '../../sandbox/boxes/index.js';
 import { readBox } from '../../sandbox/boxes/rows.js';
 import type { Execs } from '../../sandbox/execs/index.js';
 import { runningExecs } from '../../sandbox/execs/rows.js';
-import { recordStep } from './listeners.js';
+import { recordStep } from './events.js';
 import { liveSessions, readSession } from './rows.js';
 import type { Step } from './states.js';
 
@@ -30,6 +30,7 @@ export interface Ending {
   finish(actor: Actor, session: SessionRow): Promise<SessionRow>;
   /** Ends the sessions whose time is up, and finishes the ends that a dead server began, until the server stops. */
   run(): void;
+  /** One pass of `run`. */
   sweep(): Promise<unknown>;
 }
 

@@ -8,7 +8,7 @@ import type { Target } from '../../sandbox/boxes/target.js';
 import type { Execs } from '../../sandbox/execs/index.js';
 import { type ConnectSession, createConnect } from './connect.js';
 import { createEnding, type Ending } from './ending.js';
-import { listen } from './listeners.js';
+import { listen } from './events.js';
 import { findSession, readSession, wrongState } from './rows.js';
 
 export interface Sessions extends Ending {

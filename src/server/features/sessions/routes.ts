@@ -4,8 +4,8 @@ import { fetchPage } from '../../platform/database/paging.js';
 import type { SessionRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
+import { readEvents } from './events.js';
 import type { Sessions } from './index.js';
-import { readEvents } from './log.js';
 import { findSession, presentSession, wrongState } from './rows.js';
 
 type Named = Pick<Call<'GET /v1/sessions/{id}'>, 'caller' | 'params'>;

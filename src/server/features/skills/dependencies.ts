@@ -3,10 +3,9 @@ import { isWithin } from '../../../api/hosts.js';
 import { LIMITS } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
 import { abortable } from '../../platform/blobs/blobs.js';
-import type { Caller } from '../../platform/calls.js';
 import type { RevisionRow } from '../../platform/database/skill-tables.js';
 import { untilAborted } from '../../platform/util/async.js';
-import { type BoxClient, inHelperBox, quoted } from '../../sandbox/execs/box-client.js';
+import { type Asker, type BoxClient, inHelperBox, quoted } from '../../sandbox/execs/box-client.js';
 import { limited } from './bytes.js';
 import type { SkillContext } from './context.js';
 import { refusedHosts } from './hints.js';
@@ -27,11 +26,6 @@ const INSTALL_VARIABLES = {
   NO_PROXY: '',
   no_proxy: '',
 };
-
-interface Asker {
-  caller: Caller;
-  signal: AbortSignal;
-}
 
 export interface Dependencies {
   /** Installs them unless that has been done. With `forBox`, unless it was done on a system like that box's. */

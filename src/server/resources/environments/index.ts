@@ -4,6 +4,7 @@ import { timeOf } from '../../platform/core.js';
 import type { Database, EnvironmentRow } from '../../platform/database/schema.js';
 import type { Driver } from '../../runtime/driver.js';
 import type { Reach } from '../auth/grants.js';
+import { indexImage, indexLayers } from '../images/rows.js';
 import type { Variables } from '../vault/variables.js';
 
 /** What a box starts from. Nothing in it makes a box one particular box. */
@@ -23,7 +24,7 @@ export interface Template extends Reach {
 /** What an environment gives each of its boxes, beside the disk. */
 export type Carried = Pick<Template, 'env' | 'allow' | 'secrets' | 'start'>;
 
-export function templateOf(row: EnvironmentRow): Template {
+export function templateOf(row: Pick<EnvironmentRow, 'template'>): Template {
   return JSON.parse(row.template);
 }
 
@@ -65,8 +66,19 @@ export async function publish(trx: Database, row: Omit<EnvironmentRow, 'version'
     const { version = 0, bundle = null } = (await newestOf(trx, row.org_id, row.name)) ?? {};
     const insert = trx.insertInto('environments').values({ ...row, version: version + 1, bundle });
     const raced = insert.onConflict((conflict) => conflict.columns(['org_id', 'name', 'version']).doNothing());
-    if (await raced.returning('id').executeTakeFirst()) return;
+    if (await raced.returning('id').executeTakeFirst()) return indexEnvironment(trx, row);
   }
+}
+
+function indexEnvironment(trx: Database, row: Pick<EnvironmentRow, 'id' | 'template'>): Promise<void> {
+  return indexLayers(trx, { environment_id: row.id }, layersOf(templateOf(row)));
+}
+
+/** Builds the index of the layers of images and environments afresh, since the rows of 0.1.0 have none. */
+export async function reindexRecordedLayers(trx: Database): Promise<void> {
+  await trx.deleteFrom('recorded_layers').execute();
+  for (const row of await trx.selectFrom('images').selectAll().execute()) await indexImage(trx, row);
+  for (const row of await trx.selectFrom('environments').selectAll().execute()) await indexEnvironment(trx, row);
 }
 
 /** What an environment's warnings depend on. */

@@ -1,10 +1,11 @@
 import { z } from 'zod';
 import { SandpenError } from '../../../api/errors.js';
 import { sha256 } from '../../platform/util/ids.js';
-import { DIGEST, damaged, verified } from './digests.js';
 import {
   type Blob,
   type Descriptor,
+  DIGEST,
+  damaged,
   type Fetch,
   followManifest,
   Manifest,
@@ -13,6 +14,7 @@ import {
   parseDocument,
   readDocument,
   runnable,
+  verified,
 } from './formats.js';
 import { parseReference, type Reference } from './reference.js';
 import { notAnImage, type Spool } from './spool.js';

@@ -6,7 +6,7 @@ import { createGunzip } from 'node:zlib';
 import { messageOf, SandpenError } from '../../../api/errors.js';
 import { KiB } from '../../../api/limits.js';
 import { findProgram } from '../../runtime/index.js';
-import { damaged } from './digests.js';
+import { damaged } from './formats.js';
 
 type Bytes = AsyncIterable<Uint8Array>;
 

@@ -2,8 +2,8 @@ import { SandpenError } from '../../../api/errors.js';
 import { createSemaphore, withRetries } from '../../platform/util/async.js';
 import type { Layers } from '../../runtime/layers.js';
 import { decompress } from './decompress.js';
-import { verified } from './digests.js';
 import type { Offer } from './formats.js';
+import { verified } from './formats.js';
 import type { FreeSpace } from './free-space.js';
 import type { StoredLayer } from './rows.js';
 

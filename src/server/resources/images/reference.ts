@@ -1,6 +1,6 @@
 import { SandpenError } from '../../../api/errors.js';
 import { parseDestination } from '../../../api/hosts.js';
-import { DIGEST } from './digests.js';
+import { DIGEST } from './formats.js';
 
 const HUB = 'docker.io';
 const HUB_API = 'registry-1.docker.io';

@@ -1,6 +1,7 @@
 import type { Image } from '../../../api/images.js';
 import type { Actor } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
+import { inBatches } from '../../platform/database/batches.js';
 import type { Database, ImageRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { parseReference } from './reference.js';
@@ -53,6 +54,31 @@ export async function recordedLayers(db: Database, org_id?: string): Promise<Sto
   return (await (org_id ? all.where('org_id', '=', org_id) : all).execute()).flatMap(layersOf);
 }
 
+/** Records which layers an image or an environment uses. Call it in the transaction that writes that row. */
+export async function indexLayers(
+  trx: Database,
+  user: { image_id: string } | { environment_id: string },
+  ids: string[],
+) {
+  const rows = ids.map((layer_id) => ({ layer_id, ...user }));
+  if (rows.length > 0) await trx.insertInto('recorded_layers').values(rows).execute();
+}
+
+export function indexImage(trx: Database, image: ImageRow): Promise<void> {
+  const ids = layersOf(image).map(({ id }) => id);
+  return indexLayers(trx, { image_id: image.id }, ids);
+}
+
+/** Those of the layers that no image or environment uses. */
+export async function unrecordedLayers(db: Database, ids: string[]): Promise<string[]> {
+  const unused = new Set(ids);
+  for (const batch of inBatches(ids)) {
+    const used = db.selectFrom('recorded_layers').select('layer_id').distinct().where('layer_id', 'in', batch);
+    for (const { layer_id } of await used.execute()) unused.delete(layer_id);
+  }
+  return [...unused];
+}
+
 /** Takes the place of the org's image of that name. */
 export function saveImage(
   { db, clock, audit }: Platform,
@@ -69,6 +95,8 @@ export function saveImage(
       .values(row)
       .onConflict((conflict) => conflict.columns(['org_id', 'reference']).doUpdateSet(row))
       .execute();
+    await trx.deleteFrom('recorded_layers').where('image_id', '=', row.id).execute();
+    await indexImage(trx, row);
     return row;
   });
 }

@@ -4,8 +4,8 @@ import { posix } from 'node:path';
 import { hasCode, SandpenError } from '../../../api/errors.js';
 import { KiB } from '../../../api/limits.js';
 import { tarEntries } from '../../../protocol/tar-entries.js';
-import { damaged } from './digests.js';
 import type { Blob } from './formats.js';
+import { damaged } from './formats.js';
 
 const O_TMPFILE = 0o20000000 | constants.O_DIRECTORY;
 const CHUNK_BYTES = 256 * KiB;

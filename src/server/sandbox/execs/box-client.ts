@@ -5,7 +5,7 @@ import type { FileEntry } from '../../../api/files.js';
 import { formatDuration } from '../../../api/units.js';
 import { guestReplies } from '../../../protocol/guest.js';
 import { WORKSPACE } from '../../../protocol/paths.js';
-import type { Bytes } from '../../platform/blobs/blobs.js';
+import { type Bytes, started } from '../../platform/blobs/blobs.js';
 import { type Actor, type Caller, theServer } from '../../platform/calls.js';
 import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
@@ -67,13 +67,8 @@ export class BoxClient {
   }
 
   /** As `read`, but a file that cannot be read fails here, before a reply has begun. */
-  async open(path: string): Promise<Bytes> {
-    const chunks = this.#receive('file.read', path)[Symbol.asyncIterator]();
-    const first = await chunks.next();
-    return (async function* () {
-      if (!first.done) yield first.value;
-      yield* { [Symbol.asyncIterator]: () => chunks };
-    })();
+  open(path: string): Promise<Bytes> {
+    return started(this.#receive('file.read', path), this.#signal);
   }
 
   pack(path: string): Bytes {
@@ -110,7 +105,7 @@ export class BoxClient {
   }
 }
 
-type Asker = { caller: Caller; signal: AbortSignal };
+export type Asker = { caller: Caller; signal: AbortSignal };
 type HelperSettings = BoxRequest & { folders?: SharedFolder[] };
 
 /** A throwaway box for one job. If the server dies meanwhile, the next one deletes it. */

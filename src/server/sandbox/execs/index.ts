@@ -12,9 +12,8 @@ import { untilAborted, withRetries } from '../../platform/util/async.js';
 import { bareGuest, withTimeout } from '../boxes/guest-client.js';
 import type { Boxes } from '../boxes/index.js';
 import type { Target } from '../boxes/target.js';
-import { followBox } from './ending.js';
 import { type CountOutput, createCountOutput } from './kept-output.js';
-import { createWatch, type Watch } from './monitor.js';
+import { createWatch, followBox, type Watch } from './monitor.js';
 import { createReadOutput, type ReadOutput } from './output.js';
 import { draftExec, noteRefusal, readExec, runningExecs } from './rows.js';
 import { runStartCommands } from './start-command.js';
@@ -32,6 +31,7 @@ export interface Execs {
   recover(): Promise<void>;
   /** Adopts the commands of each server that goes, until this one stops. */
   run(): void;
+  /** One pass of `run`. */
   adopt(): Promise<unknown>;
 }
 

@@ -1,14 +1,13 @@
 import { hasCode, messageOf } from '../../../api/errors.js';
 import type { DataFrame } from '../../../protocol/frames.js';
 import { type ExecSpec, type GuestExit, guestReplies } from '../../../protocol/guest.js';
-import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
+import type { BoxRow, Database, ExecRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { inBackground, pause } from '../../platform/util/async.js';
 import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
-import { type End, storeEnd } from './ending.js';
-import { EXPLANATIONS, readExec } from './rows.js';
-import { type ExecWithTail, receiveTail } from './tails.js';
+import { EXPLANATIONS, readExec, runningExecs } from './rows.js';
+import { type ExecWithTail, receiveTail, storeTail } from './tails.js';
 
 const RETRY_MS = 500;
 /** With these codes, a guest says that it will not run a command. Any other error is the server's or the connection's. */
@@ -22,6 +21,43 @@ interface Monitor {
 
 /** Starts a recorded command unless its guest has it already, and stores its end. One monitor serves all who wait. */
 export type Watch = (exec: ExecRow, box?: BoxRow) => Monitor;
+
+type End = Pick<ExecRow, 'state' | 'reason' | 'message'> & Partial<Pick<ExecRow, 'exit_code' | 'output_bytes'>>;
+
+/** The first end that is stored stands. Returns the row as it then is. */
+async function storeEnd(
+  { bus, clock }: Platform,
+  trx: Database,
+  id: string,
+  end: End,
+  tail: DataFrame[] = [],
+): Promise<ExecRow> {
+  const exec = await trx
+    .updateTable('execs')
+    .set({ ...end, spec: null, ended_at: clock.now() })
+    .where('id', '=', id)
+    .where('ended_at', 'is', null)
+    .returningAll()
+    .executeTakeFirst();
+  if (!exec) return readExec(trx, id);
+  await storeTail(trx, id, tail);
+  await bus.announce(trx, 'exec.ended', { exec });
+  return exec;
+}
+
+/** No command outlives its box's processes, and only a session's output outlives the box. */
+export async function followBox(platform: Platform, trx: Database, box: BoxRow): Promise<void> {
+  const gone = box.deleted_at === null ? box.state : 'deleted';
+  if (gone !== 'deleted' && gone !== 'stopped' && gone !== 'failed') return;
+  const reason = `box_${gone}` as const;
+  const message = [EXPLANATIONS[reason], gone !== 'deleted' && box.error].filter(Boolean).join(' ');
+  for (const { id } of await runningExecs(trx).where('box_id', '=', box.id).execute()) {
+    await storeEnd(platform, trx, id, { state: 'failed', reason, message });
+  }
+  if (gone !== 'deleted') return;
+  const unreachable = trx.selectFrom('execs').select('id').where('box_id', '=', box.id).where('session_id', 'is', null);
+  await trx.deleteFrom('exec_tails').where('exec_id', 'in', unreachable).execute();
+}
 
 export function createWatch(platform: Platform, boxes: Boxes): Watch {
   const { db, signal } = platform;

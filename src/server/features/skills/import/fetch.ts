@@ -4,9 +4,8 @@ import { LIMITS } from '../../../../api/limits.js';
 import type { Fetch } from '../../../../api/skills.js';
 import { WORKSPACE } from '../../../../protocol/paths.js';
 import type { Bytes } from '../../../platform/blobs/blobs.js';
-import type { Caller } from '../../../platform/calls.js';
 import { newId } from '../../../platform/util/ids.js';
-import { type BoxClient, inHelperBox, quoted } from '../../../sandbox/execs/box-client.js';
+import { type Asker, type BoxClient, inHelperBox, quoted } from '../../../sandbox/execs/box-client.js';
 import { limited } from '../bytes.js';
 import type { SkillContext } from '../context.js';
 import { ruleForUrl } from '../registries.js';
@@ -36,11 +35,6 @@ git rev-parse HEAD
 rm -rf .git`;
 const DOWNLOAD = `set -- "$1" \${3:+--header "Authorization: Bearer $(printenv "$3")"}
 exec curl --silent --show-error --fail --location --globoff --max-filesize ${LIMITS.sourceBytes} --output ${DOWNLOADED} --url "$@"`;
-
-interface Asker {
-  caller: Caller;
-  signal: AbortSignal;
-}
 
 /** A source, as an archive that can be read more than once. */
 export interface Fetched extends AsyncDisposable {

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { ignore, SandpenError } from '../../../../api/errors.js';
 import type { Changes, Definition, Fetch, FoundSkill, ImportedSkill, ImportSkill } from '../../../../api/skills.js';
-import type { Caller } from '../../../platform/calls.js';
 import type { RevisionRow } from '../../../platform/database/skill-tables.js';
 import { newId, sha256 } from '../../../platform/util/ids.js';
 import { requireGrants, requireWithinServer } from '../../../resources/auth/grants.js';
+import type { Asker } from '../../../sandbox/execs/box-client.js';
 import type { SkillContext } from '../context.js';
 import type { Dependencies } from '../dependencies.js';
 import { howToStore, NO_WAY_TO_RUN } from '../hints.js';
@@ -19,11 +19,7 @@ import { declarationOf } from './manifest.js';
 
 const REVISION_LENGTH = 16;
 
-interface Request<Body> {
-  caller: Caller;
-  signal: AbortSignal;
-  body: Body;
-}
+type Request<Body> = Asker & { body: Body };
 
 export async function discoverSkills(context: SkillContext, request: Request<Fetch>): Promise<FoundSkill[]> {
   await using fetched = await fetchSource(context, request, request.body);

@@ -5,16 +5,12 @@ import { msOf } from '../../../platform/core.js';
 import { fetchPage } from '../../../platform/database/paging.js';
 import type { RunRow } from '../../../platform/database/skill-tables.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
+import type { Asker } from '../../../sandbox/execs/box-client.js';
 import type { SkillContext } from '../context.js';
 import { readLogs } from './logs.js';
 import { cancelRun } from './queue.js';
 import { findPipeline, findRun, presentPipeline, presentRun, QUEUE_TOPIC, runsOf, runTopic } from './rows.js';
 import { requireOwnOrg, submit } from './submit.js';
-
-interface Asking {
-  caller: Caller;
-  signal: AbortSignal;
-}
 
 /** A wait lasts until the run's lease is released, so that its caller finds the box gone too. */
 function isSettled(run: RunRow): boolean {
@@ -36,13 +32,13 @@ export function runHandlers(context: SkillContext): HandlersOf<typeof runRoutes>
     return (await requireLogs(caller, run).then(() => run, ignore('forbidden'))) ?? { ...run, error_quote: null };
   }
 
-  async function getRun({ caller, signal }: Asking, id: string, seconds = 0) {
+  async function getRun({ caller, signal }: Asker, id: string, seconds = 0) {
     const read = () => findRun(db, caller.org_id, id);
     const run = await notifier.until([runTopic(id)], read, isSettled, { signal, ms: msOf(seconds) });
     return presentRun(await seenBy(caller, run));
   }
 
-  async function getPipeline({ caller, signal }: Asking, id: string, seconds = 0) {
+  async function getPipeline({ caller, signal }: Asker, id: string, seconds = 0) {
     const read = () => findPipeline(db, caller.org_id, id);
     const isDone = ({ pipeline, runs }: Awaited<ReturnType<typeof read>>) =>
       pipeline.ended_at !== null && runs.every(isSettled);
