@@ -4,7 +4,7 @@ import type { Database, ExecRow } from '../../../platform/database/schema.js';
 import type { RunRow } from '../../../platform/database/skill-tables.js';
 import { GrowableBuffer } from '../../../platform/util/growable-buffer.js';
 import type { SkillContext } from '../context.js';
-import { findRun } from './rows.js';
+import { findRun, runTopic } from './rows.js';
 
 /** The end of all that a run printed, its output aside. */
 export interface Logs {
@@ -41,6 +41,21 @@ function unfinished(bytes: Buffer): number {
     bytes.subarray(-3).toString('latin1'),
   ) ?? [''];
   return start.length;
+}
+
+/** Resolves once a whole character has been logged past `offset`, or the run has ended. It does not poll. */
+export async function untilLogged(context: SkillContext, run: RunRow, offset: number, signal: AbortSignal) {
+  const { db, execs, notifier } = context;
+  const topics = [runTopic(run.id)];
+  const hasEnded = async () => (await findRun(db, run.org_id, run.id)).ended_at !== null;
+  const exec = await notifier.until(topics, async () => (await hasEnded()) || execOf(db, run), Boolean, { signal });
+  if (typeof exec !== 'object') return;
+  const logged = new GrowableBuffer();
+  for await (const event of await execs.read(exec, { offset, follow: true, once: true, signal })) {
+    if ('data' in event) logged.add(event.data);
+    if (event.type === 'gap' || logged.bytes.length > unfinished(logged.bytes)) return;
+  }
+  await notifier.until(topics, hasEnded, Boolean, { signal });
 }
 
 export async function readLogs(

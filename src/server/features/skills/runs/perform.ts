@@ -18,6 +18,7 @@ import { collect } from './collect.js';
 import { CANCELLED, type Outcome } from './ending.js';
 import { maxOutputOf, planLaunch } from './launch.js';
 import { execOf, logsOf } from './logs.js';
+import { runTopic } from './rows.js';
 
 const KILL_MS = 5000;
 /** Enough to pull an image and copy a large input. Each install has its own time on top. */
@@ -91,6 +92,7 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
     const toStart = bound(START_SECONDS + definition.dependencies.length * INSTALL_SECONDS, 'The run had not started');
     const started =
       (await execOf(db, run)) ?? (await withDeadline(toStart, (bounded) => start(run, revision, bounded)));
+    await context.notifier.notify(db, runTopic(run.id));
     const { ms: timeout_ms, message } = bound(run.timeout_ms / 1000, 'The run timed out');
     const exec = await waitForExec(context, started, { timeout_ms, message, signal });
     if (exec.exit_code === null) {

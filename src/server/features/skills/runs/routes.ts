@@ -6,8 +6,9 @@ import { fetchPage } from '../../../platform/database/paging.js';
 import type { RunRow } from '../../../platform/database/skill-tables.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
 import type { Asker } from '../../../sandbox/execs/box-client.js';
+import { withDeadline } from '../../../sandbox/execs/deadline.js';
 import type { SkillContext } from '../context.js';
-import { readLogs } from './logs.js';
+import { readLogs, untilLogged } from './logs.js';
 import { cancelRun } from './queue.js';
 import { findPipeline, findRun, presentPipeline, presentRun, QUEUE_TOPIC, runsOf, runTopic } from './rows.js';
 import { requireOwnOrg, submit } from './submit.js';
@@ -70,6 +71,9 @@ export function runHandlers(context: SkillContext): HandlersOf<typeof runRoutes>
     async 'GET /v1/runs/{id}/logs'({ caller, params, query, signal }) {
       const run = await findRun(db, caller.org_id, params.id);
       await requireLogs(caller, run);
+      const logged = (bounded: AbortSignal) => untilLogged(context, run, query.offset, bounded);
+      const bound = { ms: msOf(query.wait), message: 'Nothing was logged.', signal };
+      if (query.wait > 0) await withDeadline(bound, logged).catch(ignore('timed_out'));
       return readLogs(context, run, query.offset, signal);
     },
 

@@ -9,7 +9,7 @@ import { newId } from '../../../platform/util/ids.js';
 /** Notified when a run is queued or ends, since either may let another start. */
 export const QUEUE_TOPIC = 'run-queue';
 
-/** By the id of a run or of a pipeline. Notified when a run is cancelled, when it ends, and when its box has gone. */
+/** By the id of a run or of a pipeline. Notified when a run's command starts, at a cancel, at its end, and once its box has gone. */
 export const runTopic = (id: string): string => `run:${id}`;
 
 export function topicsOf({ id, pipeline_id }: RunRow): string[] {
