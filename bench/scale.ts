@@ -5,6 +5,7 @@ import { findHome } from '../src/api/home.js';
 import { readSettings } from '../src/cli/settings.js';
 import { createEnding } from '../src/server/features/sessions/ending.js';
 import { openDatabase } from '../src/server/platform/database/database.js';
+import { AsyncEvent } from '../src/server/platform/events.js';
 import { createPlatform } from '../src/server/platform/index.js';
 import type { BoxParts } from '../src/server/sandbox/boxes/context.js';
 import { createBoxes } from '../src/server/sandbox/boxes/index.js';
@@ -82,7 +83,7 @@ async function passes({ home, db, boxes: count }: Prepared, signal: AbortSignal)
   const base = createPlatform({ db, clock, log: pino({ level: 'error' }), settings, serverId, ports: [], signal });
   const sizing = { startsAtOnce: 1, refillsAtOnce: 1, usualCpus: 1, maxCpus: 1 };
   const driver = { runtime: { isAlive: async (_: string) => true }, host: { sizing } };
-  const parts = { driver } as BoxParts;
+  const parts = { driver, vault: { changed: new AsyncEvent() } } as BoxParts;
   const [idle, busy] = [createBoxes(base, parts), createBoxes(base, parts)];
   for (let number = 1; number <= count; number++) busy.hold(idAt('b', number));
   const execs = createExecs(base, idle);
