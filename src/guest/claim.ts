@@ -21,14 +21,14 @@ export class Identity {
     return this.#claim?.env ?? {};
   }
 
-  /** Takes the same time wherever a guess is wrong. Loading node:crypto for that would cost each box memory. */
+  /** A constant-time comparison. Loading node:crypto for that would cost each box memory. */
   accepts(secret: string): boolean {
     let difference = secret.length ^ this.#secret.length;
     for (let at = 0; at < this.#secret.length; at++) difference |= secret.charCodeAt(at) ^ this.#secret.charCodeAt(at);
     return difference === 0;
   }
 
-  take(claim: Claim): void {
+  apply(claim: Claim): void {
     writeFileSync(IDENTITY_FILE, `${JSON.stringify(claim.identity, null, 2)}\n`);
     const env = { ...this.#imageVariables, ...claim.env };
     writeFileSync(VARIABLES_FILE, exportsOf(env));
@@ -37,7 +37,7 @@ export class Identity {
   }
 }
 
-/** A variable that is set stays as it is, since its command may have been given its own. A profile resets PATH, though. */
+/** For login shells. A variable that is set may be the command's own, so it stays. PATH does not: profiles reset it. */
 function exportsOf(env: Record<string, string>): string {
   const lines = Object.entries(env)
     .filter(([name]) => /^\w+$/.test(name))

@@ -10,14 +10,14 @@ import { DiskQuota } from './ring.js';
 const SPOOL_FILES_BYTES = 256 * MiB;
 /** The bounds on each of the two sets of ended commands, `long` and `short`. */
 const KEPT = { commands: 128, memoryBytes: 8 * MiB };
-/** A request to start an id may still be on its way when that id ends, but not thousands of commands later. */
+/** A retried start can race with its command's end, and must not run it again. So this many ended ids are remembered. */
 const REMEMBERED_IDS = 4096;
 
 export function commandHandlers(managed: () => Record<string, string>): Handlers<Extract<GuestOp, `exec.${string}`>> {
   const commands = new Map<string, Command>();
   /** Ended commands of which the server holds only the tail, oldest first. */
   const long = new Map<string, Command>();
-  /** Those that it holds whole. They stay while a reader may be on its way, since a busy org's copy may not. */
+  /** Those that the server holds whole. They stay briefly for late readers, since the server may evict its copy. */
   const short = new Map<string, Command>();
   const quota = new DiskQuota(SPOOL_FILES_BYTES, () => forgetOldestUnused(long));
   const forgotten = new Set<string>();
@@ -42,7 +42,7 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
   }
 
   function forgetOldestUnused(ended: Map<string, Command>): boolean {
-    const [id] = [...ended].find(([, { output }]) => !output.inUse) ?? [];
+    const id = [...ended].find(([, { output }]) => !output.inUse)?.[0];
     if (id) forget(id);
     return id !== undefined;
   }
@@ -75,7 +75,7 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
       channel.send(await command.exit);
       for (const frame of command.output.tail()) await channel.sendData(frame);
       channel.send({});
-      // The server answers once the end is in its database. Until then, the next server must be able to ask again.
+      // The server acknowledges once the end is in its database. If it dies first, the next server asks again.
       await channel.next();
       channel.destroy();
       release(id, command);

@@ -3,7 +3,8 @@ import type { Duplex } from 'node:stream';
 import { KiB } from '../api/limits.js';
 import { splice } from '../protocol/splice.js';
 
-const [SMALL, LARGE] = [16 * KiB, 512 * KiB];
+const SMALL = 16 * KiB;
+const LARGE = 512 * KiB;
 
 /**
  * A connection to be joined to another socket. Downloads arrive on it, so it reads into one buffer of its own, where

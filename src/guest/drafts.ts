@@ -3,7 +3,7 @@ import { basename } from 'node:path';
 import { noteTemporaries, purposeOfTemporary } from '../protocol/place.js';
 
 // A box can stop, die or be forked while a file is half written. So a link in `/`, which is on the same disk, points
-// at each temporary file for as long as that exists. Its name is a temporary one too, which watchers pass over.
+// at each temporary file for as long as that exists. The link has a temporary name too, so watchers skip it.
 
 const SUFFIX = '_note';
 

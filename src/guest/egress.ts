@@ -17,8 +17,8 @@ function loopbackOf(host: string): string | undefined {
 }
 
 /**
- * Leads connections to the proxy outside, which alone decides. A program that honours proxy variables finds the proxy
- * port. For any other, an allowed name resolves to a loopback address of its own, where we listen on its ports.
+ * Relays connections to the server's proxy, which enforces the rules. A program that honours proxy variables finds
+ * the proxy port. For any other, an allowed name resolves to a loopback address of its own, where the guest listens.
  */
 export class Egress {
   #claim: Claim['egress'] = { token: '', rules: [] };
@@ -36,11 +36,12 @@ export class Egress {
     return once(this.#serve({}).listen(PROXY.port, PROXY.host), 'listening');
   }
 
-  async take(claim: Claim['egress']): Promise<void> {
+  async apply(claim: Claim['egress']): Promise<void> {
     this.#claim = claim;
     this.#close(({ host, port }) => !portsOf(claim.rules, host).includes(port));
     for (const rule of claim.rules) {
-      const [host, address] = [hostOf(rule), loopbackOf(hostOf(rule))];
+      const host = hostOf(rule);
+      const address = loopbackOf(host);
       // With no port named, the box keeps its own 80 and 443.
       if (address && (rule !== host || address !== '127.0.0.1'))
         await this.#listen(address, host, portsOf([rule], host));
@@ -48,7 +49,7 @@ export class Egress {
     for (const [host, address] of this.#addresses) await this.#listen(address, host, portsOf(claim.rules, host));
   }
 
-  /** The address for a name, if it is allowed. No lookup goes any further than this. */
+  /** The address for a name, if it is allowed. No lookup leaves the box. */
   async resolve(host: string): Promise<string | undefined> {
     if (loopbackOf(host)) return loopbackOf(host);
     const ports = portsOf(this.#claim.rules, host);
@@ -72,7 +73,7 @@ export class Egress {
     return `${NAME_PREFIX}.${this.#given >> 8}.${this.#given & 0xff}`;
   }
 
-  /** The answer waits for this, so that the refusal is on record before the command that met it ends. */
+  /** Reports a refused name. The DNS answer waits, so that the refusal is stored before the command ends. */
   async #report(host: string): Promise<undefined> {
     const { socket } = this.#dialProxy();
     socket.setTimeout(1000, () => socket.destroy()).write(this.#greeting({ host }));

@@ -7,7 +7,8 @@ import { namesById } from './users.js';
 
 /** Reads the box's accounts once, for any number of entries. */
 export function describer(): (path: string | Buffer, stats: Stats, shownAs?: string) => Promise<FileEntry> {
-  const [users, groups] = [namesById('/etc/passwd'), namesById('/etc/group')];
+  const users = namesById('/etc/passwd');
+  const groups = namesById('/etc/group');
   return async (path, stats, shownAs = `${path}`) => {
     const isLink = stats.isSymbolicLink();
     return {

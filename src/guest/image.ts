@@ -34,7 +34,7 @@ function put(path: string, text: string, mode = 0o644): void {
   writeFileSync(path, text, { mode });
 }
 
-/** It goes before any other account with its name or id, such as `node` or `ubuntu`, so that each finds the other. */
+/** Inserts the default user before any account with its name or id, such as `node` or `ubuntu`: lookups take the first. */
 function addAccount(path: string, line: string): void {
   const lines = read(path).split('\n').filter(Boolean);
   const fieldsOf = (each: string) => each.split(':');
@@ -61,12 +61,12 @@ export function prepareImage(): void {
   addAccount('/etc/group', `${name}:x:${gid}:`);
   if (existsSync('/etc/shadow')) addAccount('/etc/shadow', `${name}:*:20000:0:99999:7:::`);
   put('/etc/sudoers.d/sandpen', `Defaults !env_reset, always_set_home\n${name} ALL=(ALL:ALL) NOPASSWD: ALL\n`, 0o440);
-  // The last of these is the mark that it is done.
+  // The last of these files marks the image as prepared.
   for (const [path, text] of Object.entries(BOX_ETC)) put(`/etc/${path}`, text);
 }
 
 /** A shared folder keeps its path from the host, which may lead through /root. */
-export function openWayTo(folder: string): void {
+export function makeParentsSearchable(folder: string): void {
   for (let above = dirname(folder); above !== '/'; above = dirname(above)) {
     const { mode, uid: owner } = lstatSync(above);
     if (owner !== uid && !(mode & 0o001)) chmodSync(above, mode | 0o011);

@@ -27,7 +27,7 @@ const addWatch = bindChecked<[number, string, number]>(
 );
 const removeWatch = bindChecked<[number, number]>('int inotify_rm_watch(int fd, int watch)');
 
-export interface Notice {
+export interface InotifyEvent {
   watch: number;
   mask: number;
   /** The same in both halves of a rename. */
@@ -52,7 +52,7 @@ export class Inotify {
   }
 
   /** One bufferful of what the kernel has queued. It never waits. */
-  *read(): Generator<Notice> {
+  *read(): Generator<InotifyEvent> {
     const buffer = this.#buffer;
     for (let at = 0, end = this.#fill(); at < end; ) {
       const next = at + HEADER_BYTES + buffer.readUInt32LE(at + 12);

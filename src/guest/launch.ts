@@ -15,8 +15,8 @@ export interface Launch {
   env: Record<string, string>;
   user: User;
   terminal: boolean;
-  /** Words before `argv`, for a shell that writes its pid to descriptor 3 and then becomes the command. */
-  pidTeller: string[];
+  /** Arguments before `argv`: a shell that writes its pid to descriptor 3 and then becomes the command. */
+  pidWrapper: string[];
 }
 
 /** What a shell says, and exits with, when it cannot run a program. */
@@ -60,8 +60,8 @@ export function planLaunch(spec: ExecSpec, managed: Record<string, string>): Lau
   };
   const argv = typeof spec.command === 'string' ? [shell, '-c', '--', spec.command] : spec.command;
   // With -p, the shell reads no start-up file that the variables name.
-  const pidTeller = spec.with_pid && existsSync(shell) ? [shell, '-pc', 'echo $$ >&3; exec "$@" 3>&-', 'sandpen'] : [];
-  return { argv, cwd: spec.cwd, env, user, terminal: spec.tty !== undefined, pidTeller };
+  const pidWrapper = spec.with_pid && existsSync(shell) ? [shell, '-pc', 'echo $$ >&3; exec "$@" 3>&-', 'sandpen'] : [];
+  return { argv, cwd: spec.cwd, env, user, terminal: spec.tty !== undefined, pidWrapper };
 }
 
 export function checkProgram({ argv: [program = ''], cwd, env }: Launch): Refusal | undefined {
@@ -78,7 +78,7 @@ export function checkProgram({ argv: [program = ''], cwd, env }: Launch): Refusa
 }
 
 /** The child is tini, as a subreaper: nothing that the command starts can leave its tree while it lives. */
-export function launch({ argv, cwd, env, user, terminal, pidTeller }: Launch, stdio: Stdio): ChildProcess {
+export function launch({ argv, cwd, env, user, terminal, pidWrapper }: Launch, stdio: Stdio): ChildProcess {
   const { uid, gid, otherGroups } = user;
   // Node can neither give a child a controlling terminal nor keep its other groups.
   const takeTerminal = terminal ? [...bundled('setsid'), '--ctty'] : [];
@@ -92,7 +92,7 @@ export function launch({ argv, cwd, env, user, terminal, pidTeller }: Launch, st
     ...(hasSubreapers ? ['-s'] : []),
     '-g',
     '--',
-    ...pidTeller,
+    ...pidWrapper,
     ...argv,
   ];
 
@@ -102,7 +102,7 @@ export function launch({ argv, cwd, env, user, terminal, pidTeller }: Launch, st
     return spawn(program, args, {
       cwd,
       env,
-      stdio: pidTeller.length > 0 ? [...stdio.child, 'pipe'] : stdio.child,
+      stdio: pidWrapper.length > 0 ? [...stdio.child, 'pipe'] : stdio.child,
       detached: !terminal,
       ...(takeGroups.length === 0 && { uid, gid }),
     });
@@ -114,13 +114,13 @@ export function launch({ argv, cwd, env, user, terminal, pidTeller }: Launch, st
 
 /** The pid of the command itself, which is tini's child. It is known only if it was asked for, and the command began. */
 export function pidOf(child: ChildProcess | undefined): Promise<number | undefined> {
-  const teller = child?.stdio?.[3];
-  if (!teller) return Promise.resolve(undefined);
+  const pipe = child?.stdio?.[3];
+  if (!pipe) return Promise.resolve(undefined);
   return new Promise((resolve) => {
-    teller.on('error', () => {}).on('close', () => resolve(undefined));
-    teller.once('data', (line) => {
+    pipe.on('error', () => {}).on('close', () => resolve(undefined));
+    pipe.once('data', (line) => {
       resolve(Number(/^[1-9]\d{0,7}$/m.exec(`${line}`)) || undefined);
-      teller.destroy();
+      pipe.destroy();
     });
   });
 }

@@ -35,7 +35,8 @@ export function bindChecked<Args extends unknown[]>(signature: string): (...args
     call ??= libc.func(signature);
     const result = Number(call(...args));
     if (result >= 0) return result;
-    const [code, syscall] = [getSystemErrorName(-koffi.errno()), /(\w+)\(/.exec(signature)?.[1]];
+    const code = getSystemErrorName(-koffi.errno());
+    const syscall = /(\w+)\(/.exec(signature)?.[1];
     throw Object.assign(new Error(`${syscall} failed with ${code}`), { code, syscall });
   };
 }
@@ -90,8 +91,8 @@ export function unlockTerminal(master: number): string {
   return name.toString('utf8', 0, name.indexOf(0));
 }
 
-/** Whether the kernel gathers its input into lines, as it does unless the program edits them itself. */
-export function takesLines(terminal: number): boolean {
+/** Whether the terminal is in canonical mode, in which the kernel buffers input by the line. */
+export function isCanonical(terminal: number): boolean {
   const termios = new Uint32Array(TERMIOS_WORDS);
   tcgetattr(terminal, termios);
   return ((termios[3] ?? 0) & ICANON) !== 0;

@@ -6,7 +6,7 @@ import { LINK_NAME, POD_PORT, type PodLink } from '../protocol/pod.js';
 import { splice } from '../protocol/splice.js';
 import { dial } from './dial.js';
 
-/** A server whose machine has died says nothing. */
+/** Detects a server whose machine has died without closing its connections. */
 const KEEP_ALIVE_MS = 15_000;
 
 /** How the guest and the server reach each other. */
@@ -31,14 +31,14 @@ export const localLink: Link = {
 };
 
 /** Set for the guest by the driver, the kubelet or the runtime. */
-const NOT_THE_IMAGES =
+const INJECTED_VARIABLES =
   /^(SANDPEN_(BOOT_SECRET|POD_LINK)|KUBERNETES_(PORT|SERVICE)\w*|HOME|USER|HOSTNAME|NODE_OPTIONS|UV_THREADPOOL_SIZE)$/;
 
 export async function podLink({ key, cert, proxy: { ca, ...proxy } }: PodLink): Promise<Link> {
   // A local box never pays for loading TLS.
   const tls = await import('node:tls');
   const secureContext = tls.createSecureContext({ ca });
-  const variables = Object.entries(process.env).filter(([name]) => !NOT_THE_IMAGES.test(name));
+  const variables = Object.entries(process.env).filter(([name]) => !INJECTED_VARIABLES.test(name));
   const tuned = (socket: Socket) => socket.setNoDelay().setKeepAlive(true, KEEP_ALIVE_MS);
 
   return {

@@ -17,7 +17,7 @@ async function start(): Promise<void> {
   const serve = createService(new Identity(bootSecret, link.variables), egress);
   await Promise.all([egress.start(), serveNames(egress)]);
   await link.listen((socket) => serve(new Channel(socket)));
-  // Keeps a busy guest's heap small. It comes last, since Node has compiled code for its modules only under V8's defaults.
+  // Keeps a busy guest's heap small. It comes last, since a changed V8 flag invalidates the code cache of Node's modules.
   setFlagsFromString('--semi-space-growth-factor=1');
 }
 

@@ -1,4 +1,4 @@
-/** A retry may still be on its way when its first attempt ends, but not this many requests later. */
+/** A retry can arrive after its first attempt has ended, but not this many requests later. */
 const REMEMBERED_TOKENS = 1024;
 
 type Once<Result> = (token: string | undefined, work: () => Promise<Result>) => Promise<Result>;

@@ -13,11 +13,11 @@ const FALLBACK_BYTES = 4 * MiB;
 
 interface Reader {
   offset: number;
-  /** Set while the reader is away, and its place is kept for it. */
+  /** Set while the reader is disconnected. Its offset still applies back-pressure until this fires. */
   expiry?: NodeJS.Timeout;
 }
 
-/** A command's output and its readers. The command is held back so that no reader misses a byte. */
+/** A command's output and its readers. Back-pressure on the command means that no reader misses a byte. */
 export class Output {
   readonly #spool: Spool;
   readonly #readers = new Set<Reader>();
@@ -26,7 +26,7 @@ export class Output {
   #finished = false;
   #closed = false;
   /** Called when `append` may be called again, after it returned false. */
-  onRoom: () => void = () => {};
+  onWritable: () => void = () => {};
 
   constructor(path: string, quota: DiskQuota) {
     this.#spool = new Spool({
@@ -49,26 +49,26 @@ export class Output {
     return this.#readers.size > 0;
   }
 
-  /** Returns whether there is room for more. What comes after the end, from processes left behind, is discarded. */
+  /** Returns false for back-pressure. What comes after the end, from processes left behind, is discarded. */
   append(stream: StreamName, bytes: Uint8Array): boolean {
     if (this.#finished) return true;
     this.#spool.append(stream, bytes);
     this.#wakeReaders();
-    return this.#hasRoom();
+    return this.#isWritable();
   }
 
   drain(): void {
     this.#maxLag = LAG_WHILE_DRAINING;
-    this.#offerRoom();
+    this.#resumeIfWritable();
   }
 
   finish(): void {
     this.#finished = true;
     this.#wakeReaders();
-    this.onRoom();
+    this.onWritable();
   }
 
-  /** Keeps a place for a reader that has dropped, or has yet to come. */
+  /** Applies back-pressure for a reader that has dropped, or has yet to attach. */
   holdAt(offset: number): void {
     const reader: Reader = { offset, expiry: setTimeout(() => this.#release(reader), RECONNECT_MS) };
     this.#readers.add(reader);
@@ -82,7 +82,7 @@ export class Output {
     const reader: Reader = { offset };
     const until = follow ? Number.POSITIVE_INFINITY : this.#spool.end;
     this.#readers.add(reader);
-    if (follow) this.#takeOverPlaces(offset);
+    if (follow) this.#releaseHoldsFrom(offset);
     channel.onClose(() => this.#wakeReaders());
     try {
       while (reader.offset < until && !channel.closed) {
@@ -93,7 +93,7 @@ export class Output {
           const frame = this.#spool.read(reader.offset, READ_BYTES);
           reader.offset += frame.data.length;
           await channel.sendData(frame);
-          this.#offerRoom();
+          this.#resumeIfWritable();
         } else if (this.#finished) break;
         else await new Promise<void>((resolve) => this.#waiting.push(resolve));
       }
@@ -121,23 +121,23 @@ export class Output {
     if (!this.inUse) this.#spool.close();
   }
 
-  /** A reader that comes back asks for no later byte than was sent to it. */
-  #takeOverPlaces(offset: number): void {
+  /** A reader that reconnects asks for an offset at or before its hold, so it replaces the holds from there on. */
+  #releaseHoldsFrom(offset: number): void {
     for (const reader of this.#readers) if (reader.expiry && reader.offset >= offset) this.#release(reader);
   }
 
   #release(reader: Reader): void {
     clearTimeout(reader.expiry);
     this.#readers.delete(reader);
-    this.#offerRoom();
+    this.#resumeIfWritable();
   }
 
-  #hasRoom(): boolean {
+  #isWritable(): boolean {
     return [...this.#readers].every(({ offset }) => this.#spool.lag(offset) <= this.#maxLag);
   }
 
-  #offerRoom(): void {
-    if (this.#hasRoom()) this.onRoom();
+  #resumeIfWritable(): void {
+    if (this.#isWritable()) this.onWritable();
   }
 
   #wakeReaders(): void {

@@ -6,10 +6,10 @@ import { giveTo, growPipe, pipe } from './libc.js';
 import type { Output } from './output.js';
 import { readBuffer, readInto, type Stdio } from './stdio.js';
 
-/** A process left behind may hold the pipes for good. This is its time to finish, as `> >(tee log)` needs. */
+/** A background process may keep the pipes open forever. It gets this long to finish, as `> >(tee log)` needs. */
 const LINGER_MS = 100;
-/** A larger pipe makes for fewer turns, but counts against an allowance that all boxes share. So only a busy one grows. */
-const READS_OF_BULK = 256;
+/** A larger pipe needs fewer reads, but counts against a kernel limit that all boxes share. So only a busy one grows. */
+const READS_BEFORE_GROWING = 256;
 
 export function openPipes(output: Output, owner: Owner, withStdin: boolean): Stdio {
   function ownedPipe(): ReturnType<typeof pipe> {
@@ -22,17 +22,18 @@ export function openPipes(output: Output, owner: Owner, withStdin: boolean): Std
   function collect(stream: StreamName): { child: number; socket: Socket; closed: Promise<unknown> } {
     const { read, write } = ownedPipe();
     let reads = 0;
-    const grow = () => ++reads === READS_OF_BULK && growPipe(read, readBuffer.length);
+    const grow = () => ++reads === READS_BEFORE_GROWING && growPipe(read, readBuffer.length);
     const socket = new Socket({ fd: read, readable: true, writable: false, ...readInto(output, stream, grow) });
     socket.on('error', () => {}).on('end', () => socket.destroy());
     return { child: write, socket, closed: new Promise((resolve) => socket.on('close', resolve)) };
   }
 
-  const [stdout, stderr] = [collect('stdout'), collect('stderr')];
+  const stdout = collect('stdout');
+  const stderr = collect('stderr');
   const stdin = withStdin ? ownedPipe() : undefined;
   const input = stdin && new Socket({ fd: stdin.write, readable: false, writable: true }).on('error', () => {});
   const child: Stdio['child'] = [stdin?.read ?? 'ignore', stdout.child, stderr.child];
-  output.onRoom = () => {
+  output.onWritable = () => {
     stdout.socket.resume();
     stderr.socket.resume();
   };

@@ -47,10 +47,11 @@ function markOf(pid: number): string | undefined {
 }
 
 function descendants(root: number): Process[] {
-  const [children, mark] = [new Map<number, Process[]>(), hasSubreapers ? undefined : markOf(root)];
+  const children = new Map<number, Process[]>();
+  const mark = hasSubreapers ? undefined : markOf(root);
   for (const found of processes()) {
-    const strayed = mark && found.parent === 1 && (found.session === root || markOf(found.pid) === mark);
-    const parent = strayed ? root : found.parent;
+    const isOrphan = mark && found.parent === 1 && (found.session === root || markOf(found.pid) === mark);
+    const parent = isOrphan ? root : found.parent;
     children.set(parent, [...(children.get(parent) ?? []), found]);
   }
   const tree = children.get(root) ?? [];

@@ -10,7 +10,7 @@ import { sweepDrafts } from './drafts.js';
 import type { Egress } from './egress.js';
 import { fileHandlers } from './files.js';
 import type { Handlers } from './handler.js';
-import { openWayTo, prepareImage } from './image.js';
+import { makeParentsSearchable, prepareImage } from './image.js';
 import { portHandlers } from './ports.js';
 import { signal } from './processes.js';
 import { DiskQuota } from './ring.js';
@@ -42,12 +42,14 @@ export function createService(identity: Identity, egress: Egress): (channel: Cha
       await Promise.all([new Command('warm', WARM_UP, {}, new DiskQuota(0)).exit, import('../protocol/unpack.js')]);
     },
     async claim(claim) {
-      if (claim.foreign_image && !identity.claimed) prepareImage();
-      if (!identity.claimed) for (const folder of claim.folders ?? []) openWayTo(folder);
-      if (!identity.claimed) sweepDrafts();
+      if (!identity.claimed) {
+        if (claim.foreign_image) prepareImage();
+        for (const folder of claim.folders ?? []) makeParentsSearchable(folder);
+        sweepDrafts();
+      }
       if (claim.egress.certificates) await writeTrust(claim.egress.certificates);
-      await egress.take(claim.egress);
-      identity.take(claim);
+      await egress.apply(claim.egress);
+      identity.apply(claim);
       usage.start();
     },
     usage: async () => ({ samples: usage.read() }),

@@ -16,7 +16,7 @@ interface Segment {
   origin: number;
 }
 
-/** How much of the spool may be unread. The rest is history, for bytes that were sent but died on the way. */
+/** How much of the spool may be unread. The rest is history, to resend bytes that a cut connection lost. */
 const UNREAD_SHARE = 1 / 8;
 
 /** The newest output of one command: both streams, in order, under one offset. */
@@ -134,7 +134,8 @@ export class Spool {
   }
 
   #switchesUpTo(offset: number): number {
-    let [low, high] = [0, this.#switches.length];
+    let low = 0;
+    let high = this.#switches.length;
     while (low < high) {
       const middle = (low + high) >>> 1;
       if ((this.#switches[middle] ?? 0) <= offset) low = middle + 1;

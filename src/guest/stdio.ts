@@ -19,7 +19,7 @@ export interface Stdio {
 /** The spool copies what it is given, so one buffer serves every read. */
 export const readBuffer = Buffer.allocUnsafe(256 * 1024);
 
-/** A socket that is given this stops reading while the output has no room. */
+/** A socket that is given this stops reading while the output applies back-pressure. */
 export function readInto(output: Output, stream: StreamName, onRead?: () => void): { onread: OnReadOpts } {
   function callback(length: number): boolean {
     onRead?.();

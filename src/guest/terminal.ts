@@ -23,7 +23,7 @@ export function openTerminal(output: Output, owner: Owner, size: TerminalSize): 
   setTerminalSize(master, size);
 
   const reader = new ReadStream(master, readInto(output, 'stdout') as object).on('error', () => {}).resume();
-  output.onRoom = () => reader.resume();
+  output.onWritable = () => reader.resume();
   let lastByte = NEWLINE;
   let writing = Promise.resolve(true);
 

@@ -12,12 +12,12 @@ const FRESH_MS = 1000;
 /** Over less time than this, the CPU's clock is too coarse to give a rate. */
 const SHORTEST_MS = 250;
 
-/** The box's recent samples. Taking one reads a few small files, and a frozen box takes none. */
+/** The box's recent samples. Each costs a few small reads, and a frozen box takes none. */
 export class Usage {
   readonly #samples: Sample[] = [];
   #last: { at: number; cpu: number } | undefined;
 
-  /** Call once the box is claimed, so that the pool pays nothing. */
+  /** Call once the box is claimed, so that instances in the pool take no samples. */
   start(): void {
     if (this.#last) return;
     this.#last = { at: now(), cpu: cpuSeconds() };
@@ -30,10 +30,12 @@ export class Usage {
   }
 
   #take(): void {
-    const [last, at] = [this.#last, now()];
+    const last = this.#last;
+    const at = now();
     if (!last || (this.#samples.length > 0 && at - last.at < FRESH_MS)) return;
     try {
-      const [cpu, { bsize, blocks, bfree }] = [cpuSeconds(), statfsSync(existsSync(WORKSPACE) ? WORKSPACE : '/')];
+      const cpu = cpuSeconds();
+      const { bsize, blocks, bfree } = statfsSync(existsSync(WORKSPACE) ? WORKSPACE : '/');
       this.#samples.push({
         time: new Date().toISOString(),
         cpu_used: Math.max(0, Math.round(((cpu - last.cpu) * 1e6) / Math.max(at - last.at, SHORTEST_MS)) / 1000),

@@ -5,7 +5,7 @@ import type { FileEvent } from '../api/files.js';
 import type { WatchSpec } from '../protocol/guest.js';
 import { purposeOfTemporary } from '../protocol/place.js';
 import { describer } from './entries.js';
-import { IN, Inotify, type Notice } from './inotify.js';
+import { IN, Inotify, type InotifyEvent } from './inotify.js';
 
 const KINDS: [mask: number, type: FileEvent['type']][] = [
   [IN.CREATE | IN.MOVED_TO, 'create'],
@@ -49,7 +49,7 @@ export class Watcher {
 
   /** The oldest changes that have not been taken, or none. */
   async take(): Promise<FileEvent[]> {
-    if (this.#pending.length === 0) for (const notice of [...this.#inotify.read()]) await this.#note(notice);
+    if (this.#pending.length === 0) for (const event of [...this.#inotify.read()]) await this.#note(event);
     const events = this.#pending.splice(0, BATCH);
     if (events.length === 0 && this.#gone)
       throw new SandpenError('not_found', `${this.#spec.path} was removed.`, 'Make it, and watch it again.');
@@ -69,7 +69,7 @@ export class Watcher {
     this.#inotify.close();
   }
 
-  async #note({ watch, mask, cookie, name }: Notice): Promise<void> {
+  async #note({ watch, mask, cookie, name }: InotifyEvent): Promise<void> {
     if (mask & IN.Q_OVERFLOW) {
       const message = `${this.#spec.path} changed faster than its changes were read, and some are lost.`;
       throw new SandpenError('file_error', message, 'List it, and watch it again.');
@@ -79,7 +79,8 @@ export class Watcher {
     if (mask & IN.IGNORED && folder === '') this.#gone = true;
     if (folder === undefined || name === '') return;
 
-    const [path, purpose] = [join(folder, name), purposeOfTemporary(name)];
+    const path = join(folder, name);
+    const purpose = purposeOfTemporary(name);
     if (purpose) {
       if (mask & IN.MOVED_FROM) this.#placing = { cookie, purpose };
     } else if (mask & IN.MOVED_TO && cookie === this.#placing?.cookie) {
@@ -93,14 +94,12 @@ export class Watcher {
     }
   }
 
-  /** What a new folder holds may have been made before its watch was, and so is announced here. */
+  /** Watches a folder. Files made in a new one race with its watch, so all that it holds is announced as created. */
   async #enter(folder: string, isNew: boolean): Promise<void> {
     const path = join(this.#spec.path, folder);
     const watch = async () => {
-      this.#folders.set(
-        withinLimits(() => this.#inotify.add(path)),
-        folder,
-      );
+      const descriptor = withinLimits(() => this.#inotify.add(path));
+      this.#folders.set(descriptor, folder);
       return this.#spec.recursive ? readdir(path, { withFileTypes: true }) : [];
     };
     for (const entry of (await (folder === '' ? watch() : watch().catch(ignore('ENOENT', 'ENOTDIR')))) ?? []) {

@@ -1,18 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SandpenError } from '../api/errors.js';
-import type { FileEvent } from '../api/files.js';
 import { LIMITS } from '../api/limits.js';
 import type { GuestOp, WatchSpec } from '../protocol/guest.js';
 import type { Handlers } from './handler.js';
 import type { Watcher } from './watcher.js';
 
 /** Node's event loop cannot wait on an inotify descriptor. */
-const LOOK_EVERY_MS = 20;
-/** A watcher that nobody asks for this long has lost its client. */
-const FORGOTTEN_MS = 600_000;
+const POLL_MS = 20;
+/** A watcher that is not polled for this long has lost its client. */
+const EXPIRY_MS = 600_000;
 
 export function watchHandlers(): Handlers<Extract<GuestOp, 'file.watch' | `watcher.${string}`>> {
-  const polled = new Map<string, { watcher: Watcher; expiry: NodeJS.Timeout; turn: Promise<unknown> }>();
+  const polled = new Map<string, { watcher: Watcher; expiry: NodeJS.Timeout; queue: Promise<unknown> }>();
   let count = 0;
 
   async function open(spec: WatchSpec): Promise<Watcher> {
@@ -39,10 +38,10 @@ export function watchHandlers(): Handlers<Extract<GuestOp, 'file.watch' | `watch
   }
 
   async function forget(id: string): Promise<void> {
-    const { watcher, expiry, turn } = find(id);
+    const { watcher, expiry, queue } = find(id);
     polled.delete(id);
     clearTimeout(expiry);
-    await turn;
+    await queue;
     close(watcher);
   }
 
@@ -54,7 +53,7 @@ export function watchHandlers(): Handlers<Extract<GuestOp, 'file.watch' | `watch
         while (!channel.closed) {
           const events = await watcher.take();
           if (events.length > 0) channel.send({ events });
-          await (events.length > 0 ? channel.drained() : sleep(LOOK_EVERY_MS));
+          await (events.length > 0 ? channel.drained() : sleep(POLL_MS));
         }
       } finally {
         close(watcher);
@@ -63,13 +62,13 @@ export function watchHandlers(): Handlers<Extract<GuestOp, 'file.watch' | `watch
 
     async 'watcher.open'({ id, ...spec }) {
       const watcher = await open(spec);
-      polled.set(id, { watcher, expiry: setTimeout(forget, FORGOTTEN_MS, id), turn: Promise.resolve() });
+      polled.set(id, { watcher, expiry: setTimeout(forget, EXPIRY_MS, id), queue: Promise.resolve() });
     },
 
-    async 'watcher.take'({ id }): Promise<{ events: FileEvent[] }> {
+    async 'watcher.take'({ id }) {
       const held = find(id);
-      const taken = held.turn.then(() => held.watcher.take());
-      held.turn = taken.catch(() => {});
+      const taken = held.queue.then(() => held.watcher.take());
+      held.queue = taken.catch(() => {});
       held.expiry.refresh();
       return { events: await taken };
     },

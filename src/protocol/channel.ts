@@ -61,12 +61,12 @@ export class Channel {
   }
 
   send(message: object): void {
-    if (!this.#detached && this.#socket.writable) this.#gather().write(encodeMessage(message));
+    if (!this.#detached && this.#socket.writable) this.#corked().write(encodeMessage(message));
   }
 
   async sendData({ kind, data }: DataFrame): Promise<void> {
     if (!this.#socket.writable) throw new ChannelClosed(this.#failure);
-    this.#gather().write(frameHeader(kind, data.length));
+    this.#corked().write(frameHeader(kind, data.length));
     this.#socket.write(data);
     return this.drained();
   }
@@ -79,7 +79,7 @@ export class Channel {
     });
   }
 
-  /** Sends what is queued, and discards what the peer still sends: a reset could cost it our last message. */
+  /** Sends what is queued, and discards what the peer still sends: a reset could make it lose our last message. */
   end(): void {
     if (!this.#detached) this.#socket.off('data', this.#receive).resume().end();
   }
@@ -98,8 +98,8 @@ export class Channel {
     this.#socket.destroy();
   }
 
-  /** What is sent in one turn leaves in one write, since each wakes the peer. */
-  #gather(): Duplex {
+  /** Batches what is sent in one tick into one write, since each write wakes the peer. */
+  #corked(): Duplex {
     if (this.#socket.writableCorked === 0) {
       this.#socket.cork();
       process.nextTick(() => this.#socket.uncork());

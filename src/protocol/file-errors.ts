@@ -14,7 +14,7 @@ const PROBLEMS: Record<string, string> = {
   EBUSY: 'it is a mount point',
 };
 
-/** Words a failed system call for a person. Any other error comes back as it is. */
+/** Turns a failed system call into an error for the user. Any other error comes back as it is. */
 export function explainFileError(error: unknown, where: string): unknown {
   if (!(error instanceof Error) || error instanceof SandpenError || !('syscall' in error)) return error;
   const { code = '', path = 'a file', message } = error as NodeJS.ErrnoException;

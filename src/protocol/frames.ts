@@ -9,7 +9,8 @@ export const MAX_MESSAGE_BYTES = 16 * 1024 * 1024;
 /** Millions of empty objects fit in a message, and would take gigabytes to parse and refuse. */
 const MAX_SHAPE = { depth: 64, commas: 250_000 };
 
-const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
+const encoder = new TextEncoder();
+const decoder = new TextDecoder();
 
 const HEADER_BYTES = 5;
 const KINDS = ['message', 'stdout', 'stderr'] as const;

@@ -1,6 +1,9 @@
-/** How deep a JSON text nests and how many commas part its values, at a fraction of the memory that parsing takes. */
+/** A JSON text's nesting depth and number of commas. Measuring takes far less memory than parsing. */
 export function measureJson(json: string): { depth: number; commas: number } {
-  let [depth, deepest, commas, inString] = [0, 0, 0, false];
+  let depth = 0;
+  let deepest = 0;
+  let commas = 0;
+  let inString = false;
   for (let at = 0; at < json.length; at++) {
     const character = json[at];
     if (character === '"') inString = !inString;

@@ -17,7 +17,7 @@ export async function* packParts(fill: (add: AddPart) => Promise<void>): AsyncGe
   const tar = pack();
   const addPiece = (name: string, piece: Buffer) =>
     new Promise<void>((done, fail) => {
-      // The reader hears of a failure through the tar itself.
+      // The tar stream reports the same error to the reader.
       tar.entry({ name, mode: 0o600 }, piece, (error) => (error ? fail(error) : done())).on('error', () => {});
     });
   const add: AddPart = async (name, content) => {

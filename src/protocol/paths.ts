@@ -5,7 +5,7 @@ export const IDENTITY_FILE = '/run/sandpen/identity.json';
 /** Closed to all but the box's root. */
 export const PRIVATE_DIR = '/run/sandpen/private';
 export const SPOOL_DIR = `${PRIVATE_DIR}/spool`;
-/** Holds the guest's socket, until the driver takes that and the folder away. */
+/** Holds the guest's socket, until the driver moves the socket out and removes the folder. */
 export const SCRATCH_DIR = `${PRIVATE_DIR}/scratch`;
 export const SOCKET_NAME = 'guest.sock';
 export const BOOT_SECRET_VARIABLE = 'SANDPEN_BOOT_SECRET';

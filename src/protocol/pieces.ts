@@ -1,10 +1,13 @@
 /** Cuts a stream into pieces of exactly `size`, and a shorter last one, which may be empty. */
 export async function* piecesOf(content: AsyncIterable<Uint8Array>, size: number): AsyncGenerator<Buffer> {
-  let [held, bytes] = [[] as Uint8Array[], 0];
+  let held: Uint8Array[] = [];
+  let bytes = 0;
   for await (let chunk of content) {
     while (bytes + chunk.length >= size) {
       yield Buffer.concat([...held, chunk.subarray(0, size - bytes)]);
-      [chunk, held, bytes] = [chunk.subarray(size - bytes), [], 0];
+      chunk = chunk.subarray(size - bytes);
+      held = [];
+      bytes = 0;
     }
     held.push(chunk);
     bytes += chunk.length;

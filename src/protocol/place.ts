@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { hasCode, SandpenError } from '../api/errors.js';
 
 export const CHUNK_BYTES = 512 * 1024;
-/** A small chunk may keep a whole read alive. */
+/** Bounds memory: a small chunk may be a view that keeps a large read buffer alive. */
 const MAX_GATHERED = 32;
 
 type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
@@ -20,7 +20,7 @@ interface FileAttributes {
   purpose?: Purpose;
   /** Refuse if anything has that name, even if it appears during the write. */
   exclusive?: boolean;
-  /** Has the last word on the file, before it appears. */
+  /** Runs last, before the file is renamed into place. */
   finish?(fd: number): void;
 }
 
@@ -31,12 +31,12 @@ export function purposeOfTemporary(name: string): Purpose | undefined {
   return /^\.sandpen-(new|over)-\w*$/.exec(name)?.[1] as Purpose | undefined;
 }
 
-/** Hears of a temporary file before it is made. What it returns is called once that is gone. */
-type Note = (temporary: string) => () => void;
-let note: Note | undefined;
+/** Called before a temporary file is made. The function that it returns is called once the file is gone. */
+type TemporaryListener = (temporary: string) => () => void;
+let onTemporary: TemporaryListener | undefined;
 
-export function noteTemporaries(listener: Note): void {
-  note = listener;
+export function noteTemporaries(listener: TemporaryListener): void {
+  onTemporary = listener;
 }
 
 export function pathTaken(path: string): SandpenError {
@@ -59,7 +59,7 @@ export async function replace(
   move: (temporary: string, path: string) => Promise<void> = rename,
 ): Promise<void> {
   const temporary = join(dirname(path), `.sandpen-${purpose}-${Math.random().toString(36).slice(2)}`);
-  const forget = note?.(temporary);
+  const forget = onTemporary?.(temporary);
   try {
     await make(temporary);
     await move(temporary, path);
@@ -93,15 +93,16 @@ export function placeFile(
   return replace(path, make, purpose, exclusive ? renameExclusive : rename);
 }
 
-/** Each write is a trip to the thread pool, which costs more than a socket's chunk does to copy. */
+/** Batches chunks, since each write is a round trip to the thread pool, which costs more than the copying. */
 async function writeAll(file: FileHandle, content: Chunks): Promise<void> {
   const gathered: Uint8Array[] = [];
   let bytes = 0;
   async function flush(): Promise<void> {
-    const [chunks, length] = [gathered.splice(0), bytes];
+    const chunks = gathered.splice(0);
+    const length = bytes;
     bytes = 0;
     const { bytesWritten } = await file.writev(chunks);
-    // A disk that fills up takes a part, and says why at the next write.
+    // A full disk gives a short write, and reports its error only at the next one.
     if (bytesWritten < length) await file.writeFile(Buffer.concat(chunks).subarray(bytesWritten));
   }
   for await (const chunk of content) {

@@ -1,6 +1,6 @@
 // What the server, the guest and the sidecar agree on, where a box is a pod.
 
-/** The guest listens here. Before it, and in a pod that is no box, the sidecar does. */
+/** The guest listens here. The sidecar does before the guest starts, and in a pod that has no guest. */
 export const POD_PORT = 61_081;
 /** Holds a `PodLink` as JSON. A guest that has it knows that it is in a pod. */
 export const LINK_VARIABLE = 'SANDPEN_POD_LINK';
@@ -21,7 +21,7 @@ export const NODE_DIR = '/run/sandpen-node';
 /** The volume's folders, which a box has as `/workspace` and its home. */
 export const VOLUME_FOLDERS = { workspace: 'workspace', home: 'home' } as const;
 
-/** The sidecar's arguments. It furnishes its own bundle on `own-bundle`, and takes requests until `finish` on `wait`. */
+/** The sidecar's arguments: `own-bundle` copies its bundle, `wait` serves requests until `finish`, and `box` prepares a box's folders. */
 export type SidecarWord = 'box' | 'own-bundle' | 'wait';
 
 /** One connection carries one request, as for a guest. The answer is the reply, or `{error}`. */

@@ -14,7 +14,7 @@ export function splice(one: Duplex, other: Duplex): void {
   }
 }
 
-/** Reads one line, and leaves the socket paused just after it. Returns nothing if it closes or says too much first. */
+/** Reads one line, and leaves the socket paused just after it. Returns nothing if it closes or exceeds `maxBytes` first. */
 export function readLine(socket: Duplex, maxBytes = 1024): Promise<string | undefined> {
   return new Promise((resolve) => {
     let seen = Buffer.alloc(0);
@@ -32,7 +32,9 @@ export function readLine(socket: Duplex, maxBytes = 1024): Promise<string | unde
           if (end + 1 < seen.length) socket.unshift(seen.subarray(end + 1));
           return;
         }
-        if (seen.length > maxBytes) return void giveUp();
+        if (seen.length <= maxBytes) continue;
+        giveUp();
+        return;
       }
     }
     if (socket.destroyed) giveUp();

@@ -22,7 +22,7 @@ export async function unpackFolder(tar: AsyncIterable<Uint8Array>, root: string,
     }
     await feeding;
   } catch (thrown) {
-    // An entry only says that it was destroyed. The feed knows why.
+    // An entry's stream only reports that it was destroyed. The pipeline has the cause.
     const error = messageOf(thrown) === 'Stream was destroyed' ? await feeding.catch((cause) => cause) : thrown;
     if (!/tar header|end of data/.test(messageOf(error))) throw error;
     throw new SandpenError(

@@ -4,14 +4,14 @@ import { messageOf } from '../api/errors.js';
 import { Channel } from '../protocol/channel.js';
 import { BOOT_SECRET_VARIABLE } from '../protocol/paths.js';
 import { LINK_VARIABLE, POD_PORT, type PodLink, type SidecarRequests, type SidecarWord } from '../protocol/pod.js';
-import { copyOwnBundle, errands, furnish } from './operations.js';
+import { copyOwnBundle, operations, prepareBox } from './operations.js';
 
 // The sidecar runs from Sandpen's own image, so it has tools that a box's image may lack, and no workload can change them.
 
 type Op = keyof SidecarRequests;
-type Handlers = { [Each in Op]: (request: SidecarRequests[Each], channel: Channel) => Promise<object | undefined> };
+type Handlers = { [Each in Op]: (request: SidecarRequests[Each], channel: Channel) => Promise<unknown> };
 
-const told = (word: SidecarWord) => process.argv.includes(word);
+const hasArgument = (word: SidecarWord) => process.argv.includes(word);
 
 function serveUntilFinished(): Promise<void> {
   const { key, cert }: PodLink = JSON.parse(process.env[LINK_VARIABLE] ?? '');
@@ -20,12 +20,11 @@ function serveUntilFinished(): Promise<void> {
 
   return new Promise((resolve) => {
     const handlers: Handlers = {
-      ...errands,
+      ...operations,
       async finish(_, channel) {
-        // Whoever dials after the answer must find the guest.
+        // Close before replying, or the server's next dial could race the guest for the port.
         server.close();
         channel.onClose(resolve);
-        return undefined;
       },
     };
 
@@ -52,8 +51,8 @@ function serveUntilFinished(): Promise<void> {
   });
 }
 
-// As PID 1, it would otherwise sit out the pod's grace period.
+// As PID 1, it would otherwise ignore the signal, and use up the pod's grace period.
 process.on('SIGTERM', () => process.exit(1));
-await Promise.all([told('own-bundle') && copyOwnBundle(), told('wait') && serveUntilFinished()]);
-if (told('box')) furnish();
+await Promise.all([hasArgument('own-bundle') && copyOwnBundle(), hasArgument('wait') && serveUntilFinished()]);
+if (hasArgument('box')) prepareBox();
 process.exit(0);

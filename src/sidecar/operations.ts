@@ -14,31 +14,32 @@ import { store } from '../server/resources/bundles/release.js';
 
 /** Beside the folders that a box sees, and so out of its reach. */
 const USED_MARK = join(VOLUME_DIR, 'used');
-const [BUNDLE, SPOOL] = [join(NODE_DIR, 'bundle'), join(NODE_DIR, 'spool')];
+const BUNDLE = join(NODE_DIR, 'bundle');
+const SPOOL = join(NODE_DIR, 'spool');
 const FOLDERS = Object.values(VOLUME_FOLDERS);
-const EXACTLY = ['--numeric-owner', '--xattrs', '--xattrs-include=user.*'];
+const KEEP_METADATA = ['--numeric-owner', '--xattrs', '--xattrs-include=user.*'];
 /** GNU tar's code for a file that changed as it was read. */
 const CHANGED = 1;
 
 function tar(args: string[], tolerated = 0) {
   const child = spawn('tar', args);
-  let said = '';
+  let stderr = '';
   child.stderr.on('data', (chunk) => {
-    said = `${said}${chunk}`.slice(-500);
+    stderr = `${stderr}${chunk}`.slice(-500);
   });
   const ended = once(child, 'close').then(([code]) => {
-    if (code !== 0 && code !== tolerated) throw new Error(said.trim() || `tar exited with ${code}.`);
+    if (code !== 0 && code !== tolerated) throw new Error(stderr.trim() || `tar exited with ${code}.`);
   });
   ended.catch(() => {});
   return { child, ended };
 }
 
-async function unpack(channel: Channel, folder: string): Promise<undefined> {
-  const { child, ended } = tar(['--extract', '--ignore-zeros', ...EXACTLY, '--directory', folder]);
+async function unpack(channel: Channel, folder: string): Promise<void> {
+  const { child, ended } = tar(['--extract', '--ignore-zeros', ...KEEP_METADATA, '--directory', folder]);
   async function* received(): AsyncGenerator<Uint8Array> {
     for await (const { data } of channel.data()) yield data;
   }
-  // Where both fail, tar knows better why.
+  // If both fail, tar's error has the cause.
   await pipeline(received, child.stdin).finally(() => ended);
 }
 
@@ -52,17 +53,17 @@ export async function copyOwnBundle(): Promise<void> {
   await store(await bundleContents(), BUNDLE);
 }
 
-/** The last thing before the guest starts. */
-export function furnish(): void {
+/** The sidecar's last step before the guest starts. */
+export function prepareBox(): void {
   makeFolders();
   writeFileSync(USED_MARK, '');
-  // The kubelet makes it writable by all, and the guest writes there as root.
+  // The kubelet makes this folder writable by all, and the guest writes there as root.
   chmodSync(dirname(PRIVATE_DIR), 0o755);
   mkdirSync(PRIVATE_DIR, { mode: 0o700 });
   mkdirSync(SPOOL);
 }
 
-export const errands = {
+export const operations = {
   bundle(_: object, channel: Channel) {
     mkdirSync(BUNDLE);
     return unpack(channel, BUNDLE);
@@ -74,16 +75,16 @@ export const errands = {
   },
 
   async restore(_: object, channel: Channel) {
-    // An earlier attempt may have left half.
+    // An earlier attempt may have left a partial tree.
     for (const name of FOLDERS) await rm(join(VOLUME_DIR, name), { recursive: true, force: true });
     return unpack(channel, VOLUME_DIR);
   },
 
   async save(_: object, channel: Channel) {
-    const args = ['--create', '--format=posix', '--sparse', ...EXACTLY, '--directory', VOLUME_DIR, ...FOLDERS];
+    const args = ['--create', '--format=posix', '--sparse', ...KEEP_METADATA, '--directory', VOLUME_DIR, ...FOLDERS];
     const { child, ended } = tar(args, CHANGED);
     for await (const data of child.stdout) await channel.sendData({ kind: 'stdout', data });
-    return void (await ended);
+    await ended;
   },
 
   async interfaces() {

@@ -1,24 +1,21 @@
 import { chownSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
-import type { GuestOp } from '../../protocol/guest.js';
+import type { GuestOp, LastReply } from '../../protocol/guest.js';
 import { DEFAULT_USER, terminalPaths } from '../../protocol/paths.js';
 import type { Handlers } from '../handler.js';
 import { checkProgram, planLaunch } from '../launch.js';
 import { createOnce } from '../once.js';
 import { Reports } from './reports.js';
 import { mergeSettings } from './settings.js';
-import { look, strike } from './tmux.js';
+import { look, typeStroke } from './tmux.js';
 
-interface Typed {
-  typed: boolean;
-  after: number;
-}
+type Typed = LastReply<'terminal.type'>;
 
 interface Terminal {
   reports: Reports;
-  /** Settles when the keyboard is free. */
-  turn: Promise<unknown>;
+  /** Serializes typing: it settles when the last request has. */
+  queue: Promise<unknown>;
 }
 
 function writeFiles(id: string, files: Record<string, string>): void {
@@ -61,7 +58,7 @@ export function terminalHandlers(
         mkdirSync(own, { recursive: true });
         chownSync(own, DEFAULT_USER.uid, DEFAULT_USER.gid);
         writeFiles(id, files);
-        terminals.set(id, { reports: new Reports(reports), turn: Promise.resolve() });
+        terminals.set(id, { reports: new Reports(reports), queue: Promise.resolve() });
       }
       for (const [name, added] of Object.entries(settings)) {
         merging = merging.catch(() => {}).then(() => mergeSettings(name, added));
@@ -81,12 +78,12 @@ export function terminalHandlers(
         const after = terminal.reports.last;
         if (heard !== undefined && after > heard) return { typed: false, after };
         writeFiles(id, files);
-        for (const stroke of strokes) await strike(id, stroke);
+        for (const stroke of strokes) await typeStroke(id, stroke);
         return { typed: true, after };
       }
       return typeOnce(`${id}/${token}`, () => {
-        const typed = terminal.turn.then(type);
-        terminal.turn = typed.catch(() => {});
+        const typed = terminal.queue.then(type);
+        terminal.queue = typed.catch(() => {});
         return typed;
       });
     },

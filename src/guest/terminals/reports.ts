@@ -19,7 +19,7 @@ export class Reports {
 
   constructor(path: string) {
     makePipeAt(path);
-    // Open for writing too, so that it never ends between two hooks.
+    // Open for writing too, so that the pipe gives no end-of-file between two hooks.
     const fd = openSync(path, constants.O_RDWR | constants.O_NONBLOCK);
     fchownSync(fd, DEFAULT_USER.uid, DEFAULT_USER.gid);
     this.#pipe = new Socket({ fd, writable: false }).setEncoding('utf8').on('error', () => {});

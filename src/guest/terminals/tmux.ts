@@ -5,7 +5,7 @@ import { SandpenError } from '../../api/errors.js';
 import { MiB } from '../../api/limits.js';
 import { DEFAULT_USER, TMUX_PANE, TMUX_VARIABLES, tmuxOf } from '../../protocol/paths.js';
 import type { Stroke, View } from '../../protocol/terminals.js';
-import { takesLines } from '../libc.js';
+import { isCanonical } from '../libc.js';
 
 const TIMEOUT_MS = 30_000;
 const LINE_BYTES = 4095;
@@ -28,13 +28,13 @@ function tmux(id: string, commands: string[][], input = ''): Promise<string> {
   });
 }
 
-/** The kernel would drop the rest of such a line, and a shell would then run its start. */
+/** In canonical mode the kernel truncates a long line, and a shell would run the truncated command. */
 async function refuseLongLines(id: string, text: string): Promise<void> {
   if (text.split(/[\r\n]/).every((line) => Buffer.byteLength(line) <= LINE_BYTES)) return;
   const path = (await tmux(id, [['display-message', ...TMUX_PANE, '-p', '#{pane_tty}']])).trim();
   const fd = openSync(path, constants.O_RDONLY | constants.O_NOCTTY | constants.O_NONBLOCK);
   try {
-    if (!takesLines(fd)) return;
+    if (!isCanonical(fd)) return;
   } finally {
     closeSync(fd);
   }
@@ -54,7 +54,7 @@ async function pasteOf(id: string, bracketed = false): Promise<string[][]> {
 }
 
 /** Text goes by a buffer and never as an argument, where tmux would read keys, flags and commands into it. */
-export async function strike(id: string, { text, bracketed, keys, pause }: Stroke): Promise<void> {
+export async function typeStroke(id: string, { text, bracketed, keys, pause }: Stroke): Promise<void> {
   if (text) await refuseLongLines(id, text);
   const paste = text ? await pasteOf(id, bracketed) : [];
   const press = keys ? [['send-keys', ...TMUX_PANE, '--', ...keys.map((key) => (key === 'S-Tab' ? 'BTab' : key))]] : [];

@@ -14,13 +14,13 @@ import { copyTree, packTree, UNREADABLE, unpackTree } from './trees/index.js';
 
 const TAR = ['/usr/bin/tar', '--directory=/tree', '--file=-', '--numeric-owner', '--xattrs', '--xattrs-include=*'];
 const EXTRACT = ['--extract', '--same-owner', '--same-permissions', '--warning=no-timestamp'];
-/** tar only warns of an attribute that it could not set, and without its marks a layer shows deleted files. */
-const IN_SILENCE = 'said=$("$@" 2>&1) && [ -z "$said" ] || { echo "$said" >&2; exit 1; }';
+/** tar only warns of an xattr that it could not set, yet a layer without overlay's xattrs shows deleted files. */
+const FAIL_ON_OUTPUT = 'said=$("$@" 2>&1) && [ -z "$said" ] || { echo "$said" >&2; exit 1; }';
 
 const runBy = (ids: IdMap) => (ids.operator ? 'user' : 'root');
 
 /** Under an ordinary user, a packed tree holds ids as `enter` sees them, so it fits any user's subordinate ids. */
-export function createArchive({ layersDir, ids, enter }: Host): Archive {
+export function createArchive({ layersDir, ids, enter }: Pick<Host, 'layersDir' | 'ids' | 'enter'>): Archive {
   return {
     runBy: runBy(ids),
     packLayer: (id, read) => enter([packTree(join(realpathSync(layersDir), id))], { read }),
@@ -37,7 +37,7 @@ export function createArchive({ layersDir, ids, enter }: Host): Archive {
   };
 }
 
-/** Boxes wrote the tree, so tar gets a root that holds nothing else but the host's /usr. */
+/** Boxes wrote the tree, so tar runs in a chroot that holds only the tree and the host's /usr. */
 function confinedTar(stage: string, ids: IdMap, tree: string): Step[] {
   return [
     ['folder', tree],
@@ -45,13 +45,13 @@ function confinedTar(stage: string, ids: IdMap, tree: string): Step[] {
     ...mountPublicUsr(stage, ids),
     ...bind('bind', tree, `${stage}/tree`),
     ['run', 'ln', '-s', 'usr/lib', 'usr/lib64', stage],
-    ['run', 'sh', '-c', IN_SILENCE, 'sh', 'chroot', stage, ...TAR, ...EXTRACT],
+    ['run', 'sh', '-c', FAIL_ON_OUTPUT, 'sh', 'chroot', stage, ...TAR, ...EXTRACT],
   ];
 }
 
 /**
  * The files of a full disk may need a few more blocks when they are written in another order. So the disk grows until
- * they fit, beside the room that the box needs to wake.
+ * they fit, beside the space that the box needs to wake.
  */
 async function fillLimitedDisk(enter: Enter, folder: string, limit: number, files: string): Promise<void> {
   const upper = join(folder, 'disk/upper');
@@ -92,7 +92,7 @@ export function openLocalUnpacker(givenDataDir: string, installation: string): U
     unpackLayer: (id, tree) => unpack(join(dataDir, 'layers', installation, id), tree),
 
     unpackPath(path, tree) {
-      // A box could set no such bits in a place that other users can reach, but it may have written this elsewhere.
+      // Drop setuid bits where other users can reach them. The tree may come from a private folder, which allowed them.
       const isExposed = dirname(path) !== dataDir && areExposed([{ path, under: dirname(path) }]);
       return unpack(path, tree, isExposed);
     },

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, ignore } from '../../../api/errors.js';
 import { readOrEmpty } from './processes.js';
 
-// The runtime can do these things only while its state file is whole. Here they need nothing but the container's name.
+// Freezes, thaws and removes a box's cgroups by name alone. The runtime can do so only while its state file is intact.
 
 const ROOT = '/sys/fs/cgroup';
 const TIMEOUT_MS = 30_000;
@@ -57,7 +57,7 @@ async function childrenOf(cgroup: string): Promise<string[]> {
   return (entries ?? []).filter((entry) => entry.isDirectory()).map((entry) => entry.name);
 }
 
-/** It looks in every hierarchy, and all through it: the server that started the box may have been in another cgroup. */
+/** Searches every hierarchy in full: the server that started the box may have been in another cgroup. */
 async function findByName(name: string, parent = ROOT): Promise<string[]> {
   const found: string[] = [];
   for (const child of await childrenOf(parent)) {

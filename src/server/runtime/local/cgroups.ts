@@ -63,7 +63,7 @@ function findV1(host: HostView, own: Map<string, string>): Cgroups {
   return { manager: 'v1', controllers, limitsSwap, parent, pathFor: relative };
 }
 
-/** Before 1.2, runc fails on a limit that the kernel lacks. The root cgroup shows no limits, so others must tell. */
+/** Before 1.2, runc fails on a limit that the kernel lacks. The root cgroup has no limit files, so this checks two others. */
 function countsSwap(host: HostView, own: string): boolean {
   const has = (name: string) => (cgroup: string) => host.exists(join(ROOT, cgroup, name));
   return [own, 'init.scope'].filter(has('memory.max')).every(has('memory.swap.max'));

@@ -16,8 +16,7 @@ import { isGvisor } from './gvisor.js';
 import { ensureHostImage, HOST_IMAGE_VARIABLES, hostVersions } from './host-image.js';
 import { recordedIdMap } from './id-map.js';
 import { type Host, Instance } from './instance.js';
-import { createLayerSizes } from './layer-sizes.js';
-import { openLayers } from './layers.js';
+import { createLayerSizes, openLayers } from './layers.js';
 import { avoidOomKiller, sharedMemory } from './memory.js';
 import { chooseStage, idmapProbe } from './mounts.js';
 import { createLivePins } from './pins.js';
@@ -30,7 +29,7 @@ interface Options {
   installation: string;
   /** The runtime's full path. */
   runtime: string;
-  /** The hash of a bundle, for trials. */
+  /** The hash of a bundle with which to start a trial instance. */
   bundle: string;
   bundleFolder(hash: string): string;
   /** The free space that no box may take. */
@@ -85,7 +84,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     disks: {
       snapshots: createSnapshots(host, options.reserve),
       archive: createArchive(host),
-      sizeOfLayer: createLayerSizes(host),
+      sizeOfLayer: createLayerSizes(host.layersDir, host.enter),
       layers: await openLayers(host.layersDir, host.ids, host.enter),
     },
     host: {
@@ -105,7 +104,8 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
 async function prepareHost({ dataDir, installation, runtime }: Options): Promise<Host> {
   const ids = recordedIdMap(join(dataDir, 'id-map.json'));
   const enter = createEnter(ids);
-  const [instancesDir, imagesDir] = [join(dataDir, 'instances', installation), join(dataDir, 'images')];
+  const instancesDir = join(dataDir, 'instances', installation);
+  const imagesDir = join(dataDir, 'images');
   const layersDir = join(dataDir, 'layers', installation);
   // Boxes leave setuid files in these, which no other user may reach.
   for (const folder of [instancesDir, imagesDir, layersDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });

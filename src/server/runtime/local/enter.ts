@@ -2,7 +2,6 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import type { Readable, Writable } from 'node:stream';
 import { shipped } from '../../platform/util/files.js';
-import { feed } from './feed.js';
 import { type IdMap, outerMap } from './id-map.js';
 
 /** enter.pl defines these. */
@@ -28,7 +27,7 @@ const SYSCALLS: Partial<Record<NodeJS.Architecture, string[]>> = {
 /** Debian leaves /usr/sbin, where runc lives, out of an ordinary user's PATH. */
 export const TOOL_PATH = [process.env.PATH, '/usr/sbin:/usr/bin:/sbin:/bin'].filter(Boolean).join(':');
 
-/** Runs steps with power over the boxes' ids: as root, or as the root of a user namespace that holds them. */
+/** Runs steps in the launcher, enter.pl: as root, or as the root of a user namespace that holds the boxes' ids. */
 export type Enter = (
   steps: Step[],
   options?: {
@@ -39,6 +38,24 @@ export type Enter = (
   },
 ) => Promise<void>;
 
+/**
+ * Writes to a program's stdin, and stops if the program does. Rejects only with the input's own error, and only once
+ * the program has ended, so that the caller's clean-up cannot race with it.
+ */
+async function feed(input: AsyncIterable<Uint8Array>, stdin: Writable, ended: Promise<unknown>): Promise<void> {
+  ended.catch(() => {});
+  stdin.on('error', () => {});
+  try {
+    for await (const chunk of input) {
+      const failure = await new Promise((resolve) => stdin.write(chunk, resolve));
+      if (failure) break;
+    }
+  } finally {
+    stdin.end();
+    await ended;
+  }
+}
+
 export function createEnter(ids: IdMap): Enter {
   const first: Step[] = ids.operator
     ? [['become_root', outerMap(ids.operator.uid, ids.firstUid), outerMap(ids.operator.gid, ids.firstGid)]]
@@ -47,22 +64,22 @@ export function createEnter(ids: IdMap): Enter {
   const env = { PATH: TOOL_PATH, XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS };
 
   return async (steps, { cwd = '/', output, input, read } = {}) => {
-    const words = [...first, ...steps].flatMap(([name, ...rest]) => [name, rest.length, ...rest].map(String));
-    const child = spawn('/usr/bin/perl', [shipped('enter.pl'), ...(SYSCALLS[process.arch] ?? []), ...words], {
+    const args = [...first, ...steps].flatMap(([name, ...rest]) => [name, rest.length, ...rest].map(String));
+    const child = spawn('/usr/bin/perl', [shipped('enter.pl'), ...(SYSCALLS[process.arch] ?? []), ...args], {
       cwd,
       env,
       // A Ctrl+C that is meant for the server must not cut a step short.
       detached: true,
       stdio: [input ? 'pipe' : 'ignore', read ? 'pipe' : (output ?? 'ignore'), output ?? 'pipe'],
     });
-    let said = '';
+    let stderr = '';
     child.stderr?.on('data', (chunk) => {
-      said = `${said}${chunk}`.slice(-2000);
+      stderr = `${stderr}${chunk}`.slice(-2000);
     });
     const closed = once(child, 'close');
     if (input) await feed(input, child.stdin as Writable, closed);
     if (read) await read(child.stdout as Readable).finally(() => child.stdout?.destroy() && closed);
     const [code] = await closed;
-    if (code !== 0) throw new Error(said.trim() || `The launcher exited with ${code}.`);
+    if (code !== 0) throw new Error(stderr.trim() || `The launcher exited with ${code}.`);
   };
 }

@@ -9,8 +9,8 @@ const lines = (...text: string[]): string => `${text.join('\n')}\n`;
 
 const SHELL_START = lines('[ -n "$PS1" ] || return 0', String.raw`PS1='\u@\h:\w\$ '`, "alias ls='ls --color=auto'");
 
-/** The rest of /etc, made up. */
-export function madeUpEtc(): Record<string, string> {
+/** The rest of /etc, which is not taken from the host. */
+export function generatedEtc(): Record<string, string> {
   const { name, uid, gid, home } = DEFAULT_USER;
   // Debian's fixed system accounts, which packages expect.
   const base = (file: string, fallback: string) =>

@@ -14,17 +14,17 @@ const FIXES: [symptom: RegExp, fix: string][] = [
   [/scratch.*ermission denied|bundle.*ermission denied/, 'Set SANDPEN_HOME to a folder that is not mounted noexec.'],
 ];
 
-/** Turns what the launcher or the runtime said into an error that names the fix. */
-export function explainStartFailure(said: string): SandpenError {
-  const words = said.replace(/time="[^"]*" level=\w+ msg=/g, '').replace(/\s*\n\s*/g, '; ');
+/** Turns the output of the launcher or the runtime into an error that names the fix. */
+export function explainStartFailure(output: string): SandpenError {
+  const summary = output.replace(/time="[^"]*" level=\w+ msg=/g, '').replace(/\s*\n\s*/g, '; ');
   return new SandpenError(
-    NO_SPACE.test(words) ? 'host_full' : 'box_failed',
-    `The box could not start: ${words}`,
-    FIXES.find(([symptom]) => symptom.test(words))?.[1],
+    NO_SPACE.test(summary) ? 'host_full' : 'box_failed',
+    `The box could not start: ${summary}`,
+    FIXES.find(([symptom]) => symptom.test(summary))?.[1],
   );
 }
 
-/** For `.catch()`: the server's own files for a start need room too. */
+/** For `.catch()`: a full disk can also fail the files that the server itself writes for a start. */
 export function explainFullDisk(error: unknown): never {
   throw hasCode(error, 'ENOSPC', 'EDQUOT') ? explainStartFailure('no space left on the disk') : error;
 }

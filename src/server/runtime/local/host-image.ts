@@ -7,8 +7,8 @@ import { DEFAULT_USER, WORKSPACE } from '../../../protocol/paths.js';
 import { fsyncPath } from '../../platform/util/files.js';
 import { sha256 } from '../../platform/util/ids.js';
 import { librariesOf } from '../../platform/util/libraries.js';
-import type { Enter } from './enter.js';
-import { COPIED_FROM_ETC, madeUpEtc } from './etc.js';
+import type { Enter, Step } from './enter.js';
+import { COPIED_FROM_ETC, generatedEtc } from './etc.js';
 import { type IdMap, outerId } from './id-map.js';
 import { copyPublic, publicPartsOf } from './public-files.js';
 
@@ -50,27 +50,25 @@ export async function ensureHostImage({ imagesDir, ids, enter, ownsUsr }: Option
   const changes = [process.execPath, '/var/lib/dpkg/status', '/etc/ld.so.cache', '/etc/ssl/certs'].map(
     (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs,
   );
-  const fingerprint = sha256(JSON.stringify([VERSION, process.execPath, ownsUsr, changes, madeUpEtc()]));
+  const fingerprint = sha256(JSON.stringify([VERSION, process.execPath, ownsUsr, changes, generatedEtc()]));
   const image = join(imagesDir, `host-${fingerprint.slice(0, 16)}`);
   if (existsSync(image)) return image;
 
   const draft = `${image}.new`;
   await enter([['run', 'rm', '-rf', draft]]);
-  await Promise.all([layRoot(join(draft, 'root'), ownsUsr), layUsr(draft, ownsUsr)]);
+  await Promise.all([buildRoot(join(draft, 'root'), ownsUsr), buildUsr(draft, ownsUsr)]);
 
   const owner = (id: number) => `${outerId(ids, id)}:${outerId(ids, id)}`;
   const users = [`root${WORKSPACE}`, `root${DEFAULT_USER.home}`, 'usr/local'];
-  const sudo = ['usr/local/bin/sudo', 'usr/local/libexec/sudo'];
+  const makeSudoSetuid: Step[] = [
+    ['run', 'chown', '-hR', owner(0), 'usr/local/bin/sudo', 'usr/local/libexec/sudo'],
+    ['run', 'chmod', '4755', 'usr/local/bin/sudo'],
+  ];
   await enter(
     [
       ['run', 'chown', '-hR', owner(0), 'root', 'usr', 'mask'],
       ['run', 'chown', '-hR', owner(DEFAULT_USER.uid), ...users],
-      ...(ownsUsr
-        ? []
-        : ([
-            ['run', 'chown', '-hR', owner(0), ...sudo],
-            ['run', 'chmod', '4755', 'usr/local/bin/sudo'],
-          ] satisfies Parameters<Enter>[0])),
+      ...(ownsUsr ? [] : makeSudoSetuid),
       // Without this, a power cut could leave an image of empty files under the final name.
       ['run', 'sync', '--file-system', '.'],
     ],
@@ -86,7 +84,7 @@ async function put(path: string, content: string, mode = 0o644): Promise<void> {
   await writeFile(path, content, { mode });
 }
 
-async function layRoot(root: string, ownsUsr: boolean): Promise<void> {
+async function buildRoot(root: string, ownsUsr: boolean): Promise<void> {
   for (const folder of [...FOLDERS, ...(ownsUsr ? APT_FOLDERS : [])])
     await mkdir(join(root, folder), { recursive: true });
   for (const folder of ['tmp', 'var/tmp']) await chmod(join(root, folder), 0o1777);
@@ -108,13 +106,14 @@ async function layRoot(root: string, ownsUsr: boolean): Promise<void> {
   ]);
 
   const modes: Record<string, number> = { shadow: 0o600, sudoers: 0o440 };
-  for (const [name, content] of Object.entries(madeUpEtc())) await put(join(root, 'etc', name), content, modes[name]);
+  for (const [name, content] of Object.entries(generatedEtc()))
+    await put(join(root, 'etc', name), content, modes[name]);
   if (!ownsUsr) await put(join(root, 'etc/sudo.conf'), 'Path plugin_dir /usr/local/libexec/sudo/\n');
   for (const home of ['root', DEFAULT_USER.home])
     await cp(join(root, 'etc/skel'), join(root, home), { recursive: true });
 }
 
-async function layUsr(draft: string, ownsUsr: boolean): Promise<void> {
+async function buildUsr(draft: string, ownsUsr: boolean): Promise<void> {
   const local = join(draft, 'usr/local');
   for (const name of HIDDEN_IN_USR) {
     // In an overlay, a file hides every folder of its name in the layers below.

@@ -103,9 +103,9 @@ export class Instance {
       writeFileSync(this.#path('init'), formatRecord(init));
       await this.#takeSocket(init);
     } catch (error) {
-      const said = Buffer.alloc(2000);
-      const length = readSync(log, said, 0, said.length, 0);
-      throw explainStartFailure(said.toString('utf8', 0, length).trim() || messageOf(error));
+      const head = Buffer.alloc(2000);
+      const length = readSync(log, head, 0, head.length, 0);
+      throw explainStartFailure(head.toString('utf8', 0, length).trim() || messageOf(error));
     } finally {
       starting.delete(this.#id);
       closeSync(log);
@@ -166,7 +166,7 @@ export class Instance {
     return isGvisor(this.#host.runtime) ? searchForGvisor(this.#name) : searchForInit(this.#id);
   }
 
-  /** The kernel ends a pid namespace with its PID 1. Under an ordinary user, the runtime may not signal that. */
+  /** The kernel ends a pid namespace with its PID 1. Under an ordinary user, the runtime is not allowed to signal it. */
   #kill(pid: number): void {
     const freezer = findFreezer(pid, this.#name);
     try {
@@ -184,10 +184,10 @@ export class Instance {
     if (!existsSync(this.#boot) && !existsSync(this.#startMark))
       return existsSync(folder) ? this.#host.enter([lock, remove]) : undefined;
 
-    if (!this.#recordedInit()) await this.#outwaitLauncher();
+    if (!this.#recordedInit()) await this.#fenceLauncher();
     const init = this.#findInit();
     if (init) await this.#end(init);
-    // Unforced, runc signals nothing: the pid in its state may be another process's since a reboot. runsc has more to end.
+    // No --force for runc: after a reboot, the pid in its state may be another process's. runsc needs it for its helpers.
     const force = isGvisor(this.#host.runtime) ? ['--force'] : [];
     try {
       await this.#host.enter([lock, this.#runtime('delete', ...force), remove]);
@@ -198,8 +198,8 @@ export class Instance {
     }
   }
 
-  /** A launcher that a dead server left at work either has the lock and is waited for, or will find nothing to start. */
-  async #outwaitLauncher(): Promise<void> {
+  /** Fences a dead server's launcher: if it has the lock we wait for it, and if not it will find no config to start. */
+  async #fenceLauncher(): Promise<void> {
     rmSync(this.#path('config.json'), { force: true, recursive: true });
     await this.#host.enter([['lock', this.#folder]]);
   }
@@ -275,11 +275,11 @@ export class Instance {
       if (Date.now() > deadline) throw new Error('The guest did not start in time.');
       await sleep(1);
     }
-    // It is checked after the move, when nothing can change it any more.
+    // Checked after the move, so that the box cannot race the check.
     renameSync(offered, this.#path('offered'));
     if (!lstatSync(this.#path('offered')).isSocket()) throw new Error('The guest offered something that is no socket.');
     renameSync(this.#path('offered'), this.#path(SOCKET_NAME));
-    // Nothing can be made in a folder that has been removed, so the box's root cannot go round its disk limit there.
+    // Nothing can be made in a folder that has been removed, so the box's root cannot evade its disk limit there.
     rmdirSync(this.#path('scratch'));
   }
 

@@ -4,7 +4,7 @@ import { readIfPresent } from '../../../api/home.js';
 /** The kernel charges every box's inotify use to the server's user as well, so no box may have all of that budget. */
 const INOTIFY_SHARE = 1 / 4;
 
-/** The box has no process yet, and the runtime has checked that /proc is a real folder. So no path here is the box's to bend. */
+/** The box has no process yet, and the runtime has checked that /proc is a real folder. So the box cannot redirect these paths. */
 const SCRIPT = `set -e; sys=$1/proc/sys file=$2/boot_id
 echo "$3" >"$file"
 [ -z "$4" ] || echo "$4" >"$sys/user/max_inotify_instances"

@@ -44,8 +44,8 @@ const newFolder = (): Folder => ({
 const pathOf = (parts: string[]): string => ['.', ...parts].join('/');
 
 /**
- * Turns a layer's tar entries into operations on an empty folder. It knows all that the folder holds, so it alone
- * decides what is safe, and the disk is never asked.
+ * Turns a layer's tar entries into operations on an empty folder. It models the folder's contents in memory, so it
+ * decides what is safe without reading the disk.
  */
 export class LayerPlan {
   readonly #root = newFolder();
@@ -118,7 +118,8 @@ export class LayerPlan {
   }
 
   *#enter(parts: string[], name: string): Generator<Operation, Folder> {
-    let [folder, path] = [this.#root, '.'];
+    let folder = this.#root;
+    let path = '.';
     for (const part of parts) {
       path = `${path}/${part}`;
       if (folder.children.get(part)?.kind === 'other') throw unsafe(name, 'leads through a link or a file');
@@ -133,7 +134,7 @@ export class LayerPlan {
     const folder = newFolder();
     yield* this.#put(parent, leaf, path, folder);
     yield { verb: 'folder', path };
-    // What it replaces hid the lower layers' folder, so it must too.
+    // The replaced entry hid the lower layers' folder, so the new folder must too.
     if (found && found.kind !== 'device') yield { verb: 'opaque', path };
     return folder;
   }
@@ -141,7 +142,8 @@ export class LayerPlan {
   /** A whiteout hides only what lower layers hold, wherever it comes in the tar. */
   *#hide(parent: Folder, above: string[], leaf: string, name: string): Generator<Operation> {
     if (/^\.{0,2}$/.test(leaf)) throw unsafe(name, 'is a whiteout of nothing');
-    const [path, kind] = [pathOf([...above, leaf]), parent.children.get(leaf)?.kind];
+    const path = pathOf([...above, leaf]);
+    const kind = parent.children.get(leaf)?.kind;
     if (kind === 'folder') yield { verb: 'opaque', path };
     if (kind && kind !== 'device') return;
     yield* this.#put(parent, leaf, path, { kind: 'whiteout' });

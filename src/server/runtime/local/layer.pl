@@ -1,4 +1,4 @@
-# Fills a new folder by the operations on stdin, which layer-plan.ts has judged safe. It runs with power over the
+# Fills a new folder by the operations on stdin, which layer-plan.ts has judged safe. It has privileges over the
 # boxes' ids, and makes the calls that Node lacks. Unless the last operation is `end`, it removes the folder: so a
 # server that dies leaves none.
 #

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdirSync } from 'node:fs';
 import { lstat, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { ignore, messageOf, SandpenError } from '../../../api/errors.js';
 import { tarEntries } from '../../../protocol/tar-entries.js';
 import { fsyncPath, shipped } from '../../platform/util/files.js';
@@ -35,7 +36,7 @@ export async function openLayers(folder: string, ids: IdMap, enter: Enter): Prom
   const has = async (id: string) => (await lstat(pathOf(id)).catch(ignore('ENOENT'))) !== undefined;
 
   for (const name of await readdir(folder)) {
-    // Its unpacker may still be running, and then removes it by itself.
+    // A dead server's unpacker may still be writing the draft. It then removes the draft itself.
     if (name.startsWith(DRAFT)) await erase(join(folder, name)).catch(() => {});
   }
 
@@ -44,13 +45,14 @@ export async function openLayers(folder: string, ids: IdMap, enter: Enter): Prom
     list: async () => (await readdir(folder)).filter((name) => LAYER_ID.test(name)),
 
     async add(id, tar, signal) {
-      const [path, draft] = [pathOf(id), newDraft()];
+      const path = pathOf(id);
+      const draft = newDraft();
       const unpacker = ['/usr/bin/perl', shipped('layer.pl'), draft, opaque, ...(SYSCALLS[process.arch] ?? [])];
       try {
         await enter(
           [
             ['run', ...unpacker],
-            // After a power cut, a layer that has its name must have its content.
+            // After a power cut, a layer under its final name must be whole.
             ['run', 'sync', '--file-system', draft],
           ],
           { input: instructions(tar, ids, signal) },
@@ -72,6 +74,18 @@ export async function openLayers(folder: string, ids: IdMap, enter: Enter): Prom
       await fsyncPath(folder);
       await erase(draft);
     },
+  };
+}
+
+/** Measures the disk space that a layer takes. A layer never changes, so each is measured once. */
+export function createLayerSizes(folder: string, enter: Enter): (id: string) => Promise<number> {
+  const sizes = new Map<string, number>();
+  return async (id) => {
+    const read = async (output: AsyncIterable<Uint8Array>) => {
+      sizes.set(id, Number.parseInt(await text(output), 10) || 0);
+    };
+    if (!sizes.has(id)) await enter([['run', 'du', '--summarize', '--block-size=1', join(folder, id)]], { read });
+    return sizes.get(id) ?? 0;
   };
 }
 
@@ -104,8 +118,8 @@ async function* instructions(
 
 function explain(cause: unknown): unknown {
   if (cause instanceof SandpenError) return cause;
-  const said = messageOf(cause).replace(/\n\/usr\/bin\/perl failed$/, '');
-  const message = `A layer could not be unpacked: ${said.slice(-300)}`;
-  if (/No space left|quota exceeded/.test(said)) return new SandpenError('host_full', message, undefined, { cause });
+  const stderr = messageOf(cause).replace(/\n\/usr\/bin\/perl failed$/, '');
+  const message = `A layer could not be unpacked: ${stderr.slice(-300)}`;
+  if (/No space left|quota exceeded/.test(stderr)) return new SandpenError('host_full', message, undefined, { cause });
   return new SandpenError('setup_failed', message, undefined, { cause });
 }

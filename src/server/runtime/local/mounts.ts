@@ -36,7 +36,7 @@ export function openStage(stage: string): Step[] {
   return [['private_mounts'], ['mount', 'tmpfs', stage, 'mode=755,size=64k']];
 }
 
-/** They succeed only where an idmapped mount may be a layer of an overlay: Linux 5.19, on most filesystems. */
+/** These steps succeed only where an idmapped mount may be a layer of an overlay: Linux 5.19, on most filesystems. */
 export function idmapProbe(stage: string, ids: IdMap): Step[] {
   return [
     ...openStage(stage),
@@ -52,7 +52,7 @@ export function bind(how: 'bind' | 'bind_read_only', source: string, target: str
   ];
 }
 
-/** A box has `root`. On the `host` image it also has one of the others, since an overlay cannot cross a mount. */
+/** A box's overlays. Each has `root`. On the `host` image it also has one of the others, since an overlay cannot cross a mount. */
 export const OVERLAYS = ['root', 'usr', 'local'] as const;
 type Overlay = (typeof OVERLAYS)[number];
 
@@ -66,29 +66,19 @@ interface Layout {
   image: string[] | null;
   /** The snapshots' layers for an overlay, topmost first. */
   snapshots(name: Overlay): string[];
-  /** Mounts a limited disk. Commands' output is spooled outside it, so that it takes none of the box's room. */
+  /** Mounts a limited disk. Commands' output is spooled outside it, so that it takes none of the box's space. */
   mountDisk: Step | undefined;
 }
 
-export function planMounts({
-  stage,
-  ids,
-  ownsUsr,
-  egressDir,
-  toolsDir,
-  image,
-  snapshots,
-  mountDisk,
-}: Layout): MountPlan {
+export function planMounts(layout: Layout): MountPlan {
+  const { stage, ids, ownsUsr, egressDir, toolsDir, image, snapshots, mountDisk } = layout;
   const boxRoot = outerId(ids, 0);
   const flavour = ids.operator ? 'userxattr,index=off' : 'redirect_dir=on,index=off,metacopy=off';
 
   function overlay(name: Overlay, base: string[]): Step[] {
-    const [upper, work, lower] = [
-      `../disk/upper/${name}`,
-      `../disk/work/${name}`,
-      [...snapshots(name), ...base].join(':'),
-    ];
+    const upper = `../disk/upper/${name}`;
+    const work = `../disk/work/${name}`;
+    const lower = [...snapshots(name), ...base].join(':');
     return [
       ['folder', upper, name === 'local' ? outerId(ids, DEFAULT_USER.uid) : boxRoot],
       ['folder', work],

@@ -54,7 +54,7 @@ function search(matches: (pid: number) => boolean): HostProcess | undefined {
   return pid ? identify(pid) : undefined;
 }
 
-/** A box cannot mount, so the spool that it was given says whose it is. */
+/** A box cannot change its mounts, so the source of its spool mount identifies the instance. */
 function isInitOf(instance: string, pid: number): boolean {
   if (!/^NSpid:.*\d\t1$/m.test(readOrEmpty(`/proc/${pid}/status`))) return false;
   return readOrEmpty(`/proc/${pid}/mountinfo`)

@@ -33,9 +33,9 @@ export async function copyPublic(from: string, to: string, paths: string[]): Pro
 
 /**
  * A filter for copying the package of a program that boxes are meant to run. It leaves out npm's settings, and files that
- * are more private than the program. Where the program is private too, as under umask 077, modes tell nothing.
+ * are more private than the program. Where the program is private too, as under umask 077, modes are ignored.
  */
 export function publicPartsOf(program: string): (path: string) => boolean {
-  const modesTell = canOthersRead(program);
-  return (path) => !/^\.?npmrc$/.test(basename(path)) && (!modesTell || canOthersRead(path));
+  const trustsModes = canOthersRead(program);
+  return (path) => !/^\.?npmrc$/.test(basename(path)) && (!trustsModes || canOthersRead(path));
 }

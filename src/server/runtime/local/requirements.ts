@@ -9,7 +9,7 @@ import { hostInotifyLimit } from './kernel-hook.js';
 /** Something that this host lacks. */
 export interface Fault {
   problem: string;
-  /** Commands that mend it when root runs them. */
+  /** Commands that fix it when root runs them. */
   commands: string[][];
   /** What a person must do, where no command helps. */
   advice?: string;

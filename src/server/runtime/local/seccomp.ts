@@ -73,7 +73,8 @@ export const SECCOMP = {
   ],
 };
 
-const [SETUID, SETGID] = [0o4000, 0o2000];
+const SETUID = 0o4000;
+const SETGID = 0o2000;
 /** The calls that set a file's mode, and which argument holds it. */
 const MODE_AT = { chmod: 1, fchmod: 1, fchmodat: 2, fchmodat2: 2, creat: 1, open: 2, openat: 3, mknod: 1, mknodat: 2 };
 const masked = (index: number, value: number, valueTwo: number) => ({

@@ -14,9 +14,10 @@ import { copyTree, flattenLayers } from './trees/index.js';
 const LEAST_RESERVE = 32 * MiB;
 
 function explain(cause: unknown): SandpenError {
-  const said = messageOf(cause).replace(/\n.* failed$/, '');
-  const message = `The box's disk could not be copied: ${said.slice(-300)}`;
-  if (!/No space left|quota exceeded/.test(said)) return new SandpenError('box_failed', message, undefined, { cause });
+  const stderr = messageOf(cause).replace(/\n.* failed$/, '');
+  const message = `The box's disk could not be copied: ${stderr.slice(-300)}`;
+  if (!/No space left|quota exceeded/.test(stderr))
+    return new SandpenError('box_failed', message, undefined, { cause });
   return new SandpenError('host_full', message, 'Free some disk space, or delete boxes: sandpen box list', { cause });
 }
 
@@ -24,7 +25,10 @@ function explain(cause: unknown): SandpenError {
  * A snapshot is a folder among the layers, with an upper layer for each of its box's overlays. It is drafted in the
  * instance's folder, flushed and then renamed into place, so it exists whole or not at all, also after a power cut.
  */
-export function createSnapshots(host: Host, reserve = 0): Snapshots {
+export function createSnapshots(
+  host: Pick<Host, 'ids' | 'enter' | 'instancesDir' | 'layersDir'>,
+  reserve = 0,
+): Snapshots {
   const { ids, enter } = host;
   const instancesDir = realpathSync(host.instancesDir);
   const layersDir = realpathSync(host.layersDir);
@@ -42,7 +46,7 @@ export function createSnapshots(host: Host, reserve = 0): Snapshots {
       ['lock', folder],
       ['run', 'rm', '-rf', draft],
     ];
-    // A launcher that a dead server left at work may finish the job while we wait for the lock.
+    // A dead server's launcher may still be running, and may finish the job while we wait for the lock.
     await enter(clear);
     try {
       if (!existsSync(join(layersDir, id)))

@@ -26,7 +26,7 @@ interface SpecInput {
   hooks: object[];
 }
 
-/** They count only inside the box's user namespace. */
+/** These capabilities count only inside the box's user namespace. */
 const CAPS = CAPABILITIES.map((name) => `CAP_${name}`);
 
 const MASKED = 'acpi asound interrupts kcore keys latency_stats sched_debug scsi timer_list'
@@ -49,7 +49,7 @@ export function kernelMount(type: string, destination: string, ...options: strin
   return { destination, type, source: type, options: ['nosuid', ...options] };
 }
 
-/** It has no flags of its own: they are set, and so locked, before the runtime sees the source. */
+/** The launcher has already set the source's mount flags, which the box's user namespace then cannot change. */
 export function bindMount(source: string, destination: string): Mount {
   return { destination, type: 'bind', source, options: ['rbind'] };
 }

@@ -10,7 +10,7 @@ import type { HostInfo } from '../driver.js';
 import type { Enter } from './enter.js';
 import { publicPartsOf } from './public-files.js';
 
-/** A box that started later than this after a copy was last lent cannot be running it. */
+/** A box starts within this time of a program's loan, so one that started later cannot be running that copy. */
 const START_AFTER_LOAN_MS = 3600_000;
 /** So that a box which never stops does not keep every version. */
 const LONGEST_LOAN_MS = 30 * 24 * 3600_000;
@@ -43,10 +43,11 @@ async function gatherPackages(folder: string, top: string, found: Set<string>): 
   }
 }
 
-/** What a program is made of, and the folder that those paths keep their places under. Nothing near it is taken. */
+/** The paths that a program needs, and their common root. Neighbouring files are left out. */
 async function partsOf(file: string): Promise<{ top: string; parts: string[] }> {
   const [, top, name] = /^(.*?)\/node_modules\/((?:.*\/node_modules\/)?(?:@[^/]+\/)?[^/]+)\//.exec(file) ?? [];
-  const [folder, found] = [`${top}/node_modules/${name}`, new Set<string>()];
+  const folder = `${top}/node_modules/${name}`;
+  const found = new Set<string>();
   if (top === undefined || !existsSync(join(folder, 'package.json'))) return { top: dirname(file), parts: [file] };
   await gatherPackages(folder, top, found);
   const all = [...found];
@@ -63,7 +64,8 @@ export async function pruneTools(toolsDir: string, oldestStart: number): Promise
   const now = Date.now();
   const before = Math.max(Math.min(oldestStart, now) - START_AFTER_LOAN_MS, now - LONGEST_LOAN_MS);
   for (const name of await readdir(toolsDir)) {
-    const [path, program] = [join(toolsDir, name), name.replace(/-[^-]*$/, '')];
+    const path = join(toolsDir, name);
+    const program = name.replace(/-[^-]*$/, '');
     const file = await findOnPath(program);
     if (file && name === (await nameOfCopy(program, file))) continue;
     const lent = (await stat(path).catch(ignore('ENOENT')))?.mtimeMs ?? now;
@@ -77,7 +79,8 @@ export function createTools(toolsDir: string, enter: Enter): HostInfo['lendProgr
 
   async function copy(program: string, file: string, folder: string): Promise<void> {
     if (existsSync(folder)) return;
-    const [draft, { top, parts }] = [`${folder}.new`, await partsOf(file)];
+    const draft = `${folder}.new`;
+    const { top, parts } = await partsOf(file);
     await rm(draft, { recursive: true, force: true });
     await mkdir(join(draft, 'bin'), { recursive: true });
     for (const part of parts) {
@@ -91,7 +94,7 @@ export function createTools(toolsDir: string, enter: Enter): HostInfo['lendProgr
     await symlink(join('../files', relative(top, file)), join(draft, 'bin', program));
     await enter([
       ['run', 'chmod', '-R', 'a+rX,a-s', draft],
-      // After a power cut, a copy that has its name must have its content. It may be thousands of files.
+      // After a power cut, a copy under its final name must be whole. It may be thousands of files.
       ['run', 'sync', '--file-system', draft],
     ]);
     await rename(draft, folder);

@@ -4,9 +4,9 @@ import type { BoxContext } from './context.js';
 import type { Guest } from './guest-client.js';
 import { settingsOf } from './rows.js';
 
-/** The whole handoff. Every start of a box, and every change to a live one, delivers this and nothing else. */
+/** Gives a guest all that makes it this box. Every start, and every change to a running box, goes through here. */
 export async function deliverClaim(
-  { driver, firewall, vault }: BoxContext,
+  { driver, firewall, vault }: Pick<BoxContext, 'driver' | 'firewall' | 'vault'>,
   guest: Guest,
   box: BoxRow,
   host_secret: string,

@@ -1,4 +1,4 @@
-# Reads and sets what an inode bears, with the calls that Perl lacks. None follows a link at the end of its path.
+# Reads and sets an inode's metadata, with the calls that Perl lacks. None follows a link at the end of its path.
 
 package Inode;
 
@@ -14,7 +14,7 @@ my %SYS;
 my ($AT_FDCWD, $AT_SYMLINK_NOFOLLOW, $AT_EMPTY_PATH, $STATX_BASIC_STATS) = (-100, 0x100, 0x1000, 0x7ff);
 my $buffer = "\0" x 65536;
 
-# Overlay's marks, file capabilities and ACLs are all extended attributes. The rest, such as labels, are the host's.
+# Overlay's markers, file capabilities and ACLs are all extended attributes. The rest, such as labels, are the host's.
 my $CARRIED = qr/^(?:user\.|trusted\.|security\.capability\z|system\.posix_acl_)/;
 
 # Of a path or an open file. Undefined on failure, with $! set.

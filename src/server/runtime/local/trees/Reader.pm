@@ -1,5 +1,5 @@
 # Describes a tree to a Writer, or to anything with a Writer's methods. The tree may be changing: what vanishes is
-# passed over, and what cannot be read is noted in `faults`. Devices are left out, since no box can make one.
+# skipped, and what cannot be read is noted in `faults`. Devices are left out, since no box can make one.
 
 package Reader;
 

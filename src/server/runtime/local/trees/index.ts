@@ -5,7 +5,7 @@ import type { Step } from '../enter.js';
 
 const run = (script: string, ...args: string[]): Step => ['run', '/usr/bin/perl', shipped(script), ...args];
 
-/** What `packTree` says when its output is a whole tree that lacks some entries. */
+/** `packTree`'s error when its output is well formed, but lacks entries that could not be read. */
 export const UNREADABLE = /^Could not read .*/m;
 
 export function packTree(source: string): Step {

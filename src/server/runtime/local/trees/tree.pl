@@ -1,4 +1,4 @@
-# Packs, unpacks and copies what boxes wrote, with all that it bears. tar and cp hand the kernel whole paths, and so
+# Packs, unpacks and copies what boxes wrote, with all its metadata. tar and cp hand the kernel whole paths, and so
 # fail on a tree that is deeper than 4,096 bytes. No folder above SOURCE or TARGET may be a link, and TARGET must be new.
 #
 #   perl tree.pl pack SOURCE                    to stdout
