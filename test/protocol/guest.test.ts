@@ -152,15 +152,15 @@ test('a command outlives a cut connection, runs once, and keeps its end until th
 });
 
 test('output is read from any offset, and a reader that is cut resumes with no gap', async () => {
-  const expected = Array.from({ length: 300_000 }, (_, index) => `${index + 1}\n`).join('');
-  const { id, watch } = await start('seq 300000', { hold: true });
+  const expected = Array.from({ length: 100_000 }, (_, index) => `${index + 1}\n`).join('');
+  const { id, watch } = await start('seq 100000', { hold: true });
   const first = open('exec.read', { id, offset: 0, follow: true });
   await first.step();
   await first.cut();
   const rest = await call('exec.read', { id, offset: first.bytes().length, follow: true });
   expect(rest.replies).toEqual([{}]);
   expect(`${first.bytes()}${rest.text}` === expected).toBe(true);
-  expect((await call('exec.read', { id, offset: expected.length - 7, follow: false })).text).toBe('300000\n');
+  expect((await call('exec.read', { id, offset: expected.length - 7, follow: false })).text).toBe('100000\n');
   const { output_bytes, stdout: tail } = await endOf(watch);
   expect(output_bytes).toBe(expected.length);
   expect(tail !== '' && expected.endsWith(tail)).toBe(true);

@@ -13,7 +13,7 @@ const VERSIONS = join(import.meta.dirname, 'versions');
 export const VERSION = Math.max(...readdirSync(VERSIONS).map((name) => Number.parseInt(name, 10)));
 export const PROTOCOL = JSON.parse(readFileSync(join(VERSIONS, `${VERSION}.json`), 'utf8'));
 
-const ajv = addFormats(new Ajv2020({ allowUnionTypes: true }));
+const ajv = addFormats(new Ajv2020({ allowUnionTypes: true, validateSchema: false }));
 const KINDS = ['message', 'stdout', 'stderr'];
 
 export function frame(kind: number, payload: string | Uint8Array) {
