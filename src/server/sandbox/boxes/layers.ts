@@ -1,6 +1,7 @@
 import { inBatches } from '../../platform/database/batches.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
-import { layersOf, templateOf } from '../../resources/environments/index.js';
+import { layersOf, reindexRecordedLayers } from '../../resources/environments/index.js';
+import { unrecordedLayers } from '../../resources/images/rows.js';
 import { settingsOf, taskOf } from './rows.js';
 
 /** The layers that a task on `layer` may make. */
@@ -28,6 +29,7 @@ export async function indexLayers(trx: Database, box: BoxRow): Promise<void> {
 /** Builds the index afresh. The rows of 0.1.0 have none, and a backup's were changed after theirs was written. */
 export function reindexLayers(db: Database): Promise<void> {
   return db.transaction().execute(async (trx) => {
+    await reindexRecordedLayers(trx);
     await trx.deleteFrom('box_layers').execute();
     const withDisks = trx
       .selectFrom('boxes')
@@ -37,22 +39,13 @@ export function reindexLayers(db: Database): Promise<void> {
   });
 }
 
-/** Those of the layers that no box or environment uses. */
+/** Those of the layers that no image, environment or box uses. */
 export async function unusedLayers(db: Database, ids: string[]): Promise<string[]> {
-  const unused = new Set(ids);
-
-  async function dropEnvironments(): Promise<void> {
-    if (unused.size === 0) return;
-    for (const row of await db.selectFrom('environments').selectAll().execute())
-      for (const id of layersOf(templateOf(row))) unused.delete(id);
-  }
-
-  await dropEnvironments();
+  const unused = new Set(await unrecordedLayers(db, ids));
   for (const batch of inBatches([...unused])) {
     const used = db.selectFrom('box_layers').select('layer_id').distinct().where('layer_id', 'in', batch);
     for (const { layer_id } of await used.execute()) unused.delete(layer_id);
   }
   // A promotion may have passed a layer from a box to an environment between the two reads.
-  await dropEnvironments();
-  return [...unused];
+  return unrecordedLayers(db, [...unused]);
 }
