@@ -25,8 +25,6 @@ export interface E2b {
   owns(request: IncomingMessage): boolean;
   serve(request: IncomingMessage, response: ServerResponse): void;
   authenticator: GateAuthenticator;
-  /** Ends the requests that are open on sandboxes which no longer run. */
-  recheck(): Promise<void>;
 }
 
 interface Wiring extends E2bParts {
@@ -60,7 +58,7 @@ export function createE2b(platform: Platform, { serverKey, observe, ...parts }: 
     const [, path = '', search] = /^([^?]*)(.*)$/s.exec(request.url ?? '') ?? [];
     const exchange = { ...openExchange(randomUUID(), 'e2b:other', request, response), path, query: queryOf(search) };
     runExchange(platform, exchange, {
-      answer: () => (isForEnvd(request) ? envd.answer(exchange) : control(exchange)),
+      answer: () => (isForEnvd(request) ? envd(exchange) : control(exchange)),
       refuse: (error) => refuse(exchange, error),
       observe: (status, seconds) => observe({ method: request.method ?? '', path: exchange.route }, status, seconds),
     });
@@ -70,7 +68,6 @@ export function createE2b(platform: Platform, { serverKey, observe, ...parts }: 
     owns: (request) => CONTROL_PATH.test(request.url ?? '') || isForEnvd(request),
     serve,
     authenticator: createGateAuthenticator(context),
-    recheck: envd.recheck,
   };
 }
 

@@ -12,9 +12,7 @@ export function vaultHandlers(
   core: Core,
   vault: Vault,
   providerOf: (name: string) => string | undefined,
-  spread?: (org_id: string, name: string) => Promise<void>,
 ): HandlersOf<typeof vaultRoutes> {
-  if (spread) vault.changed.on(({ org_id, name }) => spread(org_id, name));
   return {
     async 'PUT /v1/vault/{name}'({ caller, params: { name }, body }) {
       if (!SecretName.safeParse(name).success) {

@@ -15,7 +15,7 @@ import { watchMethods } from './watches.js';
 const ENVD_PORT = '49983';
 
 /** Stands in for envd, E2B's guest, in every sandbox. Nothing of it runs in a box. */
-export function createEnvd(context: E2bContext) {
+export function createEnvd(context: E2bContext): (exchange: E2bExchange) => Promise<void> {
   const { db } = context;
   const methods = new Map(
     Object.entries({ ...processMethods(context), ...filesystemMethods, ...watchMethods(context), ...transferMethods }),
@@ -57,5 +57,5 @@ export function createEnvd(context: E2bContext) {
     }
   }
 
-  return { answer, recheck: () => open.recheck() };
+  return answer;
 }
