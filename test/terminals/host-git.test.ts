@@ -125,7 +125,7 @@ test('submodules and linked worktrees are protected, and a repo that the agent s
   expect(await sh(`cd ${APP}; git commit -qam lib; echo dirty >>libs/one/a; git status --short libs`)).toContain('one');
 });
 
-test("the person's own changes to the config reach the box, and end no protection", async () => {
+test("the person's own changes to the config end no protection, and reach the box when it is pinned again", async () => {
   const { path, sh, attempt, expectHarmless, boxIn } = await setUp(repoAt(APP));
   const box = await boxIn(path);
   const cwd = `${path}/${APP}`;
@@ -135,7 +135,6 @@ test("the person's own changes to the config reach the box, and end no protectio
     );
 
   await sh(`cd ${APP}; git config user.name Ada`);
-  expect((await box.exec('git config user.name', { cwd })).stdout).toBe('Ada\n');
   await attempt(box, cwd, USUAL_TRICKS);
   await expectHarmless(APP);
   expect(await repins()).toEqual([]);
@@ -186,6 +185,82 @@ test('a repo that is cloned while the box runs is protected, and the agent can w
   await expectHarmless(APP);
   await box.stop();
   expect((await box.exec('git config branch.mine.remote', { cwd })).stdout).toBe('origin\n');
+});
+
+test("the agent's remotes are its own, and only the keys that the person changes later replace its values", async () => {
+  const { path, sh, boxIn } = await setUp(`git init -q --bare old.git; git init -q --bare fork.git; ${repoAt(APP)}
+    for name in origin spare third; do git remote add $name ../../../old.git; done; git config core.abbrev 9`);
+  const box = await boxIn(path);
+  const cwd = `${path}/${APP}`;
+  const script = `set -e; git remote set-url origin ${path}/fork.git; git push -q origin main:secret
+    git remote remove spare; git remote rename third other; git config user.name Agent`;
+  expect(await box.exec(script, { cwd })).toMatchObject({ exit_code: 0 });
+  expect(await sh('git -C old.git branch; echo /; git -C fork.git branch')).toBe('/\n  secret\n');
+  expect(await sh(`cd ${APP}; git remote; git remote get-url origin`)).toBe('origin\nspare\nthird\n../../../old.git\n');
+
+  await box.stop();
+  await sh(`cd ${APP}; git config user.name 'Ada "L"'; git config --unset core.abbrev
+    printf '[my "a b"]\\nflag\\nlist = -1\\nlist = 2\\n' >>.git/config`);
+  const { stdout } = await box.exec(`git config --local --get-regexp '^(user|my|core.abbrev|remote.*url)' | sort`, { cwd });
+  expect(stdout.trimEnd().split('\n')).toEqual([
+    'my.a b.flag true',
+    'my.a b.list -1',
+    'my.a b.list 2',
+    `remote.origin.url ${path}/fork.git`,
+    'remote.other.url ../../../old.git',
+    'user.name Ada "L"',
+  ]);
+});
+
+test("husky can rewrite its hooks in the box, and the person's stay as they were", async () => {
+  // The files that husky writes at each install.
+  const install = (text: string) => `git config core.hooksPath .husky/_; rm -f .husky/_/husky.sh; mkdir -p .husky/_
+    echo '*' >.husky/_/.gitignore; touch .husky/_/husky.sh
+    printf '#!/bin/sh\\necho ${text} >.git/ran\\n' >.husky/_/pre-commit; chmod +x .husky/_/pre-commit`;
+  const commit = 'git commit -qm next --allow-empty; cat .git/ran; git status --short';
+  const { path, sh, attempt, expectHarmless, boxIn } = await setUp(`${repoAt(APP)}; ${install('host')}`);
+  const box = await boxIn(path);
+  const cwd = `${path}/${APP}`;
+  const work = await box.exec(`set -e; ${AGENT}; ${commit}; ${install('box')}; ${commit}`, { cwd });
+  expect(work).toMatchObject({ exit_code: 0, stdout: 'host\nbox\n', stderr: '' });
+
+  // The next search must not write through these links.
+  const tricks = `trap_at .husky/_/post-commit; trap_at .husky/pre-commit; mv .husky/_ .husky/old
+    ln -sf ${cwd}/a .husky/_/pre-commit; ln -sT ${cwd} .husky/_/box; git init -q --template= .husky/_/inner`;
+  await attempt(box, cwd, tricks);
+  await box.stop();
+  expect((await box.exec('cat a; touch .husky/_/h', { cwd })).stdout).toBe('a\n');
+  await expectHarmless(APP);
+  expect(await sh(`cd ${APP}; ${commit}`)).toBe('host\n');
+
+  await sh(`cd ${APP}; rm -r .husky/_; ${install('again')}`);
+  await expect.poll(async () => (await box.exec('ls .husky/_', { cwd })).stdout).toBe('husky.sh\npre-commit\n');
+  await attempt(box, cwd, tricks);
+  await expectHarmless(APP);
+});
+
+test("the agent can remove its own repos after a restart, and cannot pass the person's off as its own", async () => {
+  const { path, sh, attempt, expectHarmless, boxIn } = await setUp(repoAt(APP));
+  const box = await boxIn(path);
+  const cwd = `${path}/${APP}`;
+  const made = await box.exec(
+    `set -e; ${AGENT}; git clone -q . build/_deps/x; git init -q ../mine; cd build/_deps/x; git worktree add -q ../y
+    git -c protocol.file.allow=always submodule --quiet add ${cwd} sub; ls -d .git/hooks .git/info/exclude`,
+    { cwd },
+  );
+  expect(made).toMatchObject({ exit_code: 0, stderr: '' });
+  await sh(repoAt('data/repos/while-running'));
+  await attempt(box, cwd, 'git config sandpen.madeInBox true; git init; mv .git/HEAD .git/AWAY; git init ..');
+  await box.stop();
+  await sh(repoAt('data/repos/mine/while-stopped'));
+
+  expect(await box.exec('mv .git/AWAY .git/HEAD; rm -rf build ../.git ../mine/.git', { cwd })).toMatchObject({
+    exit_code: 0,
+    stderr: '',
+  });
+  const repos = [APP, 'data/repos/while-running', 'data/repos/mine/while-stopped'];
+  for (const repo of repos) await attempt(box, `${path}/${repo}`, USUAL_TRICKS);
+  await expectHarmless(...repos);
 });
 
 test('a repo whose work tree is elsewhere, or that has none, stays so', async () => {

@@ -7,7 +7,7 @@
 # itself in VIEW alone, and FOLDER stays one mount, within which files can still be renamed and linked.
 
 use strict;
-use Errno 'EXDEV';
+use Errno qw(EPERM EXDEV);
 use Fcntl 'O_NOFOLLOW';
 
 my ($SYS_setns, $box, $source, @roots) = splice @ARGV, 0, 5;
@@ -51,8 +51,10 @@ sub mount_over {
     my $from = open_path $root, $content;
     my $onto = open_path $root, $path;
     my $tree = handle_of call "clone $path", $SYS_open_tree, fileno $from, '', $OPEN_TREE_CLONE | $whole;
-    my $change = pack 'Q4', $attributes, 0, 0, 0;
-    call "set up $path", $SYS_mount_setattr, fileno $tree, '', $whole, $change, length $change;
+    my $change = pack 'Q4', $attributes, $MOUNT_ATTR_RDONLY & ~$attributes, 0, 0;
+    my $result = syscall $SYS_mount_setattr, fileno $tree, my $none = '', $whole, $change, length $change;
+    # In a box that runs, a read-only folder of its start is locked, so a new cover within that stays read-only.
+    die "set up $path: $!\n" if $result < 0 && ($attributes || $! != EPERM);
     call "attach $path", $SYS_move_mount, fileno $tree, '', fileno $onto, '', $MOVE_MOUNT_EMPTY_PATHS;
 }
 

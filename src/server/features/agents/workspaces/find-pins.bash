@@ -1,5 +1,5 @@
 # Finds all that decides what the host's git runs in the repos of a shared folder, and prints "KIND PATH\0" for each
-# (see `Pin` in drivers/driver.ts). Only what exists can be pinned, so it makes empty stand-ins for the rest.
+# (see `Pin` in runtime/driver.ts). Only what exists can be pinned, so it makes empty stand-ins for the rest.
 #
 # It runs in a helper box, while the folder's own box is stopped or paused. The agent may have made any of these repos,
 # so nothing is written through a link. helper.ts defines `git` and `refuse`.
@@ -11,8 +11,10 @@ view=$3
 max_pins=$4
 
 declare -A pins seen
+configs=()
 shopt -s nullglob dotglob
 set -o pipefail
+export LC_ALL=C
 cd /
 
 is_inside() { [[ $1 = "$root"/* ]]; }
@@ -26,7 +28,7 @@ is_new() {
 
 pin() {
   is_inside "$2" || return 0
-  [[ $1 = fixed && ${pins[$2]} ]] || pins[$2]=$1
+  [[ ${pins[$2]} = covered || ($1 = fixed && ${pins[$2]}) ]] || pins[$2]=$1
   ((${#pins[@]} <= max_pins)) ||
     refuse "The git repos in $root have over $max_pins files and folders to protect." 'Move some of the repos out.'
 }
@@ -68,6 +70,15 @@ read_only() {
   pin read_only "$real"
 }
 
+# The box sees the folder $1/box, which is its own to write, in place of $1.
+cover() {
+  local folder
+  for folder in "$1" "$1/box"; do
+    [[ -d $folder && ! -L $folder ]] || { rm -f -- "$folder" && mkdir -- "$folder"; }
+  done
+  pin covered "$1"
+}
+
 guard_hooks() {
   local hook
   read_only "$1" "$2" folder
@@ -79,30 +90,62 @@ guard_hooks() {
   done
   # Husky's hooks, in .husky/_, each run the script of the same name in .husky.
   [[ $folder != */_ ]] || guard_hooks / "${folder%/*}"
+  # Husky rewrites .husky/_ at each `npm install`, so the box gets a copy.
+  [[ $view && -d $folder/_ && ! -L $folder/_ ]] && is_new "$folder/_" || return 0
+  cover "$folder/_"
+  for hook in "$folder"/_/*; do
+    [[ $hook != */box ]] || continue
+    rm -rf -- "$folder/_/box/${hook##*/}"
+    cp -a -- "$hook" "$folder/_/box/"
+  done
 }
 
 # `git config` replaces its file, which would end a mount on it. It follows a link, though, so the file moves to the
-# folder sandpen/, and that is pinned. The box sees sandpen/box/ there, whose config includes the host's.
+# folder sandpen/, and that is pinned. The box sees sandpen/box/ there, which has a copy.
 split_config() {
-  local folder=$1 name=$2 key value
-  local link=$folder/$name hosts=$folder/sandpen/$name own=$folder/sandpen/box/$name
+  local folder=$1 name=$2
+  local link=$folder/$name hosts=$folder/sandpen/$name
   [[ -f $link ]] || return 0
-  # A box that was stopped may have left its lock.
-  rm -rf -- "$own.lock" "$link.new"
+  rm -rf -- "$link.new"
   if [[ ! -L $link ]]; then
     cp -p --remove-destination -T -- "$link" "$hosts"
     sync -- "$hosts" "$folder/sandpen"
     ln -sT "sandpen/$name" "$link.new"
     mv -T -- "$link.new" "$link"
   fi
-  is_plain_file "$own" && git config --file "$own" --list &>/dev/null || rm -rf -- "$own"
-  git config --file "$own" --replace-all include.path "$view$link" "^$view/"
-  # The box sees other owners than the host, and git would rewrite each file, a read-only one too, as changed.
-  git config --file "$own" --replace-all core.checkStat minimal
-  # Git reads these from no included file.
-  while read -r key value; do
-    git config --file "$own" --replace-all "$key" "$value"
-  done < <(git config --file "$link" --get-regexp '^(core\.(repositoryformatversion|bare|worktree)$|extensions\.)')
+  configs+=("$link")
+}
+
+settings_of() { git config --file "$1" --null --list 2>/dev/null; }
+
+# Updates the box's copy of the config $1: a key that the host has changed since the last time gets the host's values.
+# An include would not do, since a key such as remote.origin.url would then have both the host's value and the box's.
+copy_config() {
+  local config=$1 name=${1##*/} entry key
+  local own=${config%/*}/sandpen/box/$name last=${config%/*}/sandpen/$name.copied
+  local -A changed
+  # A box that was stopped may have left its lock.
+  rm -rf -- "$own.lock"
+  if is_plain_file "$last" && is_plain_file "$own" && settings_of "$own" >/dev/null; then
+    settings_of "$config" >/dev/null && [[ $(<"$config") != "$(<"$last")" ]] || return 0
+    while IFS= read -rd '' entry; do
+      changed[${entry%%$'\n'*}]=1
+    done < <({ settings_of "$last" | sort -zu; settings_of "$config" | sort -zu; } | sort -z | uniq -zu)
+    for key in "${!changed[@]}"; do git config --file "$own" --unset-all -- "$key" || true; done
+    while IFS= read -rd '' entry; do
+      key=${entry%%$'\n'*}
+      # A key with no value means true.
+      [[ $entry != "$key" ]] || entry+=$'\ntrue'
+      [[ ! ${changed[$key]} ]] || git config --file "$own" --add -- "$key" "${entry#*$'\n'}"
+    done < <(settings_of "$config")
+  else
+    rm -rf -- "$own"
+    cp -T -- "$config" "$own"
+    # The box sees other owners than the host, and git would rewrite each file, a read-only one too, as changed.
+    printf '\n[core]\n\tcheckStat = minimal\n' >>"$own"
+  fi
+  rm -rf -- "$last"
+  cp -T -- "$config" "$last"
 }
 
 # With a commondir file, git ignores these two settings unless they are in config.worktree.
@@ -117,7 +160,7 @@ keep_work_tree() {
 }
 
 guard_git_folder() {
-  local folder=$1 name inner
+  local folder=$1 inner
   is_inside "$folder" && [[ -d $folder && (-O $folder || -w $folder) ]] && is_new "$folder" || return 0
   follow / "$folder"
   exists "$folder/config.worktree" || : >"$folder/config.worktree"
@@ -144,12 +187,9 @@ guard_git_folder() {
   fi
 
   if [[ $view ]]; then
-    for name in sandpen sandpen/box; do
-      [[ -d $folder/$name && ! -L $folder/$name ]] || { rm -f -- "$folder/$name" && mkdir -- "$folder/$name"; }
-    done
+    cover "$folder/sandpen"
     split_config "$folder" config
     split_config "$folder" config.worktree
-    pin covered "$folder/sandpen"
   fi
   read_only "$folder" config
   read_only "$folder" config.worktree
@@ -166,7 +206,7 @@ guard_git_folders_in() {
   [[ ! -L $1 ]] || return 0
   for folder in "$1"/*; do
     [[ -d $folder && ! -L $folder ]] || continue
-    if [[ -f $folder/config || -f $folder/commondir ]]; then guard_git_folder "$folder"
+    if [[ -f $folder/config || -f $folder/commondir ]]; then is_made_in_box "$folder" || guard_git_folder "$folder"
     else guard_git_folders_in "$folder"
     fi
   done
@@ -176,6 +216,24 @@ find_common_folder() {
   real=$1
   [[ ! -f $1/commondir ]] || follow "$1" "$(head -c 4096 -- "$1/commondir")"
 }
+
+# Sets `real` to the git folder of the work tree $1. Fails if its .git is a file that names none.
+find_git_folder() {
+  local line
+  follow "$1" .git
+  [[ -f $real ]] || return 0
+  pin read_only "$real"
+  line=$(head -c 4096 -- "$real")
+  [[ $line = 'gitdir: '* ]] && follow "$1" "${line#gitdir: }"
+}
+
+# The box's git writes this setting in each repo that it makes (see git-template.ts). The agent cannot add it to a
+# protected repo, since it can change neither the config nor the way to it. The subshells discard `follow`'s pins.
+is_made_in_box() (
+  find_common_folder "$1"
+  [[ -f $real/config && $(git config --file "$real/config" --bool sandpen.madeInBox) = true ]]
+) 2>/dev/null
+is_tree_made_in_box() (find_git_folder "$1" && is_made_in_box "$real") 2>/dev/null
 
 # Guards the files that the config $2 names, for the work tree $1. Each include counts, whatever its condition.
 guard_named_files() {
@@ -206,7 +264,7 @@ guard_named_files() {
 # `git status` runs git in each repo that the index names, and the agent can name one of its own there.
 # diff.ignoreSubmodules stops that, unless .gitmodules says otherwise. Today's submodules are pinned, and stay in sight.
 guard_submodules() {
-  local top=$1 common=$2 is_first= entry key stated
+  local top=$1 common=$2 is_first= entry key stated tree
   local config=$common/config modules=$top/.gitmodules exclude=$common/info/exclude
   if ! exists "$modules" && [[ ! -L $common/info && ! -L $exclude ]]; then
     mkdir -p -- "$common/info"
@@ -218,7 +276,9 @@ guard_submodules() {
     key=${entry%%.path$'\n'*}.ignore
     ! git config --file "$config" "$key" >/dev/null || continue
     stated=$(git config --file "$modules" "$key") || true
-    if [[ $is_first && -e $top/${entry#*$'\n'}/.git ]]; then git config --file "$config" "$key" "${stated:-none}"
+    tree=$top/${entry#*$'\n'}
+    if [[ $is_first && -e $tree/.git ]] && ! is_tree_made_in_box "$tree"
+    then git config --file "$config" "$key" "${stated:-none}"
     elif [[ $stated = none || $stated = untracked ]]; then git config --file "$config" "$key" dirty
     fi
   done < <([[ -f $modules ]] && git config --file "$modules" --null --get-regexp '^submodule\..*\.path$')
@@ -227,13 +287,7 @@ guard_submodules() {
 
 guard_repo() {
   local top=$1 folder common
-  follow "$top" .git
-  if [[ -f $real ]]; then
-    pin read_only "$real"
-    folder=$(head -c 4096 -- "$real")
-    [[ $folder = 'gitdir: '* ]] || return 0
-    follow "$top" "${folder#gitdir: }"
-  fi
+  find_git_folder "$top" || return 0
   folder=$real
   if ! is_inside "$folder"; then
     # The config is out of the box's sight, and so out of ours. These are the usual values of core.hooksPath.
@@ -253,8 +307,10 @@ guard_repo() {
 }
 
 while IFS= read -rd '' top; do
-  guard_repo "$top"
+  is_tree_made_in_box "$top" || guard_repo "$top"
 done < <(find "$root" -mindepth 1 -name .git -printf '%h\0' 2>/dev/null)
+
+for config in "${configs[@]}"; do copy_config "$config"; done
 
 for path in "${!pins[@]}"; do
   exists "$path" && [[ $view || ! -L $path ]] || continue

@@ -1,11 +1,13 @@
 import type { Home } from '../../../../api/home.js';
 import type { Caller } from '../../../platform/calls.js';
 import type { BoxRow } from '../../../platform/database/schema.js';
+import { inBackground } from '../../../platform/util/async.js';
 import { type Reach, requireGrants } from '../../../resources/auth/grants.js';
 import type { Guest } from '../../../sandbox/boxes/guest-client.js';
 import { inHelperBox } from '../../../sandbox/execs/box-client.js';
 import { withBox } from './box.js';
 import { type Asker, type WorkspaceContext, withOwnSecrets } from './context.js';
+import { installGitTemplate } from './git-template.js';
 import { pinFolders, restorePins } from './pins.js';
 import { createPlaces, type Place, type Places } from './places.js';
 import { askedOf, ownSecretsOf, readRow } from './rows.js';
@@ -31,6 +33,7 @@ export interface Workspaces {
 export function createWorkspaces(parts: Omit<WorkspaceContext, 'places'>, home: Home, defaultOrg: string): Workspaces {
   const context = { ...parts, places: createPlaces(parts, parts.boxes.driver.capabilities, home, defaultOrg) };
   parts.boxes.events.starting.on((box) => pinFolders(context, box));
+  parts.boxes.events.started.on((box) => inBackground(context, 'setting up git', installGitTemplate(context, box)));
   return {
     context,
     places: context.places,

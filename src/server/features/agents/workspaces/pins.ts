@@ -14,7 +14,7 @@ import { inTurn, terminalsAtWork } from './box.js';
 import type { WorkspaceContext } from './context.js';
 import { openHelper, runScriptUnhindered } from './helper.js';
 import type { Place } from './places.js';
-import { boxOf } from './rows.js';
+import { boxOf, isWorkspaceBox } from './rows.js';
 
 // Pins keep a box from changing what the host's git runs. find-pins.bash says which paths those are.
 
@@ -25,13 +25,18 @@ const RETRY = { times: 3, afterMs: 1000 };
 /** Lets the person's `rm -r` or checkout end first, since the search would put stand-ins in its way. */
 const SETTLE_MS = 2000;
 
-/** Sorts folders before their contents, and drops what lies in a folder that the box cannot write anyway. */
-function parsePins(said: string): Pin[] {
-  const found = [...said.matchAll(/(fixed|read_only|covered) ([^\0]+)\0/g)];
+/** Sorts folders before their contents, and drops the pins that a pin on a folder above makes needless. */
+function parsePins(output: string): Pin[] {
+  const found = [...output.matchAll(/(fixed|read_only|covered) ([^\0]+)\0/g)];
   const pins = found.map(([, kind, path]) => ({ kind, path }) as Pin);
-  const closed = new Set(pins.filter(({ kind }) => kind !== 'fixed').map(({ path }) => path));
-  const isClosed = (path: string): boolean => path !== '.' && (closed.has(path) || isClosed(posix.dirname(path)));
-  return pins.filter(({ path }) => !isClosed(posix.dirname(path))).sort((a, b) => (a.path < b.path ? -1 : 1));
+  const kinds = new Map(pins.map(({ kind, path }) => [path, kind]));
+  function isWithin(path: string, kind: Pin['kind']): boolean {
+    const folder = posix.dirname(path);
+    return folder !== '.' && (kinds.get(folder) === kind || isWithin(folder, kind));
+  }
+  return pins
+    .filter(({ kind, path }) => !isWithin(path, 'covered') && (kind === 'covered' || !isWithin(path, 'read_only')))
+    .sort((a, b) => (a.path < b.path ? -1 : 1));
 }
 
 async function withPins({ boxes }: WorkspaceContext, bench: BoxClient, folder: SharedFolder): Promise<SharedFolder> {
@@ -52,8 +57,7 @@ function openFinder(context: WorkspaceContext, { org_id }: BoxRow, folder: Share
 /** The folders of a box that is about to start, with their pins. A helper box runs only Sandpen's own commands. */
 export async function pinFolders(context: WorkspaceContext, box: BoxRow): Promise<SharedFolder[] | undefined> {
   const [folder] = settingsOf(box).folders ?? [];
-  const owners = context.db.selectFrom('workspaces').select('id').where('box_id', '=', box.id);
-  if (!folder || !(await owners.executeTakeFirst())) return undefined;
+  if (!folder || !(await isWorkspaceBox(context.db, box))) return undefined;
   await using helper = await openFinder(context, box, folder, context.signal);
   return [await withPins(context, helper.bench, folder)];
 }

@@ -42,6 +42,12 @@ export async function boxOf(db: Database, { box_id }: WorkspaceRow): Promise<Box
   return box_id ? findLiveBox(db, box_id) : undefined;
 }
 
+/** False for a helper box, though that has a workspace's folder too. */
+export async function isWorkspaceBox(db: Database, box: BoxRow): Promise<boolean> {
+  if (!settingsOf(box).folders) return false;
+  return (await db.selectFrom('workspaces').select('id').where('box_id', '=', box.id).executeTakeFirst()) !== undefined;
+}
+
 export async function presentWorkspace(db: Database, place: WorkspacePlace): Promise<Workspace> {
   const row = await readRow(db, place);
   const [{ image = null, environment = null, allow = [], env = {} }, box] = [askedOf(row), await boxOf(db, row)];
