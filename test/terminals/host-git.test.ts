@@ -201,7 +201,9 @@ test("the agent's remotes are its own, and only the keys that the person changes
   await box.stop();
   await sh(`cd ${APP}; git config user.name 'Ada "L"'; git config --unset core.abbrev
     printf '[my "a b"]\\nflag\\nlist = -1\\nlist = 2\\n' >>.git/config`);
-  const { stdout } = await box.exec(`git config --local --get-regexp '^(user|my|core.abbrev|remote.*url)' | sort`, { cwd });
+  const { stdout } = await box.exec(`git config --local --get-regexp '^(user|my|core.abbrev|remote.*url)' | sort`, {
+    cwd,
+  });
   expect(stdout.trimEnd().split('\n')).toEqual([
     'my.a b.flag true',
     'my.a b.list -1',

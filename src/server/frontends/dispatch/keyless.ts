@@ -17,7 +17,7 @@ function faultOf(headers: IncomingHttpHeaders): string | undefined {
 
 export type AdmitKeyless = (request: IncomingMessage) => Promise<Caller>;
 
-/** Lets the server's own user, on its own machine, work terminals as the default org. */
+/** Lets the server's own user, on its own machine, use terminals with no key, as the default org. */
 export function createKeyless({ settings, ports }: Core, owner: Caller): AdmitKeyless {
   async function refusalOf({ headers, socket }: IncomingMessage): Promise<string | undefined> {
     if (!isPrivate(settings) && socket.localPort !== ports[1])

@@ -2,6 +2,7 @@ import { readFile as readShipped } from 'node:fs/promises';
 import type { dispatchRoutes } from '../../../api/dispatch.js';
 import { LIMITS } from '../../../api/limits.js';
 import type { Terminals } from '../../features/agents/terminals/index.js';
+import { type InputRequest, queueTask, send } from '../../features/agents/terminals/input.js';
 import {
   findTerminal,
   liveTerminals,
@@ -10,7 +11,6 @@ import {
   watchTerminal,
 } from '../../features/agents/terminals/rows.js';
 import { monitorOf, screenOf } from '../../features/agents/terminals/screens.js';
-import { type Order, queueTask, send } from '../../features/agents/terminals/typing.js';
 import type { WorkspaceContext } from '../../features/agents/workspaces/context.js';
 import { readFile, writeFile } from '../../features/agents/workspaces/files.js';
 import { commit } from '../../features/agents/workspaces/history.js';
@@ -29,11 +29,11 @@ export function dispatchHandlers(
   workspaces: WorkspaceContext,
 ): HandlersOf<typeof dispatchRoutes> {
   const { context } = terminals;
-  const [{ db, clock }, { places }] = [context, workspaces];
+  const { db, clock, places } = workspaces;
   const find = ({ caller }: Request, session: string) => findTerminal(db, caller.org_id, session);
   const statusOf = (row: Row) => presentTerminal(row, clock.now()).status;
 
-  async function order({ caller, identify, signal }: Request, session: string): Promise<[Row, Order]> {
+  async function prepareInput({ caller, identify, signal }: Request, session: string): Promise<[Row, InputRequest]> {
     return [await terminals.use(caller, session), { actor: caller, id: (await identify('task')).id, signal }];
   }
 
@@ -43,12 +43,12 @@ export function dispatchHandlers(
   }
 
   async function type(call: Request, { session, ...sent }: Fields<'send'>) {
-    await send(context, ...(await order(call, session)), sent);
+    await send(context, ...(await prepareInput(call, session)), sent);
     return OK;
   }
 
   async function forward(call: Request, { session, task }: Fields<'forward'>) {
-    await queueTask(context, ...(await order(call, session)), task, true);
+    await queueTask(context, ...(await prepareInput(call, session)), task, true);
     return OK;
   }
 
@@ -82,11 +82,9 @@ export function dispatchHandlers(
     },
 
     async 'GET /api/session-monitor'(call) {
-      const [row, patience] = [
-        await find(call, call.query.session),
-        { ms: msOf(call.query.wait), signal: call.signal },
-      ];
-      return monitorOf(context, await watchTerminal(context, row, patience, (each) => statusOf(each) !== 'running'));
+      const row = await find(call, call.query.session);
+      const bounds = { ms: msOf(call.query.wait), signal: call.signal };
+      return monitorOf(context, await watchTerminal(context, row, bounds, (each) => statusOf(each) !== 'running'));
     },
 
     'GET /api/capture': async (call) => screenOf(context, await find(call, call.query.session), LIMITS.scrollbackLines),

@@ -10,17 +10,17 @@ export const bash: Program = {
     files: { bashrc: readFileSync(shipped('terminal.bashrc'), 'utf8') },
   }),
   tasks: {
-    // From a file, a task with an unclosed quote fails, where typed it would wait for more.
+    // The task runs from a file. Typed at the prompt, one with an unclosed quote would wait for more input.
     offer: (task) => ({
       files: { task: `${task.replaceAll('\r\n', '\n')}\n`, interrupted: '' },
       strokes: [{ text: '\x05\x15sandpen-task', keys: ['Enter'] }],
     }),
-    hear(name, text) {
+    parseHook(name, text) {
       if (name === 'working' || name === 'asking') return { is: name };
       if (name !== 'ended' || !/^\d{1,3}$/.test(text)) return undefined;
       return { is: 'ended', exit_code: Number(text), error: text === '0' ? null : `The command exited with ${text}.` };
     },
-    // An interactive bash ignores them all. An editor or an interpreter ignores the first.
+    // None of these keys ends an interactive bash. The later ones are for an editor or an interpreter that ignores Ctrl+C.
     interrupt: ['C-c', 'C-c', 'C-\\', 'C-z'].map((key) => ({
       files: { interrupted: key },
       strokes: [{ keys: [key] }],

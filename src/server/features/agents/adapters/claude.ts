@@ -1,13 +1,23 @@
 import type { View } from '../../../../protocol/terminals.js';
 import type { Agent } from './agent.js';
-import { asPrompt, ESCAPE, fieldsOf, footOf, type Hooks, hearing, hookSettings, submitting, textOr } from './common.js';
-import type { Sight } from './program.js';
+import {
+  asPrompt,
+  ESCAPE,
+  fieldsOf,
+  type Hooks,
+  hookParser,
+  hookSettings,
+  lastLinesOf,
+  submitting,
+  textOr,
+} from './common.js';
+import type { ScreenState } from './program.js';
 
 const host = 'api.anthropic.com';
 const UNATTENDED = ['--permission-mode', 'bypassPermissions'];
 const QUIET = { CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: '1' };
 const RULE = /^─{8}/;
-/** Claude knows a key that it may use by this much of its end. */
+/** Claude identifies an approved API key by this many of its last characters. */
 const KEY_END = 20;
 
 const HOOKS: Hooks = {
@@ -29,10 +39,10 @@ function inSmallPastes(text: string): string {
   return text.replace(/[^\n]{1,350}\n?|\n/gu, '\x1b[200~$&\x1b[201~');
 }
 
-function see({ content, cursor, state }: View): Sight {
+function classifyScreen({ content, cursor, state }: View): ScreenState {
   const { status } = fieldsOf(state);
   if (status === 'waiting') return 'question';
-  if (status ? status === 'busy' : /esc to interrupt/.test(footOf(content, 2))) return 'busy';
+  if (status ? status === 'busy' : /esc to interrupt/.test(lastLinesOf(content, 2))) return 'busy';
   const lines = content.split('\n');
   const [above = '', line = '', below = ''] = lines.slice(Math.max(0, cursor.y - 1));
   if (cursor.x === 2 && line.startsWith('❯') && RULE.test(above) && RULE.test(below)) return 'prompt';
@@ -73,8 +83,8 @@ export const claude: Agent = {
   }),
   tasks: {
     offer: (task) => submitting({ text: inSmallPastes(asPrompt(task)) }),
-    hear: hearing(HOOKS),
-    see,
+    parseHook: hookParser(HOOKS),
+    classifyScreen,
     interrupt: [{ strokes: [ESCAPE] }],
   },
 };

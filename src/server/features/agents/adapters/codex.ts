@@ -1,7 +1,7 @@
 import type { View } from '../../../../protocol/terminals.js';
 import type { Agent } from './agent.js';
-import { asPrompt, ESCAPE, type Hooks, hearing, hookSettings, submitting, textOr } from './common.js';
-import type { Sight } from './program.js';
+import { asPrompt, ESCAPE, type Hooks, hookParser, hookSettings, submitting, textOr } from './common.js';
+import type { ScreenState } from './program.js';
 
 const HOOKS: Hooks = {
   UserPromptSubmit: { is: 'working' },
@@ -33,7 +33,7 @@ function asFlags(config: object): string[] {
   return Object.entries(config).flatMap(([name, value]) => ['-c', `${name}=${inlineToml(value)}`]);
 }
 
-function see({ title, content, cursor }: View): Sight {
+function classifyScreen({ title, content, cursor }: View): ScreenState {
   if (/Action Required/.test(title)) return 'question';
   if (/^[\u2800-\u28ff]/.test(title)) return 'busy';
   // The same mark points at the chosen line of a menu.
@@ -67,8 +67,8 @@ export const codex: Agent = {
   }),
   tasks: {
     offer: (task) => submitting({ text: asPrompt(task), bracketed: true }),
-    hear: hearing(HOOKS),
-    see,
+    parseHook: hookParser(HOOKS),
+    classifyScreen,
     interrupt: [{ strokes: [ESCAPE] }],
   },
 };

@@ -1,5 +1,5 @@
 import type { Stroke } from '../../../../protocol/terminals.js';
-import type { Sign } from './program.js';
+import type { HookEvent } from './program.js';
 
 // What the agents' terminal interfaces have in common.
 
@@ -7,7 +7,7 @@ import type { Sign } from './program.js';
 const BEFORE_ENTER_MS = 300;
 const AFTER_KEY_MS = 50;
 
-/** Ctrl+C would exit some of them. */
+/** The key that interrupts an agent. Ctrl+C would make some of them exit. */
 export const ESCAPE: Stroke = { keys: ['Escape'], pause: 200 };
 
 /** Keeps a task from being read as a command of the agent's own, or from opening a menu that swallows the Enter. */
@@ -36,9 +36,9 @@ export function textOr<Other>(value: unknown, other: Other): string | Other {
   return typeof value === 'string' && value !== '' ? value : other;
 }
 
-export type Hooks = Record<string, Sign | ((payload: Record<string, unknown>) => Sign)>;
+export type Hooks = Record<string, HookEvent | ((payload: Record<string, unknown>) => HookEvent)>;
 
-export function hearing(hooks: Hooks): (name: string, text: string) => Sign | undefined {
+export function hookParser(hooks: Hooks): (name: string, text: string) => HookEvent | undefined {
   return (name, text) => {
     const hook = Object.hasOwn(hooks, name) ? hooks[name] : undefined;
     return typeof hook === 'function' ? hook(fieldsOf(text)) : hook;
@@ -56,6 +56,6 @@ export function hookSettings(hooks: Hooks, report: string): Record<string, objec
 }
 
 /** The last lines of a screen that hold anything. What is above them may be the model's own words. */
-export function footOf(content: string, lines: number): string {
+export function lastLinesOf(content: string, lines: number): string {
   return content.split('\n').filter(Boolean).slice(-lines).join('\n');
 }

@@ -1,7 +1,7 @@
 import type { View } from '../../../../protocol/terminals.js';
 import type { Agent } from './agent.js';
-import { asPrompt, ESCAPE, footOf, type Hooks, hearing, hookSettings, submitting, textOr } from './common.js';
-import type { Sight } from './program.js';
+import { asPrompt, ESCAPE, type Hooks, hookParser, hookSettings, lastLinesOf, submitting, textOr } from './common.js';
+import type { ScreenState } from './program.js';
 
 const UNATTENDED = ['--approval-mode', 'yolo'];
 const TRUSTING = { GEMINI_CLI_TRUST_WORKSPACE: 'true' };
@@ -22,11 +22,11 @@ const HOOKS: Hooks = {
       : { is: 'ended', result: textOr(prompt_response, null) },
 };
 
-function see({ title, content }: View): Sight {
+function classifyScreen({ title, content }: View): ScreenState {
   if (title.startsWith('✋')) return 'question';
   if (/^[✦⏲]/.test(title)) return 'busy';
   // The title says "Ready" behind a dialog too.
-  return title.startsWith('◇') && /^ [*>] (?!\d+\. )/m.test(footOf(content, 6)) ? 'prompt' : 'unknown';
+  return title.startsWith('◇') && /^ [*>] (?!\d+\. )/m.test(lastLinesOf(content, 6)) ? 'prompt' : 'unknown';
 }
 
 export const gemini: Agent = {
@@ -45,8 +45,8 @@ export const gemini: Agent = {
   }),
   tasks: {
     offer: (task) => submitting({ text: asPrompt(task), bracketed: true }),
-    hear: hearing(HOOKS),
-    see,
+    parseHook: hookParser(HOOKS),
+    classifyScreen,
     interrupt: [{ strokes: [ESCAPE] }],
   },
 };

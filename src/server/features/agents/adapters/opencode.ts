@@ -1,12 +1,12 @@
 import type { View } from '../../../../protocol/terminals.js';
 import type { Agent } from './agent.js';
-import { asPrompt, ESCAPE, footOf, hearing, submitting, textOr } from './common.js';
-import type { Sight } from './program.js';
+import { asPrompt, ESCAPE, hookParser, lastLinesOf, submitting, textOr } from './common.js';
+import type { ScreenState } from './program.js';
 
 const OFFLINE = { OPENCODE_DISABLE_MODELS_FETCH: '1' };
 const CONFIG = { autoupdate: false, permission: 'allow' };
 
-/** It has plugins in place of hooks. A subagent's session comes and goes within that of its parent. */
+/** OpenCode has plugins in place of hooks. A subagent's session comes and goes within that of its parent. */
 function pluginOf(report: string): string {
   return `import { execFileSync } from 'node:child_process';
 const report = (name, fields = {}) => execFileSync('${report}', [name, '-'], { input: JSON.stringify(fields) });
@@ -31,8 +31,8 @@ export const Sandpen = async () => ({
 `;
 }
 
-function see({ content }: View): Sight {
-  if (/esc (again to )?interrupt/.test(footOf(content, 3))) return 'busy';
+function classifyScreen({ content }: View): ScreenState {
+  if (/esc (again to )?interrupt/.test(lastLinesOf(content, 3))) return 'busy';
   return /╹▀▀▀.*\n.*ctrl\+p/.test(content) ? 'prompt' : 'unknown';
 }
 
@@ -55,7 +55,7 @@ export const opencode: Agent = {
       'opencode.json': JSON.stringify({ ...CONFIG, plugin: [`file://${folder}/plugin.js`] }),
       'plugin.js': pluginOf(report),
     },
-    // Or it would wait for npm, to install a package that our plugin does not use.
+    // Without these, OpenCode waits for npm to install a package that our plugin does not use.
     settings: {
       '.config/opencode/node_modules/.package-lock.json': {},
       '.config/opencode/package-lock.json': { packages: { '': { dependencies: { '@opencode-ai/plugin': '*' } } } },
@@ -63,12 +63,12 @@ export const opencode: Agent = {
   }),
   tasks: {
     offer: (task) => submitting({ text: asPrompt(task), bracketed: true }),
-    hear: hearing({
+    parseHook: hookParser({
       working: { is: 'working' },
       asking: { is: 'asking' },
       ended: ({ result, error }) => ({ is: 'ended', result: textOr(result, null), error: textOr(error, null) }),
     }),
-    see,
+    classifyScreen,
     interrupt: [{ strokes: [ESCAPE, ESCAPE] }],
   },
 };

@@ -8,12 +8,12 @@ export interface Ending {
 }
 
 /** What a hook's report means. `lingering` is a turn that has ended while its work goes on in the background. */
-export type Sign = { is: 'working' | 'asking' | 'lingering' } | ({ is: 'ended' } & Partial<Ending>);
+export type HookEvent = { is: 'working' | 'asking' | 'lingering' } | ({ is: 'ended' } & Partial<Ending>);
 
 /** What the screen shows. `draft` is the prompt with text in it. */
-export type Sight = 'prompt' | 'draft' | 'busy' | 'question' | 'unknown';
+export type ScreenState = 'prompt' | 'draft' | 'busy' | 'question' | 'unknown';
 
-export interface Setting {
+export interface StartContext {
   /** The terminal's own folder in the box, where its `files` go. */
   folder: string;
   /** A program that reports its first argument, and with `-` after that its stdin too. */
@@ -40,12 +40,12 @@ export interface Program {
   program: string;
   /** The command that installs it. */
   install: string;
-  start(setting: Setting): Start;
+  start(setting: StartContext): Start;
   /** Left out, the program takes no tasks. */
   tasks?: Tasks;
 }
 
-/** The files go into the terminal's folder first. */
+/** Keys to press, and files to write in the terminal's folder before that. */
 export interface Typing {
   strokes: Stroke[];
   files?: Record<string, string>;
@@ -54,9 +54,9 @@ export interface Typing {
 export interface Tasks {
   /** Types a task at the prompt, and submits it. */
   offer(task: string): Typing;
-  hear(name: string, text: string): Sign | undefined;
-  /** Left out, the reports tell all. No agent has a hook for an interrupt, or for being ready. */
-  see?(view: View): Sight;
+  parseHook(name: string, text: string): HookEvent | undefined;
+  /** Left out if the hooks report every change. Agents need it: none has a hook for an interrupt, or for being ready. */
+  classifyScreen?(view: View): ScreenState;
   /** The keys of each attempt in turn. None of them may exit the program, whatever it is doing by then. */
   interrupt: Typing[];
 }

@@ -32,15 +32,12 @@ function split(text: string): { fields: Map<string, string>; task: string } {
   const fields = new Map<string, string>();
   let fenced = false;
   for (const [at, line] of lines.entries()) {
-    const [isFence, isBlank] = [FENCE.test(line), line.trim() === ''];
-    if (fields.size > 0 && (isFence || (isBlank && !fenced)))
-      return {
-        fields,
-        task: lines
-          .slice(at + 1)
-          .join('\n')
-          .trim(),
-      };
+    const isFence = FENCE.test(line);
+    const isBlank = line.trim() === '';
+    if (fields.size > 0 && (isFence || (isBlank && !fenced))) {
+      const rest = lines.slice(at + 1).join('\n');
+      return { fields, task: rest.trim() };
+    }
     fenced ||= isFence;
     if (isFence || isBlank || /^\s*#/.test(line)) continue;
 
@@ -83,7 +80,8 @@ export function parseJob(text: string, root: string, now: number): Job {
   const { fields, task } = split(text);
   const stray = FIELDS.find((name) => new RegExp(`^${name}\\s*:`, 'i').test(task));
   if (stray) throw fault(`A blank line comes before its ${stray}, which would be taken for the task.`);
-  const [schedule, timezone] = [fields.get('schedule'), fields.get('timezone') || undefined];
+  const schedule = fields.get('schedule');
+  const timezone = fields.get('timezone') || undefined;
   if (!schedule) throw fault('It has no schedule. Start it with a line like: schedule: 0 9 * * 1-5');
   checkTimes(schedule, timezone, now);
 

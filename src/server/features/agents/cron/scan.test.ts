@@ -17,7 +17,10 @@ test('a scan that loses its lock stops its helper box and stores nothing, and th
   await db.insertInto('orgs').values({ id: 'org', name: 'org', created_at: 0 }).execute();
   const place = { org_id: 'org', name: 'main', root };
   const scanUnder = (held: AbortSignal) =>
-    scan({ db, clock: Date, log: { warn() {} }, exclusively: (_, work) => work(held) }, place);
+    scan(
+      { db, clock: Date, log: { warn() {} }, notifier: { notify() {} }, exclusively: (_, work) => work(held) },
+      place,
+    );
 
   const lease = new AbortController();
   vi.mocked(openHelper).mockResolvedValue({ async [Symbol.asyncDispose]() {} });

@@ -1,9 +1,9 @@
 import { lstat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf, SandpenError } from '../../../../api/errors.js';
+import { SandpenError } from '../../../../api/errors.js';
 import { LIMITS } from '../../../../api/limits.js';
 import { formatSize } from '../../../../api/units.js';
-import { decodeUnicode } from '../../../../protocol/text.js';
+import { decodeText } from '../../../../protocol/text.js';
 import type { Caller } from '../../../platform/calls.js';
 import type { Database } from '../../../platform/database/schema.js';
 import type { CronjobRow } from '../../../platform/database/terminal-tables.js';
@@ -25,6 +25,9 @@ find "$1" -mindepth 1 -maxdepth 1 ! -type d ! -name '[.#]*' ! -name '*~' ! -inam
 /** Raise this when the format's rules change, so that files which were read under the old rules are read again. */
 const FORMAT_VERSION = 2;
 
+/** Notified when a scan has been stored, or jobs have been deleted. */
+export const CRON_TOPIC = 'cronjobs';
+
 /** A job acts with the rights of keyless use, in its own org. */
 export function schedulerIn(org_id: string): Caller {
   return { org_id, key_id: 'cron', scopes: ['terminals:write'], secrets: [], allow: null, expires_at: null };
@@ -39,43 +42,34 @@ export function jobsOf(db: Database, { org_id, name }: WorkspacePlace) {
     .orderBy('file');
 }
 
-/** Changes when a file comes, goes or is written. Only a helper box reads the files, so it is started only then. */
-export async function markOf({ root }: WorkspacePlace, known: CronjobRow[]): Promise<string | null> {
+/** A fingerprint of cronjobs/ and its known files. Reading them takes a helper box, which starts only when this changes. */
+export async function fingerprintOf({ root }: WorkspacePlace, known: { file: string }[]): Promise<string | null> {
   const paths = ['', ...known.map(({ file }) => file)].map((file) => join(root, CRONJOBS, file));
   const stats = await Promise.all(paths.map((path) => lstat(path, { bigint: true }).catch(() => undefined)));
   const stamps = stats.map((each) => `${each?.ino} ${each?.size} ${each?.ctimeNs}`);
   return stats[0] ? sha256([FORMAT_VERSION, ...stamps].join()) : null;
 }
 
-async function readJobs(bench: BoxClient, place: WorkspacePlace, now: number): Promise<CronjobRow[]> {
+async function readJobs(client: BoxClient, place: WorkspacePlace, now: number): Promise<CronjobRow[]> {
+  const { org_id, name: workspace } = place;
   const folder = join(place.root, CRONJOBS);
-  const listed = [...(await runScript(bench, `list ${folder}`, LIST, folder)).matchAll(/(.) (\d+) ([^\0]+)\0/g)];
+  const listed = [...(await runScript(client, `list ${folder}`, LIST, folder)).matchAll(/(.) (\d+) ([^\0]+)\0/g)];
   listed.sort(([, , , a = ''], [, , , b = '']) => (a < b ? -1 : 1));
   const rows: CronjobRow[] = [];
   for (const [, kind, size, file = ''] of listed.slice(0, LIMITS.cronjobs + 1)) {
-    const row = {
-      org_id: place.org_id,
-      workspace: place.name,
-      file,
-      job: null,
-      error: null,
-      next_at: null,
-      last_at: null,
-    };
+    const row = { org_id, workspace, file, job: null, error: null, next_at: null, last_at: null };
     const refusal =
       (rows.length === LIMITS.cronjobs && `A workspace can have ${LIMITS.cronjobs} jobs. The rest are not read.`) ||
       (kind !== 'f' && 'It is a link or a special file.') ||
       (Number(size) > LIMITS.taskBytes && `It is over ${formatSize(LIMITS.taskBytes)}.`);
     try {
       if (refusal) throw new SandpenError('invalid_request', refusal);
-      const text = decodeUnicode(await gather(bench.read(join(folder, file), LIMITS.taskBytes)));
-      if (text === undefined)
-        throw new SandpenError('invalid_request', 'It is not UTF-8 or UTF-16 text. Save it as UTF-8.');
+      const text = decodeText(await gather(client.read(join(folder, file), LIMITS.taskBytes)), 'It');
       const job = parseJob(text, place.root, now);
       rows.push({ ...row, job: JSON.stringify(job), next_at: nextTime(job, now) });
     } catch (error) {
       if (!(error instanceof SandpenError) || error.code === 'box_failed') throw error;
-      rows.push({ ...row, error: messageOf(error).slice(0, 500).replaceAll('\0', '') });
+      rows.push({ ...row, error: `${error.message} ${error.hint ?? ''}`.trim().slice(0, 500).replaceAll('\0', '') });
     }
   }
   return rows;
@@ -84,19 +78,19 @@ async function readJobs(bench: BoxClient, place: WorkspacePlace, now: number): P
 /** Brings a workspace's rows up to date with its files. A job that has not changed keeps its times. */
 export async function scan(context: WorkspaceContext, place: WorkspacePlace): Promise<void> {
   const { db, clock, log } = context;
-  const look = async () => {
-    const [row, known] = [await readRow(db, place), await jobsOf(db, place).execute()];
-    return { row, known, cron_mark: await markOf(place, known) };
+  const readMarks = async () => {
+    const row = await readRow(db, place);
+    const known = await jobsOf(db, place).execute();
+    return { row, known, cron_mark: await fingerprintOf(place, known) };
   };
-  const first = await look();
+  const first = await readMarks();
   if (first.cron_mark === first.row.cron_mark) return;
 
   await context.exclusively(`cronjobs ${place.root}`, async (held) => {
-    const { row, known, cron_mark } = await look();
+    const { row, known, cron_mark } = await readMarks();
     if (cron_mark === row.cron_mark) return;
-    await using helper = await openHelper(context, { caller: schedulerIn(place.org_id), signal: held }, [
-      folderOf(place, true),
-    ]);
+    const requester = { caller: schedulerIn(place.org_id), signal: held };
+    await using helper = await openHelper(context, requester, [folderOf(place, true)]);
     const found = await readJobs(helper.bench, place, clock.now());
     const isSame = (a: CronjobRow) => (b: CronjobRow) =>
       a.file === b.file && a.job === b.job && (a.job !== null || a.error === b.error);
@@ -107,15 +101,13 @@ export async function scan(context: WorkspaceContext, place: WorkspacePlace): Pr
       for (const fresh of found.filter((each) => !known.some(isSame(each)))) {
         if (fresh.error)
           log.warn({ workspace: place.name, file: fresh.file, error: fresh.error }, 'a cron job is faulty');
-        await trx
-          .insertInto('cronjobs')
-          .values(fresh)
-          .onConflict((conflict) => conflict.doNothing())
-          .execute();
+        const insert = trx.insertInto('cronjobs').values(fresh);
+        await insert.onConflict((conflict) => conflict.doNothing()).execute();
       }
       await writeRow(trx, row, { cron_mark });
       // Roll back if the lock was lost: its next holder may have stored a newer reading.
       held.throwIfAborted();
     });
+    await context.notifier.notify(db, CRON_TOPIC);
   });
 }

@@ -1,23 +1,30 @@
 import { messageOf, SandpenError } from '../../../../api/errors.js';
 import { type Report, terminalReplies } from '../../../../protocol/terminals.js';
-import type { Database } from '../../../platform/database/schema.js';
+import type { BoxRow, Database } from '../../../platform/database/schema.js';
 import type { TerminalRow } from '../../../platform/database/terminal-tables.js';
 import { NO_LEASE } from '../../../platform/leases.js';
-import { readBox } from '../../../sandbox/boxes/rows.js';
+import { boxTopic, readBox } from '../../../sandbox/boxes/rows.js';
 import { PROGRAMS } from '../adapters/index.js';
 import type { Ending, Tasks, Typing } from '../adapters/program.js';
 import type { TerminalContext } from './context.js';
-import { finishKill } from './ending.js';
-import { Inbox } from './inbox.js';
+import { Inbox, inboxTopic } from './inbox.js';
+import { finishKill } from './kill.js';
 import { launch, REPORTS } from './launch.js';
 import * as machine from './progress.js';
-import { nextTask, presentTerminal, progressOf, type Row, readTerminal, storeChange } from './rows.js';
-import { keepScreen, look, monitorOf } from './screens.js';
+import { nextTask, presentTerminal, progressOf, type Row, readTerminal, storeChange, terminalTopic } from './rows.js';
+import { capture, monitorOf, saveScreen } from './screens.js';
 
-/** The screen is looked at often just after a change, and seldom during long work. */
+/** The screen is read often just after a change, and seldom during long work. That makes no query. */
 const POLL_MS = { soon: 150, later: 1000, soonFor: 10_000 };
 
-/** Does all that one terminal needs, a step at a time. Each step starts from its row, so any server can take over. */
+/** All that a step needs from the database. It is read again only after a notification. */
+interface State {
+  row: Row;
+  box: BoxRow;
+  next: machine.NextTask | undefined;
+}
+
+/** Drives one terminal, a step at a time. Each step starts from the terminal's row, so any server can take over. */
 export class TerminalController {
   readonly #context: TerminalContext;
   readonly #signal: AbortSignal;
@@ -30,19 +37,20 @@ export class TerminalController {
   }
 
   /** Returns once the program has exited, the terminal is gone, or another server has taken it over. */
-  async attend(id: string): Promise<void> {
-    const { db, bell, serverId } = this.#context;
-    using listener = bell.listen(id, this.#signal);
+  async run({ id, box_id }: Row): Promise<void> {
+    const { db, notifier, serverId } = this.#context;
+    using changes = notifier.subscribe([terminalTopic(id), inboxTopic(id), boxTopic(box_id)], this.#signal);
     try {
-      for (let row = await readTerminal(db, id); row; row = await readTerminal(db, id)) {
-        if (row.lease_owner !== serverId) return;
+      for (;;) {
+        const row = await readTerminal(db, id);
+        if (row?.lease_owner !== serverId) return;
         if (row.killed_at !== null) return await finishKill(this.#context, row, this.#signal);
         if (progressOf(row).phase === 'exited') return;
-        this.#holdWhileWorking(row);
-        await listener.wait(await this.#step(row));
+        const state = { row, box: await readBox(db, box_id), next: await nextTask(db, row) };
+        for (let isStale = false; !isStale; ) isStale = await changes.wait(await this.#step(state));
       }
     } finally {
-      this.#inbox?.close();
+      this.#inbox?.[Symbol.dispose]();
       this.#hold?.[Symbol.dispose]();
     }
   }
@@ -54,17 +62,24 @@ export class TerminalController {
     this.#hold = working ? (this.#hold ?? boxes.hold(row.box_id)) : undefined;
   }
 
-  /** Returns when to look again, unless the bell rings first. Storing a change rings it. */
-  async #step(row: Row): Promise<number | undefined> {
-    if (row.launch) return void (await this.#launch(row, row.launch));
-    this.#inbox ??= new Inbox(this.#context, row, this.#signal);
-    const [{ tasks }, progress] = [PROGRAMS[row.type], progressOf(row)];
+  /** Returns the time until the next step, if one is needed with no notification. Storing a change notifies. */
+  async #step(state: State): Promise<number | undefined> {
+    const { row } = state;
+    this.#holdWhileWorking(row);
+    if (row.launch) {
+      await this.#launch(row, row.launch);
+      return undefined;
+    }
+    this.#inbox ??= new Inbox(this.#context, row);
+    const { tasks } = PROGRAMS[row.type];
+    const { move } = progressOf(row);
+    const { endReason } = this.#inbox;
     const report = this.#inbox.after(row.heard);
 
-    if (this.#inbox.loss && !report) await this.#exit(row, { exit_code: null, error: this.#inbox.loss });
-    else if (progress.move && tasks && !this.#inbox.loss) return this.#move(row, progress.move, tasks);
-    else if (report) await this.#hear(row, report);
-    else return this.#consider(row, progress);
+    if (endReason && !report) await this.#exit(row, { exit_code: null, error: endReason });
+    else if (move && tasks && !endReason) await this.#pressKeys(state, move, tasks);
+    else if (report) await this.#applyReport(row, report);
+    else return this.#decide(state);
     return undefined;
   }
 
@@ -75,69 +90,79 @@ export class TerminalController {
       if (!(error instanceof SandpenError) || this.#signal.aborted) throw error;
       return this.#exit(row, { exit_code: null, error: `The terminal could not start. ${messageOf(error)}` });
     }
-    await storeChange(this.#context, { ...row, owner: this.#context.serverId }, { launch: null });
+    await storeChange(this.#context, row, { launch: null }, { fenced: true });
   }
 
-  async #hear(row: Row, { seq: heard, name, text }: Report): Promise<void> {
-    const [{ tasks, program }, progress, now] = [PROGRAMS[row.type], progressOf(row), this.#context.clock.now()];
+  async #applyReport(row: Row, { seq: heard, name, text }: Report): Promise<void> {
+    const { tasks, program } = PROGRAMS[row.type];
+    const progress = progressOf(row);
+    const now = this.#context.clock.now();
     if (name === REPORTS.lost) return this.#exit(row, { exit_code: null, error: 'Its tmux was ended.' });
     if (name === REPORTS.exited) {
       const exit_code = Number(text) & 0xff;
       return this.#exit(row, { exit_code, error: exit_code ? `${program} exited with ${exit_code}.` : null });
     }
-    const sign = tasks?.hear(name, text);
-    await this.#store(row, sign ? machine.afterSign(progress, sign, isWatched(tasks), now) : progress, { heard });
+    const event = tasks?.parseHook(name, text);
+    await this.#store(row, event ? machine.afterHook(progress, event, readsScreen(tasks), now) : progress, { heard });
   }
 
   async #exit(row: Row, ending: Omit<Ending, 'result'>): Promise<void> {
     const undone = row.queued > 0 && `${row.queued} ${row.queued > 1 ? 'tasks were' : 'task was'} never started.`;
     const error = [ending.error, undone].filter(Boolean).join(' ') || null;
-    await keepScreen(this.#context, row, this.#context.serverId);
+    await saveScreen(this.#context, await readBox(this.#context.db, row.box_id), row, { fenced: true });
     const progress = machine.afterExit(progressOf(row), { ...ending, error }, this.#context.clock.now());
     await this.#store(row, progress, { ...NO_LEASE, launch: null, queued: 0 });
   }
 
-  async #consider(row: Row, earlier: machine.Progress): Promise<number | undefined> {
-    const { db, clock } = this.#context;
-    const [{ tasks }, next] = [PROGRAMS[row.type], await nextTask(db, row)];
-    const polls = machine.needsPolling(earlier, isWatched(tasks), next);
-    const view = polls && isWatched(tasks) ? await look(this.#context, row) : undefined;
-    if (polls && isWatched(tasks) && !view)
-      return clock.now() - earlier.since < POLL_MS.soonFor ? POLL_MS.soon : POLL_MS.later;
-    // A report that came meanwhile is newer than what was seen.
+  /** Reads the screen if need be, and lets the state machine decide what follows. */
+  async #decide({ row, box, next }: State): Promise<number | undefined> {
+    const { tasks } = PROGRAMS[row.type];
+    const earlier = progressOf(row);
+    const polls = box.state === 'running' && machine.needsPolling(earlier, readsScreen(tasks), next);
+    const view = polls && readsScreen(tasks) ? await capture(this.#context, box, row) : undefined;
+    const now = this.#context.clock.now();
+    const ms = now - earlier.since < POLL_MS.soonFor || earlier.quietSince ? POLL_MS.soon : POLL_MS.later;
+    // Race: a report that came during the capture is newer than the captured screen.
     if (this.#inbox?.after(row.heard)) return 0;
+    if (readsScreen(tasks) && !view) return polls ? ms : undefined;
 
     // A program with no tasks is ready once it shows anything.
-    const [sight, now] = [view && (tasks?.see?.(view) ?? (view.content.trim() ? 'prompt' : 'unknown')), clock.now()];
-    const progress = machine.withMove(sight ? machine.afterSight(earlier, sight, now) : earlier, sight, next, now);
+    const screen = view && (tasks?.classifyScreen?.(view) ?? (view.content.trim() ? 'prompt' : 'unknown'));
+    const progress = machine.withKeyAction(
+      screen ? machine.afterScreen(earlier, screen, now) : earlier,
+      screen,
+      next,
+      now,
+    );
     if (progress.move?.is === 'offer') await this.#setTaken(row, progress, progress.move.task, 1);
     else if (JSON.stringify(progress) !== row.progress) await this.#store(row, progress);
-    if (!polls) return undefined;
-    return now - progress.since < POLL_MS.soonFor || progress.quietSince ? POLL_MS.soon : POLL_MS.later;
+    return polls ? ms : undefined;
   }
 
-  async #move(row: Row, move: NonNullable<machine.Progress['move']>, tasks: Tasks): Promise<number | undefined> {
-    const { db, boxes, clock } = this.#context;
-    const box = await readBox(db, row.box_id);
-    if (box.state !== 'running') return POLL_MS.later;
+  async #pressKeys({ row, box }: State, move: NonNullable<machine.Progress['move']>, tasks: Tasks): Promise<void> {
+    const { boxes, clock } = this.#context;
+    if (box.state !== 'running') return;
     const request = { id: row.id, token: move.token, ...(await this.#typingFor(row, move, tasks)) };
     const answer = await boxes
       .guestOf(box)
       .ask('terminal.type', request, terminalReplies.typed, this.#signal)
       .catch((error) => {
-        // Either tmux is gone, and its report of that is on the way, or the prompt is. Any other failure leaves the move
-        // to be made again.
+        // Either tmux is gone, and its report of that is on the way, or the program has left its prompt.
+        // After any other error the action stays in the row, and is tried again.
         if (error instanceof SandpenError && /wrong_state|invalid_request/.test(error.code)) return { typed: false };
         throw error;
       });
 
     const progress = { ...progressOf(row), move: null };
     if (answer.typed || move.is !== 'offer') await this.#store(row, progress);
-    else await this.#setTaken(row, machine.afterRefusal(progress, isWatched(tasks), clock.now()), move.task, 0);
-    return undefined;
+    else await this.#setTaken(row, machine.afterRefusal(progress, readsScreen(tasks), clock.now()), move.task, 0);
   }
 
-  async #typingFor(row: Row, move: machine.Move, { offer, interrupt }: Tasks): Promise<Typing & { heard?: number }> {
+  async #typingFor(
+    row: Row,
+    move: machine.KeyAction,
+    { offer, interrupt }: Tasks,
+  ): Promise<Typing & { heard?: number }> {
     const { heard } = row;
     switch (move.is) {
       case 'offer': {
@@ -159,26 +184,27 @@ export class TerminalController {
     );
   }
 
-  /** An ending and its notification are stored together. If another change came first, the next step starts over. */
+  /** Stores a task's ending and its webhook in one transaction. After a lost race, the next step starts over. */
   async #store(
     row: Row,
     progress: machine.Progress,
     columns: Partial<TerminalRow> = {},
     inTransaction?: (trx: Database) => Promise<unknown>,
   ): Promise<void> {
-    const { notifications, serverId } = this.#context;
     const changes = { ...columns, progress: JSON.stringify(progress) };
     const address = progress.endings > progressOf(row).endings ? row.notify : null;
-    // It tells of the task that has ended, whatever waits behind it.
+    // The webhook gives the status of the task that has ended, so it ignores those that are queued.
     const monitor = address && (await monitorOf(this.#context, { ...row, ...changes, queued: 0 }));
-    await storeChange(this.#context, { ...row, owner: serverId }, changes, async (trx) => {
-      await inTransaction?.(trx);
-      if (address && monitor) await notifications.add(trx, row, JSON.parse(address), monitor);
+    await storeChange(this.#context, row, changes, {
+      fenced: true,
+      inTransaction: async (trx) => {
+        await inTransaction?.(trx);
+        if (address && monitor) await this.#context.webhooks.enqueue(trx, row, JSON.parse(address), monitor);
+      },
     });
-    if (monitor) notifications.sendSoon();
   }
 }
 
-function isWatched(tasks: Tasks | undefined): boolean {
-  return !tasks || tasks.see !== undefined;
+function readsScreen(tasks: Tasks | undefined): boolean {
+  return !tasks || tasks.classifyScreen !== undefined;
 }

@@ -64,18 +64,19 @@ async function insert(context: TerminalContext, row: Row, { caller, asked: { tas
   });
 }
 
-/** Checks all that can be checked, and records the terminal. Its attendant starts it. */
+/** Validates the request, and inserts the terminal's row. The controller then starts the terminal. */
 export async function recordTerminal(context: TerminalContext, request: Request): Promise<Row> {
-  const { db, boxes, workspaces, notifications, leases, clock } = context;
+  const { db, boxes, workspaces, webhooks, jobs, clock } = context;
   const { caller, id, asked, signal } = request;
-  const [{ org_id }, { type, task, name }] = [caller, asked];
+  const { org_id } = caller;
+  const { type, task, name } = asked;
   const earlier = await readTerminal(db, id);
   if (earlier) return earlier;
 
   if (task && !PROGRAMS[type].tasks) throw takesNoTasks(type);
   if (name && (await liveTerminals(db).where('org_id', '=', org_id).where('name', '=', name).executeTakeFirst()))
     throw nameTaken(name);
-  const notify = asked.notify_url === undefined ? null : await notifications.vet(caller, asked.notify_url);
+  const notify = asked.notify_url === undefined ? null : await webhooks.validate(caller, asked.notify_url);
   const place = await workspaces.places.locate(org_id, asked.dir);
   const credential = await findCredential(context, org_id, type, await workspaces.secretsOf(place));
 
@@ -101,7 +102,7 @@ export async function recordTerminal(context: TerminalContext, request: Request)
       heard: 0,
       queued: task ? 1 : 0,
       version: 0,
-      ...leases.on('terminals').fresh(),
+      ...jobs('terminals').fresh(),
       created_at: now,
       killed_at: null,
     };

@@ -1,6 +1,7 @@
 import { type Report, terminalReplies } from '../../../../protocol/terminals.js';
-import { inBackground, pause } from '../../../platform/util/async.js';
-import { readBox } from '../../../sandbox/boxes/rows.js';
+import type { BoxRow } from '../../../platform/database/schema.js';
+import { inBackground, pause, untilAborted } from '../../../platform/util/async.js';
+import { boxTopic, readBox } from '../../../sandbox/boxes/rows.js';
 import { quoted } from '../../../sandbox/execs/box-client.js';
 import { collectResult } from '../../../sandbox/execs/buffered.js';
 import { readExec } from '../../../sandbox/execs/rows.js';
@@ -8,57 +9,64 @@ import type { TerminalContext } from './context.js';
 import { execIdOf, type Row } from './rows.js';
 
 const RETRY_MS = 500;
-/** A box that reports faster than this many can be stored is made to wait. */
-const HELD_REPORTS = 8;
+/** Back-pressure: with this many reports not yet stored, the inbox stops reading from the box. */
+const MAX_REPORTS = 8;
 
-/** What has come from a terminal's box, and is not yet in its row. Each arrival rings the bell. */
-export class Inbox {
+type Context = Pick<TerminalContext, 'db' | 'log' | 'boxes' | 'execs' | 'notifier'>;
+
+export const inboxTopic = (id: string): string => `terminal-inbox:${id}`;
+
+/** The reports that have come from a terminal's box, and are not yet in its row. Each arrival notifies `inboxTopic`. */
+export class Inbox implements Disposable {
   readonly #closed = new AbortController();
   #reports: Report[] = [];
-  /** Why nothing more will come. */
-  loss: string | undefined;
+  #onTaken = () => {};
+  /** Why no more reports will come. */
+  endReason: string | undefined;
 
-  constructor(context: TerminalContext, row: Row, signal: AbortSignal) {
+  constructor(context: Context, row: Row) {
     const host = { log: context.log, signal: this.#closed.signal };
-    signal.addEventListener('abort', () => this.close(), { once: true, signal: host.signal });
-    inBackground(host, "hearing a terminal's reports", this.#receive(context, row));
-    inBackground(host, "watching a terminal's command", this.#awaitLoss(context, row));
+    inBackground(host, "receiving a terminal's reports", this.#receive(context, row));
+    inBackground(host, "watching a terminal's command", this.#awaitEnd(context, row));
   }
 
-  after(heard: number): Report | undefined {
-    this.#reports = this.#reports.filter(({ seq }) => seq > heard);
+  /** Drops the reports up to the number `stored`, and returns the next. */
+  after(stored: number): Report | undefined {
+    this.#reports = this.#reports.filter(({ seq }) => seq > stored);
+    this.#onTaken();
     return this.#reports[0];
   }
 
-  close(): void {
+  [Symbol.dispose](): void {
     this.#closed.abort();
   }
 
-  async #receive({ db, boxes, bell }: TerminalContext, { id, box_id, heard }: Row): Promise<void> {
+  async #receive({ db, boxes, notifier }: Context, { id, box_id, heard }: Row): Promise<void> {
     const { signal } = this.#closed;
-    for (let after = heard; !this.loss; await pause(RETRY_MS, signal)) {
+    const isRunning = ({ state }: BoxRow) => state === 'running';
+    for (let after = heard; !this.endReason; await pause(RETRY_MS, signal)) {
       try {
-        using conversation = await boxes
-          .guestOf(await readBox(db, box_id))
-          .open('terminal.watch', { id, after }, signal);
+        const box = await notifier.until([boxTopic(box_id)], () => readBox(db, box_id), isRunning, { signal });
+        using call = await boxes.guestOf(box).open('terminal.watch', { id, after }, signal);
         for (;;) {
-          const report = await conversation.expect(terminalReplies.report);
+          const report = await call.expect(terminalReplies.report);
           after = report.seq;
           this.#reports.push(report);
-          bell.ring(id);
-          while (this.#reports.length >= HELD_REPORTS) await pause(10, signal);
+          await notifier.notify(db, inboxTopic(id));
+          while (this.#reports.length >= MAX_REPORTS)
+            await untilAborted(new Promise<void>((resolve) => (this.#onTaken = resolve)), signal);
         }
       } catch {
-        // If the box is gone for good, the command's end says so.
+        // Connect again. If the box is gone for good, `#awaitEnd` finds that out.
       }
     }
   }
 
-  async #awaitLoss({ db, execs, bell }: TerminalContext, row: Row): Promise<void> {
+  async #awaitEnd({ db, execs, notifier }: Context, row: Row): Promise<void> {
     const { signal } = this.#closed;
     const ended = await execs.wait(await readExec(db, execIdOf(row)), signal);
-    const said = ended.exit_code === null ? '' : (await collectResult(execs, ended, 'utf8', signal)).stderr;
-    this.loss = `${ended.message ?? 'Its tmux has ended.'}${quoted(said)}`;
-    bell.ring(row.id);
+    const stderr = ended.exit_code === null ? '' : (await collectResult(execs, ended, 'utf8', signal)).stderr;
+    this.endReason = `${ended.message ?? 'Its tmux has ended.'}${quoted(stderr)}`;
+    await notifier.notify(db, inboxTopic(row.id));
   }
 }

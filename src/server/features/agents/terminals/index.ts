@@ -1,68 +1,61 @@
-import { SandpenError } from '../../../../api/errors.js';
 import type { TerminalSize } from '../../../../api/execs.js';
-import { TERMINAL_TYPES } from '../../../../api/terminal-terms.js';
-import type { CreateTerminal, Readiness } from '../../../../api/terminals.js';
+import type { CreateTerminal } from '../../../../api/terminals.js';
 import { TMUX_PANE, TMUX_VARIABLES, tmuxOf } from '../../../../protocol/paths.js';
 import type { Caller } from '../../../platform/calls.js';
-import type { ExecRow } from '../../../platform/database/schema.js';
-import { inBackground, repeat } from '../../../platform/util/async.js';
+import type { BoxRow, ExecRow } from '../../../platform/database/schema.js';
+import { inBackground, untilAborted } from '../../../platform/util/async.js';
 import { readBox, settingsOf } from '../../../sandbox/boxes/rows.js';
 import type { Target } from '../../../sandbox/boxes/target.js';
 import { PROGRAMS } from '../adapters/index.js';
-import { Bell } from './bell.js';
-import type { TerminalContext, TerminalParts } from './context.js';
+import type { TerminalContext } from './context.js';
 import { TerminalController } from './controller.js';
 import { recordTerminal } from './create.js';
-import { commandsOf, finishKill } from './ending.js';
-import { findCredential, imageHas, missingProgram } from './readiness.js';
-import { execIdOf, findTerminal, progressOf, type Row, readTerminal, targetOf, watchTerminal } from './rows.js';
-import { attendSleep } from './sleep.js';
-import { afterTasks, type Order, wakeFor } from './typing.js';
+import { afterTasks, type InputRequest, wakeFor } from './input.js';
+import { commandsOf } from './kill.js';
+import { AWAITING_PROMPT } from './progress.js';
+import {
+  execIdOf,
+  findTerminal,
+  liveTerminals,
+  presentTerminal,
+  progressOf,
+  type Row,
+  readTerminal,
+  targetOf,
+  terminalTopic,
+  watchTerminal,
+} from './rows.js';
+import { saveScreen } from './screens.js';
 
 const READY_MS = 30_000;
-const ROUND_MS = 250;
-/** A client that dies leaves its viewer behind, so the oldest make way. */
+/** A client that dies leaves its tmux viewer running, so the oldest viewers are ended beyond this many. */
 const MAX_VIEWERS = 8;
 
 export interface Terminals {
   context: TerminalContext;
   create(caller: Caller, id: string, asked: CreateTerminal, signal: AbortSignal): Promise<Row>;
-  /** For a caller who is about to act in it, and so with its box's reach. */
+  /** Finds a terminal to act in. Refuses a key that may not reach all the hosts that the terminal's box can. */
   use(caller: Caller, ref: string): Promise<Row>;
   target(caller: Caller, ref: string): Promise<Target>;
-  attach(row: Row, order: Order, size: TerminalSize): Promise<ExecRow>;
+  attach(row: Row, input: InputRequest, size: TerminalSize): Promise<ExecRow>;
   kill(caller: Caller, row: Row, signal: AbortSignal): Promise<void>;
-  readiness(caller: Caller, workspace: string | undefined, signal: AbortSignal): Promise<Readiness[]>;
   run(): void;
 }
 
-export function createTerminals(parts: TerminalParts): Terminals {
-  const context = { ...parts, bell: new Bell() };
-  const { db, boxes, execs, workspaces, bell, clock, audit, serverId } = context;
-  const leases = context.leases.on('terminals');
-  /** Those that this server attends, each with the version that it is known to have seen. */
-  const attended = new Map<string, number>();
-  attendSleep(context);
+export function createTerminals(context: TerminalContext): Terminals {
+  const { db, boxes, execs, workspaces, notifier, clock, audit, serverId } = context;
+  const jobs = context.jobs('terminals');
+  const control = (row: Row) =>
+    jobs.run({ ...row, screen: null }, (_, { signal }) => new TerminalController(context, signal).run(row));
+  const terminalsIn = ({ id }: BoxRow) => liveTerminals(db).where('box_id', '=', id).execute();
 
-  /** If it throws, the lease lapses and the terminal is taken up again. */
-  async function attend(id: string): Promise<void> {
-    if (attended.has(id)) return;
-    attended.set(id, 0);
-    using lease = leases.keep(id);
-    const work = new TerminalController(context, lease.signal).attend(id).finally(() => attended.delete(id));
-    await inBackground({ log: context.log, signal: lease.signal }, 'attending a terminal', work);
-  }
-
-  async function makeRound(): Promise<void> {
-    for (const { id } of await leases.takeLapsed()) attend(id);
-    if (attended.size === 0) return;
-    const ours = db.selectFrom('terminals').select(['id', 'version']).where('lease_until', 'is not', null);
-    for (const { id, version } of await ours.where('lease_owner', '=', serverId).execute()) {
-      if (!attended.has(id) || attended.get(id) === version) continue;
-      attended.set(id, version);
-      bell.ring(id);
-    }
-  }
+  // A box with a working terminal is not idle.
+  boxes.events.idle.on(async (box) =>
+    (await terminalsIn(box)).some((row) => presentTerminal(row, clock.now()).status === 'running'),
+  );
+  boxes.events.sleeping.on(async (box) => {
+    await Promise.all((await terminalsIn(box)).map((row) => saveScreen(context, box, row)));
+  });
 
   async function use(caller: Caller, ref: string): Promise<Row> {
     const row = await findTerminal(db, caller.org_id, ref);
@@ -73,15 +66,15 @@ export function createTerminals(parts: TerminalParts): Terminals {
   async function kill(caller: Caller, { id }: Row, signal: AbortSignal): Promise<void> {
     const marking = db.updateTable('terminals').where('id', '=', id).where('killed_at', 'is', null);
     await marking
-      .set((row) => ({ killed_at: clock.now(), version: row('version', '+', 1), ...leases.unlessTaken() }))
+      .set((row) => ({ killed_at: clock.now(), version: row('version', '+', 1), ...jobs.unlessTaken() }))
       .execute();
     await audit(db, caller, 'terminal.kill', id);
-    using listener = bell.listen(id, signal);
-    bell.ring(id);
-    // Only its attendant can be sure that no start is under way.
+    await notifier.notify(db, terminalTopic(id));
+    // The lease's holder finishes the kill, since only it can rule out a race with the terminal's start.
+    using changes = notifier.subscribe([terminalTopic(id)], signal);
     for (let row = await readTerminal(db, id); row; row = await readTerminal(db, id)) {
-      if (row.lease_owner === serverId && !attended.has(id)) await finishKill(context, row, signal);
-      else await listener.wait(ROUND_MS);
+      if (row.lease_owner === serverId) await untilAborted(control(row), signal);
+      else await changes.wait();
     }
   }
 
@@ -93,21 +86,22 @@ export function createTerminals(parts: TerminalParts): Terminals {
 
     async create(caller, id, asked, signal) {
       const row = await recordTerminal(context, { caller, id, asked, signal });
-      if (leases.isOurs(row)) attend(id);
-      const isAgent = PROGRAMS[row.type].tasks?.see !== undefined;
+      if (jobs.isOurs(row)) inBackground(context, 'controlling a terminal', control(row));
+      const isAgent = PROGRAMS[row.type].tasks?.classifyScreen !== undefined;
       if (asked.task && !isAgent) return afterTasks(context, row, signal);
-      const isReady = (each: Row) => (asked.task ? each.heard > 0 : false) || progressOf(each).phase !== 'settling';
+      const isReady = (each: Row) =>
+        (Boolean(asked.task) && each.heard > 0) || progressOf(each).phase !== AWAITING_PROMPT;
       return watchTerminal(context, row, { ms: READY_MS, signal }, isReady);
     },
 
-    async attach(row, order, tty) {
+    async attach(row, input, tty) {
       const isExited = progressOf(row).phase === 'exited';
       const commands = await commandsOf(db, row);
       // The last screen of a program that has exited can be looked at, for as long as tmux lives.
       const hasTmux = commands.some(({ id }) => id === execIdOf(row));
-      const box = isExited && hasTmux ? await boxes.awake(order.actor, row.box_id) : await wakeFor(context, row, order);
+      const box = isExited && hasTmux ? await boxes.awake(input.actor, row.box_id) : await wakeFor(context, row, input);
       const stale = commands.filter(({ id }) => id !== execIdOf(row)).slice(MAX_VIEWERS - 1);
-      await Promise.all(stale.map((exec) => execs.kill(exec, box, 0, order.signal)));
+      await Promise.all(stale.map((exec) => execs.kill(exec, box, 0, input.signal)));
       const asked = {
         command: [...tmuxOf(row.id), 'attach-session', ...TMUX_PANE],
         env: TMUX_VARIABLES,
@@ -115,28 +109,9 @@ export function createTerminals(parts: TerminalParts): Terminals {
         stdin: true,
         background: true,
       };
-      return execs.start(order.actor, targetOf(context, order.actor, row), order.id, asked);
+      return execs.start(input.actor, targetOf(context, input.actor, row), input.id, asked);
     },
 
-    async readiness(caller, name, signal) {
-      const place = name === undefined ? undefined : await workspaces.places.find(caller.org_id, name);
-      const own = place ? await workspaces.secretsOf(place) : [];
-      const inImage = await workspaces.inImage({ caller, signal }, place, (guest) =>
-        Promise.all(TERMINAL_TYPES.map((type) => imageHas(guest, type, signal))),
-      );
-      const describe = async (type: Readiness['type'], index: number): Promise<Readiness> => {
-        const found = inImage[index] || (await boxes.driver.host.canLend(PROGRAMS[type].program));
-        const credential = await findCredential(context, caller.org_id, type, own).catch((error: unknown) =>
-          error instanceof SandpenError ? error : Promise.reject(error),
-        );
-        const lacks = [!found && missingProgram(context, type), credential].filter(
-          (each) => each instanceof SandpenError,
-        );
-        return { type, ready: lacks.length === 0, lacks: lacks.map(({ message, hint }) => ({ message, hint })) };
-      };
-      return Promise.all(TERMINAL_TYPES.map(describe));
-    },
-
-    run: () => void repeat(context, 'taking up terminals', ROUND_MS, makeRound),
+    run: () => jobs.watch(control),
   };
 }

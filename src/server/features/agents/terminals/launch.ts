@@ -4,7 +4,7 @@ import { guestReplies } from '../../../../protocol/guest.js';
 import { TMUX_VARIABLES, terminalPaths, tmuxOf } from '../../../../protocol/paths.js';
 import { theServer } from '../../../platform/calls.js';
 import type { ExecRow } from '../../../platform/database/schema.js';
-import type { Program, Setting } from '../adapters/program.js';
+import type { Program, StartContext } from '../adapters/program.js';
 import type { TerminalContext } from './context.js';
 import { execIdOf, type Row, targetOf } from './rows.js';
 import { SIZE } from './screens.js';
@@ -17,12 +17,12 @@ export interface Launch {
   settings: Record<string, object>;
 }
 
-/** With these, a tmux that the program runs would act on the terminal's own. */
+/** Hidden from the program: with these variables, a tmux that it runs would act on the terminal's tmux. */
 const HIDDEN = ['TMUX', 'TMUX_PANE', ...Object.keys(TMUX_VARIABLES)];
 
 const line = (words: string[]): string => words.map(quote).join(' ');
 
-/** A terminal whose size a person's window has changed goes back when they leave, since agents are read by their screens. */
+/** The hook restores the terminal's size when the last viewer detaches, since an agent's state is read from its screen. */
 const TMUX_CONFIG = `set -g remain-on-exit on
 set -gq remain-on-exit-format ''
 set -g history-limit ${LIMITS.scrollbackLines}
@@ -37,7 +37,7 @@ set-hook -g client-detached 'if -F "#{session_attached}" "" "resize-window -x ${
 export function planLaunch(
   id: string,
   program: Program,
-  { path, ...place }: Pick<Setting, 'folders' | 'variables'> & { path: string },
+  { path, ...place }: Pick<StartContext, 'folders' | 'variables'> & { path: string },
 ): Launch {
   const { folder, reports } = terminalPaths(id);
   const {
@@ -56,12 +56,12 @@ export function planLaunch(
     files: {
       ...files,
       'tmux.conf': TMUX_CONFIG,
-      // Hooks get their payload on stdin, and one that is not read makes some agents complain.
+      // A hook always reads its payload from stdin, since some agents complain if it does not.
       report: `#!/bin/sh\ntext=$(cat)\n[ "\${2-}" ] || text=\n${reporting('"$1"', '$text')}\n`,
       program: `${exports.join('')}${prelude}\nexec ${line([path, ...args])}\n`,
-      // tmux may mark a pane dead before it knows the code, so the pane says it itself. Ctrl+C is for the program alone.
+      // tmux may mark a pane dead before it knows the code, so the pane reports the exit itself. Ctrl+C is for the program alone.
       pane: `unset ${HIDDEN.join(' ')}\ntrap : INT QUIT\n/bin/sh ${folder}/program\n${reporting(REPORTS.exited, '$?')}\n`,
-      // It outlives tmux, so that what the terminal started can always be found and ended.
+      // The terminal's command. It outlives tmux, so that what the terminal started can always be found and ended.
       keeper: `${line([...tmuxOf(id), ...session, '/bin/sh', `${folder}/pane`])} </dev/null || exit
 ${reporting(REPORTS.started)}
 ${line([...tmuxOf(id), 'wait-for', 'never'])} </dev/null
@@ -72,7 +72,7 @@ read -r _
   };
 }
 
-/** It may be done again, after a crash. */
+/** It is safe to repeat after a crash. */
 export async function launch(context: TerminalContext, row: Row, plan: Launch, signal: AbortSignal): Promise<ExecRow> {
   const { boxes, execs } = context;
   const target = targetOf(context, theServer(row), row);

@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import type { Sight, Sign } from '../adapters/program.js';
-import { afterExit, afterSight, afterSign, initial, PATIENCE_MS, statusOf, withMove } from './progress.js';
+import type { HookEvent, ScreenState } from '../adapters/program.js';
+import { afterExit, afterHook, afterScreen, DELAY_MS, initial, statusOf, withKeyAction } from './progress.js';
 
-const sights = fc.constantFrom<Sight>('prompt', 'draft', 'busy', 'question', 'unknown');
-const signs = fc.constantFrom<Sign>(
+const sights = fc.constantFrom<ScreenState>('prompt', 'draft', 'busy', 'question', 'unknown');
+const signs = fc.constantFrom<HookEvent>(
   { is: 'working' },
   { is: 'asking' },
   { is: 'lingering' },
@@ -13,20 +13,20 @@ const signs = fc.constantFrom<Sign>(
 );
 const event = fc.record({
   ms: fc.constantFrom(10, 800, 3000, 40_000),
-  sight: sights,
-  sign: fc.option(signs, { freq: 2 }),
+  screen: sights,
+  event: fc.option(signs, { freq: 2 }),
   urgent: fc.option(fc.boolean(), { freq: 2 }),
 });
 
 /** Plays events as the attendant would, and returns the state and each move with what the screen then showed. */
 function play(events, [progress, now] = [initial(0), 0]) {
   const moves = [];
-  for (const { ms, sight, sign, urgent } of events) {
+  for (const { ms, screen, event, urgent } of events) {
     now += ms;
-    if (sign) progress = afterSign(progress, sign, true, now);
-    const seen = afterSight(progress, sight, now);
-    progress = withMove(seen, sight, urgent == null ? undefined : { id: 'j', title: 't', urgent }, now);
-    if (progress.move) moves.push({ is: progress.move.is, sight, from: seen.phase });
+    if (event) progress = afterHook(progress, event, true, now);
+    const seen = afterScreen(progress, screen, now);
+    progress = withKeyAction(seen, screen, urgent == null ? undefined : { id: 'j', title: 't', urgent }, now);
+    if (progress.move) moves.push({ is: progress.move.is, screen, from: seen.phase });
     progress = { ...progress, move: null };
   }
   return { progress, now, moves };
@@ -35,10 +35,10 @@ function play(events, [progress, now] = [initial(0), 0]) {
 test('whatever happens, a task is typed only at a free prompt, and an idle program is never interrupted', () => {
   fc.assert(
     fc.property(fc.array(event, { maxLength: 60, size: 'max' }), (events) => {
-      for (const { is, sight, from } of play(events).moves) {
-        expect(['prompt', 'draft'].includes(sight), `${is} at ${sight}`).toBe(is !== 'interrupt');
+      for (const { is, screen, from } of play(events).moves) {
+        expect(['prompt', 'draft'].includes(screen), `${is} at ${screen}`).toBe(is !== 'interrupt');
         if (is === 'offer') expect(from).toBe('ready');
-        if (is === 'wipe') expect(sight).toBe('draft');
+        if (is === 'wipe') expect(screen).toBe('draft');
       }
     }),
     { numRuns: 500 },
@@ -50,8 +50,8 @@ test('no state is stuck: a program that ends its turn and shows its prompt takes
     fc.property(fc.array(event, { maxLength: 40, size: 'max' }), (events) => {
       const { progress, now } = play(events);
       const calm = [
-        { ms: 10, sight: 'prompt', sign: { is: 'ended' } },
-        ...Array(3).fill({ ms: 1000, sight: 'prompt', urgent: false }),
+        { ms: 10, screen: 'prompt', event: { is: 'ended' } },
+        ...Array(3).fill({ ms: 1000, screen: 'prompt', urgent: false }),
       ];
       expect(play(calm, [progress, now]).moves[0]).toMatchObject({ is: 'offer' });
     }),
@@ -73,9 +73,9 @@ test('an exit is one last ending', () => {
 });
 
 test('an agent that goes quiet with no hook has failed, unless its work goes on in the background', () => {
-  const after = (...said: Sign[]) => {
-    const quiet = [10, PATIENCE_MS.lateHook].map((ms) => ({ ms, sight: 'prompt' }));
-    const { progress, now } = play([...said.map((sign) => ({ ms: 10, sight: 'busy', sign })), ...quiet]);
+  const after = (...output: HookEvent[]) => {
+    const quiet = [10, DELAY_MS.lateHook].map((ms) => ({ ms, screen: 'prompt' }));
+    const { progress, now } = play([...output.map((event) => ({ ms: 10, screen: 'busy', event })), ...quiet]);
     return statusOf(progress, 0, now);
   };
   expect(after({ is: 'working' })).toBe('error');

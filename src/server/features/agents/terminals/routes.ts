@@ -6,19 +6,20 @@ import { fetchPage } from '../../../platform/database/paging.js';
 import type { IdKind } from '../../../platform/util/ids.js';
 import { presentExec } from '../../../sandbox/execs/rows.js';
 import type { Terminals } from './index.js';
+import { type InputRequest, queueTask, send } from './input.js';
+import { readinessOf } from './readiness.js';
 import { findTerminal, liveTerminals, presentTerminal, type Row, watchTerminal } from './rows.js';
 import { screenOf } from './screens.js';
-import { type Order, queueTask, send } from './typing.js';
 
 type Named = Omit<Call<'DELETE /v1/terminals/{id}'>, 'query' | 'body'>;
 
 export function terminalHandlers(terminals: Terminals): HandlersOf<typeof terminalRoutes> {
   const { context } = terminals;
-  const { db, clock, notifications } = context;
+  const { db, clock, webhooks } = context;
   const find = ({ caller, params }: Named) => findTerminal(db, caller.org_id, params.id);
   const present = (row: Row) => presentTerminal(row, clock.now());
 
-  async function order({ caller, params, identify, signal }: Named, kind: IdKind): Promise<[Row, Order]> {
+  async function prepareInput({ caller, params, identify, signal }: Named, kind: IdKind): Promise<[Row, InputRequest]> {
     return [await terminals.use(caller, params.id), { actor: caller, id: (await identify(kind)).id, signal }];
   }
 
@@ -30,9 +31,9 @@ export function terminalHandlers(terminals: Terminals): HandlersOf<typeof termin
       fetchPage(liveTerminals(db).where('org_id', '=', caller.org_id), query, present),
 
     async 'GET /v1/terminals/{id}'(call) {
-      const patience = { ms: msOf(call.query.wait), signal: call.signal };
+      const bounds = { ms: msOf(call.query.wait), signal: call.signal };
       return present(
-        await watchTerminal(context, await find(call), patience, (row) => present(row).status !== 'running'),
+        await watchTerminal(context, await find(call), bounds, (row) => present(row).status !== 'running'),
       );
     },
 
@@ -40,22 +41,22 @@ export function terminalHandlers(terminals: Terminals): HandlersOf<typeof termin
       screenOf(context, await find(call), call.query.scrollback ? LIMITS.scrollbackLines : undefined),
 
     'POST /v1/terminals/{id}/send': async (call) =>
-      present(await send(context, ...(await order(call, 'task')), call.body)),
+      present(await send(context, ...(await prepareInput(call, 'task')), call.body)),
 
     'POST /v1/terminals/{id}/forward': async (call) =>
-      present(await queueTask(context, ...(await order(call, 'task')), call.body.task, true)),
+      present(await queueTask(context, ...(await prepareInput(call, 'task')), call.body.task, true)),
 
     'POST /v1/terminals/{id}/attach': async (call) =>
-      presentExec(await terminals.attach(...(await order(call, 'exec')), call.body)),
+      presentExec(await terminals.attach(...(await prepareInput(call, 'exec')), call.body)),
 
     'DELETE /v1/terminals/{id}': async (call) => terminals.kill(call.caller, await find(call), call.signal),
 
     'GET /v1/terminal-types': async ({ caller, query, signal }) => ({
-      items: await terminals.readiness(caller, query.workspace, signal),
+      items: await readinessOf(context, { caller, signal }, query.workspace),
       next_cursor: null,
     }),
 
-    'GET /v1/webhook-secret': async ({ caller }) => ({ secret: await notifications.secrets.of(caller.org_id) }),
-    'POST /v1/webhook-secret': async ({ caller }) => ({ secret: await notifications.secrets.rotate(caller) }),
+    'GET /v1/webhook-secret': async ({ caller }) => ({ secret: await webhooks.secrets.of(caller.org_id) }),
+    'POST /v1/webhook-secret': async ({ caller }) => ({ secret: await webhooks.secrets.rotate(caller) }),
   };
 }

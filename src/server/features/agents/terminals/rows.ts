@@ -6,10 +6,9 @@ import type { Database } from '../../../platform/database/schema.js';
 import type { TerminalRow } from '../../../platform/database/terminal-tables.js';
 import type { Target } from '../../../sandbox/boxes/target.js';
 import type { TerminalContext } from './context.js';
-import { type Next, type Progress, statusOf } from './progress.js';
+import { type NextTask, type Progress, statusChangesAt, statusOf } from './progress.js';
 
 const TITLE_LENGTH = 120;
-const LOOK_AGAIN_MS = 200;
 /** All but `screen`, which is large. */
 const COLUMNS = [
   ...(['id', 'org_id', 'name', 'type', 'workspace', 'workdir', 'box_id', 'credential', 'notify', 'launch'] as const),
@@ -18,16 +17,19 @@ const COLUMNS = [
 
 export type Row = Omit<TerminalRow, 'screen'>;
 
+/** Notified when the terminal's row changes or is deleted. */
+export const terminalTopic = (id: string): string => `terminal:${id}`;
+
 export function progressOf({ progress }: Row): Progress {
   return JSON.parse(progress);
 }
 
-/** The command under which its tmux runs, and so all that it starts. */
+/** The id of the command that runs the terminal's tmux. All that the terminal starts descends from it. */
 export function execIdOf({ id }: Row): string {
   return `e${id.slice(1)}`;
 }
 
-export function targetOf({ boxes }: TerminalContext, actor: Actor, { box_id, workdir }: Row): Target {
+export function targetOf({ boxes }: Pick<TerminalContext, 'boxes'>, actor: Actor, { box_id, workdir }: Row): Target {
   return { box_id, session_id: null, cwd: workdir, awake: () => boxes.awake(actor, box_id) };
 }
 
@@ -35,7 +37,7 @@ export function liveTerminals(db: Database) {
   return db.selectFrom('terminals').select(COLUMNS).where('killed_at', 'is', null);
 }
 
-/** Finds one that is being killed too. */
+/** Also finds a terminal that is being killed. */
 export function readTerminal(db: Database, id: string): Promise<Row | undefined> {
   return db.selectFrom('terminals').select(COLUMNS).where('id', '=', id).executeTakeFirst();
 }
@@ -53,44 +55,47 @@ export async function findTerminal(db: Database, org_id: string, ref: string): P
   return row;
 }
 
-/** Returns the terminal once `isOver` says so, or after `ms`. */
+/** Returns the terminal once `isDone` says so, or after `ms`. */
 export async function watchTerminal(
-  { db, bell }: TerminalContext,
+  { db, notifier, clock }: Pick<TerminalContext, 'db' | 'notifier' | 'clock'>,
   { id, name }: Row,
   { ms, signal }: { ms: number; signal: AbortSignal },
-  isOver: (row: Row) => boolean,
+  isDone: (row: Row) => boolean,
 ): Promise<Row> {
-  using listener = bell.listen(id, signal);
-  for (const deadline = performance.now() + ms; ; await listener.wait(LOOK_AGAIN_MS)) {
+  using changes = notifier.subscribe([terminalTopic(id)], signal);
+  const deadline = clock.now() + ms;
+  for (;;) {
     const row = await readTerminal(db, id);
     if (row?.killed_at !== null) throw missing(name);
-    if (isOver(row) || performance.now() >= deadline) return row;
+    const now = clock.now();
+    if (isDone(row) || now >= deadline) return row;
+    await changes.wait(Math.min(deadline, statusChangesAt(progressOf(row), now)) - now);
   }
 }
 
 /**
- * Returns whether the row was still as given. Only then is `inTransaction` run. Taking a lease leaves the version as it is,
- * so an attendant's change needs `owner` too: its server's id, which must still be on the lease.
+ * Compare-and-swap on the row's version: returns whether the change was made, and only then runs `inTransaction`.
+ * Taking a lease does not raise the version, so the controller's changes must also be `fenced` by the lease.
  */
 export async function storeChange(
-  { db, bell }: TerminalContext,
-  { id, version, owner }: Row & { owner?: string },
+  { db, jobs, notifier }: Pick<TerminalContext, 'db' | 'jobs' | 'notifier'>,
+  { id, version }: Row,
   columns: Partial<TerminalRow>,
-  inTransaction?: (trx: Database) => Promise<unknown>,
+  { fenced, inTransaction }: { fenced?: boolean; inTransaction?: (trx: Database) => Promise<unknown> } = {},
 ): Promise<boolean> {
   const changed = await db.transaction().execute(async (trx) => {
-    const update = trx.updateTable('terminals').set({ ...columns, version: version + 1 });
-    const unchanged = update.where('id', '=', id).where('version', '=', version);
-    const fenced = owner === undefined ? unchanged : unchanged.where('lease_owner', '=', owner);
-    const found = await fenced.returning('id').executeTakeFirst();
+    const row = fenced ? jobs('terminals').fenced(trx, id) : trx.updateTable('terminals').where('id', '=', id);
+    const update = row.set({ ...columns, version: version + 1 }).where('version', '=', version);
+    const found = await update.returning('id').executeTakeFirst();
     if (found) await inTransaction?.(trx);
     return found !== undefined;
   });
-  bell.ring(id);
+  // After a lost race too, so that the controller reads the row again.
+  await notifier.notify(db, terminalTopic(id));
   return changed;
 }
 
-/** Fit for a table cell, and for either database. */
+/** The task's first line, without the characters that would break a table or that PostgreSQL refuses. */
 export function titleOf(task: string): string {
   const [line = ''] = task
     .trim()
@@ -99,10 +104,10 @@ export function titleOf(task: string): string {
   return line.replace(/[\p{Cc}\p{Cs}]/gu, ' ');
 }
 
-export async function nextTask(db: Database, { id, queued }: Row): Promise<Next | undefined> {
+export async function nextTask(db: Database, { id, queued }: Row): Promise<NextTask | undefined> {
   if (queued === 0) return undefined;
-  const inLine = db.selectFrom('terminal_tasks').selectAll().where('terminal_id', '=', id).where('taken', '=', 0);
-  const task = await inLine.orderBy('urgent', 'desc').orderBy('id').limit(1).executeTakeFirst();
+  const waiting = db.selectFrom('terminal_tasks').selectAll().where('terminal_id', '=', id).where('taken', '=', 0);
+  const task = await waiting.orderBy('urgent', 'desc').orderBy('id').limit(1).executeTakeFirst();
   return task && { id: task.id, title: titleOf(task.text), urgent: task.urgent === 1 };
 }
 

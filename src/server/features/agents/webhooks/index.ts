@@ -7,7 +7,7 @@ import type { Database } from '../../../platform/database/schema.js';
 import type { NotificationRow } from '../../../platform/database/terminal-tables.js';
 import type { Platform } from '../../../platform/index.js';
 import { createDialler, destinationOf } from '../../../platform/net/dialler.js';
-import { inBackground, repeat } from '../../../platform/util/async.js';
+import { inBackground } from '../../../platform/util/async.js';
 import { newId } from '../../../platform/util/ids.js';
 import { requireGrants, requireWithinServer } from '../../../resources/auth/grants.js';
 import type { Keyring } from '../../../resources/vault/keyring.js';
@@ -18,8 +18,17 @@ const BACK_OFF_MS = { first: 1000, longest: 3600_000 };
 const GIVE_UP_MS = 72 * 3600_000;
 const AT_ONCE = 32;
 const GONE = 410;
-/** What the server's own user may name. Link-local addresses, where clouds keep their credentials, are not among them. */
-const NEARBY = ['127.0.0.0/8', '::1/128', '10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16', '100.64.0.0/10', 'fc00::/7'];
+const TOPIC = 'webhooks';
+/** The private networks that the server's own user may send to. Link-local addresses, where clouds keep credentials, are left out. */
+const PRIVATE_NETWORKS = [
+  '127.0.0.0/8',
+  '::1/128',
+  '10.0.0.0/8',
+  '172.16.0.0/12',
+  '192.168.0.0/16',
+  '100.64.0.0/10',
+  'fc00::/7',
+];
 
 interface Address {
   url: string;
@@ -27,27 +36,27 @@ interface Address {
   trusted: boolean;
 }
 
-/** Signed POSTs, each sent until it is answered with a success. They wait in the database. */
-export interface Notifications {
+/** Signed POSTs, each sent until it is answered with a success. They wait in the table `notifications`. */
+export interface Webhooks {
   secrets: WebhookSecrets;
-  /** Refuses at once a URL that every attempt would be refused. */
-  vet(caller: Caller, url: string): Promise<Address>;
-  add(trx: Database, subject: { id: string; org_id: string }, address: Address, body: object): Promise<void>;
-  sendSoon(): void;
+  /** Refuses a URL that no delivery would be allowed to reach. */
+  validate(caller: Caller, url: string): Promise<Address>;
+  enqueue(trx: Database, subject: { id: string; org_id: string }, address: Address, body: object): Promise<void>;
   run(): void;
 }
 
-export function createNotifications(platform: Platform, keyring: Keyring, owner: Caller): Notifications {
-  const { db, clock, settings, ports, audit, log } = platform;
+export function createWebhooks(platform: Platform, keyring: Keyring, owner: Caller): Webhooks {
+  const { db, clock, settings, ports, audit, log, notifier } = platform;
   const secrets = createWebhookSecrets(platform, keyring);
-  const nearby = { ...settings, 'allow-private': [...settings['allow-private'], ...NEARBY] };
-  const diallers = { usual: createDialler(platform), trusted: createDialler({ settings: nearby, ports }) };
+  const withPrivate = { ...settings, 'allow-private': [...settings['allow-private'], ...PRIVATE_NETWORKS] };
+  const diallers = { usual: createDialler(platform), trusted: createDialler({ settings: withPrivate, ports }) };
   const diallerFor = ({ trusted }: Address) => (trusted ? diallers.trusted : diallers.usual);
   const sending = new Set<string>();
 
   /** Returns the status. No redirect is followed. */
   async function post({ id, org_id, address: stored, body }: NotificationRow): Promise<number> {
-    const [address, now]: [Address, Date] = [JSON.parse(stored), new Date(clock.now())];
+    const address: Address = JSON.parse(stored);
+    const now = new Date(clock.now());
     const url = new URL(address.url);
     const login = `${decodeURIComponent(url.username)}:${decodeURIComponent(url.password)}`;
     const headers = {
@@ -72,7 +81,7 @@ export function createNotifications(platform: Platform, keyring: Keyring, owner:
   async function attempt(row: NotificationRow): Promise<void> {
     const { id, attempts } = row;
     const scheduled = db.updateTable('notifications').where('id', '=', id);
-    // If this server dies meanwhile, the attempt is made again.
+    // One server wins this update. If it dies, the new `due_at` has another make the attempt again.
     const claim = scheduled
       .where('attempts', '=', attempts)
       .set({ attempts: attempts + 1, due_at: clock.now() + ATTEMPT_MS });
@@ -81,43 +90,46 @@ export function createNotifications(platform: Platform, keyring: Keyring, owner:
     const outcome = await post(row).catch(messageOf);
     const delivered = typeof outcome === 'number' && outcome >= 200 && outcome < 300;
     if (!delivered && outcome !== GONE && clock.now() - row.created_at < GIVE_UP_MS) {
-      log.info({ notification: id, outcome }, 'a notification will be sent again');
-      await scheduled
-        .set({ due_at: clock.now() + Math.min(BACK_OFF_MS.first * 2 ** attempts, BACK_OFF_MS.longest) })
-        .execute();
-      return;
+      log.info({ notification: id, outcome }, 'a webhook will be sent again');
+      const due_at = clock.now() + Math.min(BACK_OFF_MS.first * 2 ** attempts, BACK_OFF_MS.longest);
+      await scheduled.set({ due_at }).execute();
+      return notifier.notify(db, TOPIC);
     }
     if (!delivered) await audit(db, theServer(row), 'notification.abandon', row.subject, { id, outcome });
     await db.deleteFrom('notifications').where('id', '=', id).execute();
   }
 
-  async function sendDue(): Promise<void> {
-    const due = db.selectFrom('notifications').selectAll().where('due_at', '<=', clock.now()).orderBy('due_at');
-    for (const row of await due.limit(AT_ONCE).execute()) {
-      if (sending.has(row.id) || sending.size >= AT_ONCE) continue;
+  /** Starts the attempts that are due. Returns when the first webhook is due. */
+  async function sendDue(): Promise<number | undefined> {
+    const first = await db.selectFrom('notifications').selectAll().orderBy('due_at').limit(AT_ONCE).execute();
+    for (const row of first) {
+      if (row.due_at > clock.now() || sending.has(row.id) || sending.size >= AT_ONCE) continue;
       sending.add(row.id);
-      inBackground(platform, 'sending a notification', attempt(row)).then(() => sending.delete(row.id));
+      inBackground(platform, 'sending a webhook', attempt(row)).then(() => sending.delete(row.id));
     }
+    return first[0]?.due_at;
   }
 
   return {
     secrets,
-    async vet(caller, text) {
+    async validate(caller, text) {
       if (!URL.canParse(text) || /%(?![\da-f]{2})/i.test(/\/\/([^/]*)/.exec(text)?.[1] ?? ''))
         throw new SandpenError('invalid_request', 'notify_url is not a URL.', 'Give one like https://example.com/done');
-      const [to, address] = [destinationOf(new URL(text)), { url: text, trusted: caller.key_id === owner.key_id }];
+      const to = destinationOf(new URL(text));
+      const address = { url: text, trusted: caller.key_id === owner.key_id };
       if (!address.trusted) requireWithinServer(platform, [ruleFor(to)]);
       await requireGrants(platform, caller, { allow: [ruleFor(to)], secrets: [] });
       // A name that cannot be looked up just now may be found later.
       await diallerFor(address).judge(to).catch(ignore('upstream_failed'));
       return address;
     },
-    async add(trx, { id: subject, org_id }, address, body) {
-      const [texts, now] = [{ address: JSON.stringify(address), body: JSON.stringify(body) }, clock.now()];
+    async enqueue(trx, { id: subject, org_id }, address, body) {
+      const texts = { address: JSON.stringify(address), body: JSON.stringify(body) };
+      const now = clock.now();
       const row = { id: newId('notification'), org_id, subject, ...texts, attempts: 0, due_at: now, created_at: now };
       await trx.insertInto('notifications').values(row).execute();
+      await notifier.notify(trx, TOPIC);
     },
-    sendSoon: () => void inBackground(platform, 'sending notifications', sendDue()),
-    run: () => void repeat(platform, 'sending notifications', 500, sendDue),
+    run: () => notifier.loop('sending webhooks', [TOPIC], sendDue),
   };
 }

@@ -8,12 +8,13 @@ import type { BoxRow, Database } from '../../../platform/database/schema.js';
 import type { WorkspaceRow } from '../../../platform/database/terminal-tables.js';
 import { newId } from '../../../platform/util/ids.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
+import type { Boxes } from '../../../sandbox/boxes/index.js';
 import { settingsOf } from '../../../sandbox/boxes/rows.js';
 import { type WorkspaceContext, withOwnSecrets } from './context.js';
 import { folderOf, type Place } from './places.js';
 import { type Asked, askedOf, boxOf, ownSecretsOf, readRow, writeRow } from './rows.js';
 
-/** To stop a box would end its terminals. */
+/** A workspace's box never stops by itself, since that would end its terminals. */
 const DEFAULTS = { stop_after: 0 };
 const NEEDS_NEW_DISK = ['image', 'environment', 'disk'] as const;
 const NEEDS_RESTART = [...NEEDS_NEW_DISK, 'memory', 'cpus'] as const;
@@ -21,7 +22,7 @@ const NEEDS_RESTART = [...NEEDS_NEW_DISK, 'memory', 'cpus'] as const;
 const union = (...lists: string[][]): string[] => [...new Set(lists.flat())];
 
 /** Holds the place's lock. Once `held` aborts another server may have it, so check that before each change. */
-export function inTurn<Result>(
+export function withWorkspaceLock<Result>(
   context: WorkspaceContext,
   place: Pick<Place, 'org_id' | 'root'>,
   work: (row: WorkspaceRow, held: AbortSignal) => Promise<Result>,
@@ -29,13 +30,7 @@ export function inTurn<Result>(
   return context.exclusively(`workspace ${place.root}`, async (held) => work(await readRow(context.db, place), held));
 }
 
-async function createBox(
-  { boxes }: WorkspaceContext,
-  caller: Caller,
-  place: Place,
-  row: WorkspaceRow,
-  held: AbortSignal,
-) {
+async function createBox(boxes: Boxes, caller: Caller, place: Place, row: WorkspaceRow, held: AbortSignal) {
   const asked = { ...DEFAULTS, ...askedOf(row) };
   using settled = await boxes.settle(withOwnSecrets(caller), asked);
   const stored = { ...settled.stored, folders: [folderOf(place)] };
@@ -48,7 +43,7 @@ async function createBox(
   return (await named(name).catch(ignore('already_exists'))) ?? (await named());
 }
 
-export function terminalsAtWork(db: Database, box: BoxRow) {
+export function activeTerminals(db: Database, box: BoxRow) {
   const inBox = db.selectFrom('terminals').select(['name', 'credential']).where('box_id', '=', box.id);
   return inBox.where('killed_at', 'is', null).where('lease_until', 'is not', null).execute();
 }
@@ -56,14 +51,14 @@ export function terminalsAtWork(db: Database, box: BoxRow) {
 async function requireNoTerminals(db: Database, box: BoxRow, cause: string): Promise<void> {
   // Its terminals have ended with its processes, though their rows may not say so yet.
   if (box.state === 'stopped' || box.state === 'failed') return;
-  const names = (await terminalsAtWork(db, box)).map(({ name }) => name);
+  const names = (await activeTerminals(db, box)).map(({ name }) => name);
   if (names.length === 0) return;
   const message = `${cause}, which would end these terminals: ${names.join(', ')}.`;
   throw new SandpenError('wrong_state', message, 'End them first: sandpen terminal kill NAME');
 }
 
-/** A live box keeps the folder that it started on, even once another has taken its path. */
-async function followFolder(
+/** Stops the box if its folder has been replaced, since a live box's mount still shows the old one. */
+async function stopIfFolderReplaced(
   { db, boxes }: WorkspaceContext,
   caller: Caller,
   place: Place,
@@ -82,10 +77,10 @@ async function followFolder(
   await writeRow(db, row, { inode });
 }
 
-/** For a workspace whose folder is gone: the next of its name inherits neither its box nor its settings. */
+/** Deletes the box and the settings of a workspace whose folder is gone, so that a new one of that name inherits neither. */
 export function forget(context: WorkspaceContext, caller: Caller, place: Place): Promise<void> {
   const { db, boxes } = context;
-  return inTurn(context, place, async (row, held) => {
+  return withWorkspaceLock(context, place, async (row, held) => {
     if (await lstat(place.root).catch(ignore('ENOENT'))) return;
     const box = await boxOf(db, row);
     if (box) await requireNoTerminals(db, box, `${place.root} was removed, so its box must go`);
@@ -105,16 +100,16 @@ export function withBox<Result>(
   work: (box: BoxRow, held: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
   const { db, boxes } = context;
-  return inTurn(context, place, async (row, held) => {
+  return withWorkspaceLock(context, place, async (row, held) => {
     if (secrets.length > 0) (await boxes.settle(withOwnSecrets(caller), { image: 'host', secrets }))[Symbol.dispose]();
-    await followFolder(context, caller, place, row, held);
-    const box = (await boxOf(db, row)) ?? (await createBox(context, caller, place, row, held));
+    await stopIfFolderReplaced(context, caller, place, row, held);
+    const box = (await boxOf(db, row)) ?? (await createBox(boxes, caller, place, row, held));
     const stored = settingsOf(box);
     await requireGrants(context, withOwnSecrets(caller), stored);
     held.throwIfAborted();
     if (secrets.some((name) => !stored.secrets.includes(name)))
       await boxes.amend(box.id, undefined, (old) => ({ ...old, secrets: union(old.secrets, secrets) }));
-    // A box that has failed has no terminal left whose failure could go unnoticed.
+    // A failed box may start again here: its terminals have already reported the failure.
     const running = await (box.state === 'failed' ? boxes.apply('wake', caller, box.id) : boxes.awake(caller, box.id));
     return work(running, held);
   });
@@ -134,8 +129,9 @@ export function changeSettings(
   prepare?: (held: AbortSignal) => Promise<void>,
 ): Promise<void> {
   const { db, boxes, vault, audit, settings } = context;
-  return inTurn(context, place, async (row, held) => {
-    const [before, box] = [askedOf(row), await boxOf(db, row)];
+  return withWorkspaceLock(context, place, async (row, held) => {
+    const before = askedOf(row);
+    const box = await boxOf(db, row);
     const asked = merged(before, given);
     using settled = await boxes.settle(withOwnSecrets(caller), { ...DEFAULTS, ...asked });
     const { env, allow, secrets, memory, cpus, stopAfterMs } = settled.stored;
@@ -143,8 +139,9 @@ export function changeSettings(
     await requireGrants(context, caller, { allow: [], secrets: added });
 
     const changed = (names: readonly (keyof WorkspaceSettings)[]) => names.find((name) => asked[name] !== before[name]);
-    const drastic = changed(NEEDS_RESTART);
-    if (box && drastic) await requireNoTerminals(db, box, `A change of ${drastic} needs a restart of the box`);
+    const needsRestart = changed(NEEDS_RESTART);
+    if (box && needsRestart)
+      await requireNoTerminals(db, box, `A change of ${needsRestart} needs a restart of the box`);
     held.throwIfAborted();
     await prepare?.(held);
     held.throwIfAborted();
@@ -152,8 +149,8 @@ export function changeSettings(
     // The box changes first, so that a request which is tried again after a crash still finds a change to make.
     if (box && changed(NEEDS_NEW_DISK)) await boxes.remove(caller, box);
     else if (box) {
-      if (drastic) await boxes.apply('stop', caller, box.id);
-      const inUse = (await terminalsAtWork(db, box)).flatMap(({ credential }) => credential ?? []);
+      if (needsRestart) await boxes.apply('stop', caller, box.id);
+      const inUse = (await activeTerminals(db, box)).flatMap(({ credential }) => credential ?? []);
       const idle_timeout_ms = msOf(asked.idle_timeout ?? settings['default-idle-timeout']) || null;
       held.throwIfAborted();
       const changes = { env, allow, secrets: union(secrets, inUse), memory, cpus, stopAfterMs };

@@ -8,12 +8,12 @@ export interface WorkspaceContext extends WorkContext {
   places: Places;
 }
 
-export interface Asker {
+export interface Requester {
   caller: Caller;
   signal: AbortSignal;
 }
 
-/** `terminals:write` covers a workspace's own secrets. A key's bounds on hosts still hold. */
+/** Lets the caller use a workspace's own secrets, which `terminals:write` covers. The key's limit on hosts still holds. */
 export function withOwnSecrets(caller: Caller): Caller {
   return { ...caller, scopes: [...caller.scopes, 'vault:read'] };
 }

@@ -1,22 +1,23 @@
 import type { Home } from '../../../../api/home.js';
 import type { Caller } from '../../../platform/calls.js';
 import type { BoxRow } from '../../../platform/database/schema.js';
-import { inBackground } from '../../../platform/util/async.js';
+import { inBackground, repeat } from '../../../platform/util/async.js';
 import { type Reach, requireGrants } from '../../../resources/auth/grants.js';
 import type { Guest } from '../../../sandbox/boxes/guest-client.js';
 import { inHelperBox } from '../../../sandbox/execs/box-client.js';
 import { withBox } from './box.js';
-import { type Asker, type WorkspaceContext, withOwnSecrets } from './context.js';
+import { type Requester, type WorkspaceContext, withOwnSecrets } from './context.js';
 import { installGitTemplate } from './git-template.js';
 import { pinFolders, restorePins } from './pins.js';
 import { createPlaces, type Place, type Places } from './places.js';
 import { askedOf, ownSecretsOf, readRow } from './rows.js';
 
+const PIN_CHECK_MS = 500;
+
 export interface Workspaces {
   context: WorkspaceContext;
   places: Places;
-  /** Call it on a timer. */
-  restorePins(): Promise<void>;
+  run(): void;
   secretsOf(place: Place): Promise<string[]>;
   withBox<Result>(
     caller: Caller,
@@ -27,7 +28,11 @@ export interface Workspaces {
   /** Refuses a key that may not open all the hosts that a workspace's box can. */
   requireReach(caller: Caller, reach: Reach): Promise<void>;
   /** Looks into a place's image, or the default one, without waking its box. */
-  inImage<Result>(asker: Asker, place: Place | undefined, work: (guest: Guest) => Promise<Result>): Promise<Result>;
+  inImage<Result>(
+    requester: Requester,
+    place: Place | undefined,
+    work: (guest: Guest) => Promise<Result>,
+  ): Promise<Result>;
 }
 
 export function createWorkspaces(parts: Omit<WorkspaceContext, 'places'>, home: Home, defaultOrg: string): Workspaces {
@@ -37,14 +42,14 @@ export function createWorkspaces(parts: Omit<WorkspaceContext, 'places'>, home: 
   return {
     context,
     places: context.places,
-    restorePins: () => restorePins(context),
+    run: () => repeat(context, 'checking the pins of git repos', PIN_CHECK_MS, () => restorePins(context)),
     secretsOf: async (place) => ownSecretsOf(await readRow(context.db, place)),
     withBox: (...args) => withBox(context, ...args),
     requireReach: (caller, reach) => requireGrants(context, withOwnSecrets(caller), reach),
     async inImage({ caller, signal }, place, work) {
       const { image, environment, env } = place ? askedOf(await readRow(context.db, place)) : {};
-      const asker = { caller: withOwnSecrets(caller), signal };
-      return inHelperBox(context, asker, { image, environment, env }, (bench) => work(bench.guest));
+      const requester = { caller: withOwnSecrets(caller), signal };
+      return inHelperBox(context, requester, { image, environment, env }, (client) => work(client.guest));
     },
   };
 }

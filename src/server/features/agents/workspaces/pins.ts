@@ -10,20 +10,20 @@ import { shipped } from '../../../platform/util/files.js';
 import { type Pin, SHARED_VIEW_DIR, type SharedFolder } from '../../../runtime/driver.js';
 import { isUp, settingsOf } from '../../../sandbox/boxes/rows.js';
 import type { BoxClient } from '../../../sandbox/execs/box-client.js';
-import { inTurn, terminalsAtWork } from './box.js';
+import { activeTerminals, withWorkspaceLock } from './box.js';
 import type { WorkspaceContext } from './context.js';
-import { openHelper, runScriptUnhindered } from './helper.js';
+import { openHelper, runScriptIgnoringModes } from './helper.js';
 import type { Place } from './places.js';
 import { boxOf, isWorkspaceBox } from './rows.js';
 
 // Pins keep a box from changing what the host's git runs. find-pins.bash says which paths those are.
 
-/** A repo takes about ten. */
+/** A repo takes about ten pins. */
 const MAX_PINS = 5000;
 /** A search fails if a file vanishes under it, as when the person is removing a repo. */
 const RETRY = { times: 3, afterMs: 1000 };
-/** Lets the person's `rm -r` or checkout end first, since the search would put stand-ins in its way. */
-const SETTLE_MS = 2000;
+/** Lets the person's `rm -r` or checkout end first, since the search would create empty files in its way. */
+const GRACE_MS = 2000;
 
 /** Sorts folders before their contents, and drops the pins that a pin on a folder above makes needless. */
 function parsePins(output: string): Pin[] {
@@ -39,10 +39,12 @@ function parsePins(output: string): Pin[] {
     .sort((a, b) => (a.path < b.path ? -1 : 1));
 }
 
-async function withPins({ boxes }: WorkspaceContext, bench: BoxClient, folder: SharedFolder): Promise<SharedFolder> {
+async function withPins({ boxes }: WorkspaceContext, client: BoxClient, folder: SharedFolder): Promise<SharedFolder> {
   const script = readFileSync(shipped('find-pins.bash'), 'utf8');
   const args = [folder.path, homedir(), boxes.driver.capabilities.canPinLinks ? SHARED_VIEW_DIR : '', `${MAX_PINS}`];
-  const pins = parsePins(await runScriptUnhindered(bench, `protect the git repos in ${folder.path}`, script, ...args));
+  const pins = parsePins(
+    await runScriptIgnoringModes(client, `protect the git repos in ${folder.path}`, script, ...args),
+  );
   const garbled = pins.find(({ path }) => path.includes('\ufffd'));
   if (!garbled) return { ...folder, pins };
   const message = `${folder.path}/${garbled.path} belongs to a git repo, and cannot be protected: its name is not UTF-8.`;
@@ -63,7 +65,7 @@ export async function pinFolders(context: WorkspaceContext, box: BoxRow): Promis
 }
 
 /** Pauses a live box for `change`, and then pins its repos. It stays paused if no helper box can start now. */
-async function repin(context: WorkspaceContext, box: BoxRow, signal: AbortSignal, change?: () => Promise<void>) {
+async function repin(context: WorkspaceContext, box: BoxRow, signal: AbortSignal, change?: () => Promise<unknown>) {
   const { boxes, log } = context;
   const [folder] = settingsOf(box).folders ?? [];
   if (!folder) return;
@@ -90,21 +92,21 @@ async function repin(context: WorkspaceContext, box: BoxRow, signal: AbortSignal
 }
 
 /** Runs `add`, which puts a repo in the place, so that the agent cannot touch the repo before it is pinned. */
-export function addPinned(context: WorkspaceContext, place: Place, add: () => Promise<void>): Promise<void> {
+export function addPinned(context: WorkspaceContext, place: Place, add: () => Promise<unknown>): Promise<unknown> {
   const { db, boxes, log } = context;
-  return inTurn(context, place, async (row, held) => {
+  return withWorkspaceLock(context, place, async (row, held) => {
     const known = await boxOf(db, row);
     const box = known && (await boxes.settled(known.id));
     held.throwIfAborted();
     if (!box || !isUp(box)) return add();
     if (boxes.driver.runtime.livePins) return repin(context, box, held, add);
-    if ((await terminalsAtWork(db, box)).length === 0) await boxes.apply('stop', theServer(box), box.id);
+    if ((await activeTerminals(db, box)).length === 0) await boxes.apply('stop', theServer(box), box.id);
     else log.warn({ box: box.id }, 'a new repo is not protected from its box until that starts again');
     return add();
   });
 }
 
-/** A mount ends when the host replaces the file beneath it, as an editor or a checkout may. Call this on a timer. */
+/** A mount ends when the host replaces the file beneath it, as an editor may. This makes no query until one has. */
 export async function restorePins(context: WorkspaceContext): Promise<void> {
   const { db, boxes, audit } = context;
   const { livePins } = boxes.driver.runtime;
@@ -114,10 +116,10 @@ export async function restorePins(context: WorkspaceContext): Promise<void> {
   async function restore(seen: BoxRow): Promise<void> {
     const [folder] = settingsOf(seen).folders ?? [];
     if (!folder || (await isIntact(seen))) return;
-    await inTurn(context, { org_id: seen.org_id, root: folder.path }, async (_, held) => {
+    await withWorkspaceLock(context, { org_id: seen.org_id, root: folder.path }, async (_, held) => {
       const box = await boxes.settled(seen.id);
       if (await isIntact(box)) return;
-      await repin(context, box, held, () => pause(SETTLE_MS, held)).catch(ignore('ENOENT'));
+      await repin(context, box, held, () => pause(GRACE_MS, held)).catch(ignore('ENOENT'));
       await audit(db, theServer(box), 'workspace.repin', folder.path);
     });
   }

@@ -12,9 +12,9 @@ import { STARTER_FILES } from './starters.js';
 /** A folder that a terminal may start in. */
 export interface Place {
   org_id: string;
-  /** The workspace's. Null under --host-paths. */
+  /** The workspace's name. Null under --host-paths. */
   name: string | null;
-  /** What its box sees of the host. */
+  /** The host's folder that is shared with the box. */
   root: string;
   /** A folder above `root` that no box can change. */
   under: string;
@@ -28,7 +28,8 @@ export interface Places {
   /** Where a workspace of that name is, or would be. */
   plan(org_id: string, name: string): Promise<WorkspacePlace>;
   find(org_id: string, name: string): Promise<WorkspacePlace>;
-  list(org_id: string): Promise<WorkspacePlace[]>;
+  /** A caller that knows which workspaces have rows passes `hasRow`, and then no query is made. */
+  list(org_id: string, hasRow?: (place: Place) => boolean): Promise<WorkspacePlace[]>;
   locate(org_id: string, dir: string): Promise<Place>;
 }
 
@@ -42,13 +43,13 @@ export function folderOf({ root, under }: Place, readOnly = false): SharedFolder
   return { path: root, under, readOnly };
 }
 
-/** As much of it as exists has its links resolved. */
+/** Resolves the links in as much of the path as exists. */
 async function resolved(path: string): Promise<string> {
   const real = await realpath(path).catch(ignore('ENOENT'));
   return real ?? join(await resolved(dirname(path)), relative(dirname(path), path));
 }
 
-/** One answer serves for a folder that is missing and one that lies outside, so that a link cannot probe the host. */
+/** A missing folder and one outside `root` get the same error, so that a link cannot probe the host. */
 async function folderWithin(path: string, root: string): Promise<string> {
   const real = await realpath(path).catch(unreadable);
   if (real && isInside(real, root) && (await stat(real)).isDirectory()) return real;
@@ -57,7 +58,7 @@ async function folderWithin(path: string, root: string): Promise<string> {
 }
 
 export function createPlaces(
-  { db, settings }: Core,
+  { db, settings }: Pick<Core, 'db' | 'settings'>,
   { sharedRoot }: Pick<Capabilities, 'sharedRoot'>,
   home: Home,
   defaultOrg: string,
@@ -76,10 +77,12 @@ export function createPlaces(
     return { org_id, name, under, root: join(under, name), dir: join(under, name) };
   }
 
-  /** A project that only happens to lie beside the workspaces is none of them. */
-  async function isWorkspace({ org_id, name, root }: WorkspacePlace): Promise<boolean> {
+  /** A workspace has a starter file or a row. Any other folder beside the workspaces is not one. */
+  async function isWorkspace(place: WorkspacePlace, hasRow?: (place: Place) => boolean): Promise<boolean> {
+    const { org_id, name, root } = place;
     if (!Name.safeParse(name).success || !(await lstat(root).catch(unreadable))?.isDirectory()) return false;
     for (const file of Object.keys(STARTER_FILES)) if (await lstat(join(root, file)).catch(unreadable)) return true;
+    if (hasRow) return hasRow(place);
     const known = db.selectFrom('workspaces').select('id').where('org_id', '=', org_id).where('path', '=', root);
     return (await known.executeTakeFirst()) !== undefined;
   }
@@ -116,10 +119,10 @@ export function createPlaces(
     plan,
     find,
 
-    async list(org_id) {
+    async list(org_id, hasRow) {
       const names = (await readdir(await repoOf(org_id)).catch(ignore('ENOENT'))) ?? [];
       const places = await Promise.all(names.sort().map((name) => plan(org_id, name)));
-      const verdicts = await Promise.all(places.map(isWorkspace));
+      const verdicts = await Promise.all(places.map((place) => isWorkspace(place, hasRow)));
       return places.filter((_, index) => verdicts[index]);
     },
 

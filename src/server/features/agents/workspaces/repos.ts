@@ -6,8 +6,8 @@ import type { Output } from '../../../../api/routes.js';
 import type { Repo, RepoTree } from '../../../../api/workspaces.js';
 import { parseRepo } from '../../../sandbox/boxes/repo.js';
 import { cloneRequest, requireCloned, secretFor } from '../../repos/clone.js';
-import { type Asker, type WorkspaceContext, withOwnSecrets } from './context.js';
-import { openHelper, pathWithin, runScript, runScriptHead, SAID_BYTES } from './helper.js';
+import { type Requester, type WorkspaceContext, withOwnSecrets } from './context.js';
+import { MAX_OUTPUT_BYTES, openHelper, pathWithin, runScript, runScriptHead } from './helper.js';
 import { openWithHistory } from './history.js';
 import { addPinned } from './pins.js';
 import { folderOf, type Place, type WorkspacePlace } from './places.js';
@@ -38,7 +38,7 @@ git status --porcelain -z --untracked-files=all -- .
 printf '\\0'
 git ls-files --stage --full-name -z`;
 
-/** The index and objects of its own let untracked files be shown, in a repo that cannot be written. */
+/** The repo is read-only, so untracked files are added to a temporary index and object folder to be shown. */
 const DIFF = `${ENTER}
 base=$(git rev-parse --quiet --verify HEAD || git hash-object -t tree /dev/null)
 cp "$(git rev-parse --git-path index)" /tmp/index 2>/dev/null || true
@@ -61,42 +61,46 @@ mv -T -- "$draft" "$1"
 sync -- "\${1%/*}"`;
 
 /** One helper box serves for any number of an org's workspaces. */
-export async function listRepos(context: WorkspaceContext, asker: Asker, places: WorkspacePlace[]): Promise<Repo[]> {
+export async function listRepos(
+  context: WorkspaceContext,
+  requester: Requester,
+  places: WorkspacePlace[],
+): Promise<Repo[]> {
   const [first] = places;
   if (!first) return [];
   const whole = { path: first.under, under: posix.dirname(first.under), readOnly: true };
-  await using helper = await openHelper(context, asker, [places.length > 1 ? whole : folderOf(first, true)]);
-  const said = await runScript(helper.bench, 'list the repos', LIST, ...places.map(({ root }) => root));
-  return [...said.matchAll(/([^\0]*)\0([^\0]*)\0/g)].map(([, path = '', branch]) => ({
+  await using helper = await openHelper(context, requester, [places.length > 1 ? whole : folderOf(first, true)]);
+  const output = await runScript(helper.bench, 'list the repos', LIST, ...places.map(({ root }) => root));
+  return [...output.matchAll(/([^\0]*)\0([^\0]*)\0/g)].map(([, path = '', branch]) => ({
     name: posix.basename(path),
     path,
     branch: branch || null,
   }));
 }
 
-export async function treeOf(context: WorkspaceContext, asker: Asker, place: Place): Promise<RepoTree> {
-  await using helper = await openWithHistory(context, asker, place);
-  const said = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, TREE, place.dir, place.root);
-  const [path = '', prefix = '', branch, ...records] = said.split('\0').slice(0, -1);
+export async function treeOf(context: WorkspaceContext, requester: Requester, place: Place): Promise<RepoTree> {
+  await using helper = await openWithHistory(context, requester, place);
+  const output = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, TREE, place.dir, place.root);
+  const [path = '', prefix = '', branch, ...records] = output.split('\0').slice(0, -1);
   const gap = records.includes('') ? records.indexOf('') : records.length;
   const { entries, truncated } = entriesOf(records.slice(0, gap), records.slice(gap + 1));
   return {
     path,
     branch: branch || null,
     entries: entries.map((entry) => ({ ...entry, path: entry.path.slice(prefix.length) })),
-    truncated: truncated || Buffer.byteLength(said) >= SAID_BYTES,
+    truncated: truncated || Buffer.byteLength(output) >= MAX_OUTPUT_BYTES,
   };
 }
 
-export async function diffOf(context: WorkspaceContext, asker: Asker, place: Place) {
-  await using helper = await openWithHistory(context, asker, place);
+export async function diffOf(context: WorkspaceContext, requester: Requester, place: Place) {
+  await using helper = await openWithHistory(context, requester, place);
   const diff = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, DIFF, place.dir, place.root);
   return { diff, truncated: Buffer.byteLength(diff) > DIFF_BYTES };
 }
 
 export async function cloneInto(
   context: WorkspaceContext,
-  { caller, signal }: Asker,
+  { caller, signal }: Requester,
   place: WorkspacePlace,
   asked: Output<'POST /v1/workspaces/{name}/repos', 'body'>,
 ): Promise<Repo> {
@@ -109,9 +113,9 @@ export async function cloneInto(
   await requireWriter(context, caller, place);
   const own = ownSecretsOf(await readRow(db, place));
   const secret = asked.secret ?? (await secretFor(vault, caller.org_id, own, repo));
-  const asker = { caller: secret && own.includes(secret) ? withOwnSecrets(caller) : caller, signal };
+  const requester = { caller: secret && own.includes(secret) ? withOwnSecrets(caller) : caller, signal };
   const reach = { allow: repo.rules, secrets: secret ? [secret] : [] };
-  await using helper = await openHelper(context, asker, [folderOf(place)], reach);
+  await using helper = await openHelper(context, requester, [folderOf(place)], reach);
   const path = await pathWithin(helper.bench, place, `${REPOS}/${name}`);
   if (await runScriptHead(helper.bench, `look at ${path}`, 'ls -A -- "$1" 2>/dev/null || true', path))
     throw new SandpenError('already_exists', `${path} is there already.`, 'Choose another --name.');
@@ -119,6 +123,6 @@ export async function cloneInto(
   await audit(db, caller, 'workspace.clone', place.root, { url: repo.url.href, path });
   requireCloned(await helper.bench.exec(cloneRequest(repo, secret, CLONED)), repo, secret);
   const branch = await runScript(helper.bench, `read ${path}`, 'git -C "$1" branch --show-current', CLONED);
-  await addPinned(context, place, async () => void (await runScript(helper.bench, `write ${path}`, BRING_IN, path)));
+  await addPinned(context, place, () => runScript(helper.bench, `write ${path}`, BRING_IN, path));
   return { name, path, branch: branch.trim() || null };
 }

@@ -7,7 +7,7 @@ import { commit, ensureRepo } from './history.js';
 import type { WorkspacePlace } from './places.js';
 import { cloneInto, diffOf, listRepos, treeOf } from './repos.js';
 import { presentWorkspace } from './rows.js';
-import { layOut } from './starters.js';
+import { createStarters } from './starters.js';
 
 /** `noteEmpty` is told of each cronjobs/ that has just been made. */
 export function workspaceHandlers(
@@ -26,7 +26,7 @@ export function workspaceHandlers(
       await changeSettings(context, caller, place, settings, async (held) => {
         await ensureRepo(context, { caller, signal }, place.under);
         held.throwIfAborted();
-        if (await layOut(place.root)) await noteEmpty(place);
+        if (await createStarters(place.root)) await noteEmpty(place);
       });
       return present(place);
     },

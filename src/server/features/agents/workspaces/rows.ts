@@ -27,7 +27,7 @@ export async function writeRow(db: Database, row: WorkspaceRow, changes: Partial
     .execute();
 }
 
-/** As they are stored, with the variables' values sealed. */
+/** A workspace's settings as they are stored, with the variables' values encrypted. */
 export type Asked = Omit<WorkspaceSettings, 'env'> & { env?: Variables };
 
 export function askedOf({ settings }: WorkspaceRow): Asked {
@@ -50,7 +50,8 @@ export async function isWorkspaceBox(db: Database, box: BoxRow): Promise<boolean
 
 export async function presentWorkspace(db: Database, place: WorkspacePlace): Promise<Workspace> {
   const row = await readRow(db, place);
-  const [{ image = null, environment = null, allow = [], env = {} }, box] = [askedOf(row), await boxOf(db, row)];
+  const { image = null, environment = null, allow = [], env = {} } = askedOf(row);
+  const box = await boxOf(db, row);
   return {
     ...{ name: place.name, path: place.root, image, environment, allow },
     secrets: ownSecretsOf(row),

@@ -4,7 +4,7 @@ import * as files from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { layOut, STARTER_FILES } from './starters.js';
+import { createStarters, STARTER_FILES } from './starters.js';
 
 vi.mock('node:fs/promises', { spy: true });
 
@@ -31,11 +31,11 @@ test.each(names)(
       writeFileSync(path as string, dies ? '' : (text as string));
       if (dies) throw new Error('killed');
     });
-    await expect(layOut(root)).rejects.toThrow('killed');
+    await expect(createStarters(root)).rejects.toThrow('killed');
     expect(STARTER_FILES).toMatchObject(startersIn(root));
 
     vi.mocked(files.writeFile).mockReset();
-    await layOut(root);
+    await createStarters(root);
     expect(startersIn(root)).toEqual(STARTER_FILES);
     expect(readdirSync(root).sort()).toEqual([...names, 'cronjobs', 'data', 'memory'].sort());
   },
@@ -46,7 +46,7 @@ test('a layout finishes data/repos, and follows no link and opens no pipe there'
   for (const path of ['half/data', 'linked', 'piped', 'outside']) mkdirSync(join(folder, path), { recursive: true });
   symlinkSync('../outside', join(folder, 'linked/data'));
   spawnSync('mkfifo', [join(folder, 'piped/data')]);
-  for (const name of ['half', 'linked', 'piped']) await layOut(join(folder, name));
+  for (const name of ['half', 'linked', 'piped']) await createStarters(join(folder, name));
   expect(readdirSync(join(folder, 'half/data'))).toEqual(['repos']);
   expect(readdirSync(join(folder, 'outside'))).toEqual([]);
 });

@@ -65,7 +65,7 @@ async function makeReposFolder(root: string): Promise<void> {
  * Replaces nothing, and leaves a folder that has its AGENTS.md as it is. So it finishes a layout that a crash cut short.
  * Returns whether cronjobs/ is new.
  */
-export async function layOut(root: string): Promise<boolean> {
+export async function createStarters(root: string): Promise<boolean> {
   if (!(await made(root)) && !(await lstat(root)).isDirectory())
     throw new SandpenError('already_exists', `${root} is there, and is not a folder.`, 'Choose another name.');
   if (await lstat(join(root, 'AGENTS.md')).catch(ignore('ENOENT'))) return false;

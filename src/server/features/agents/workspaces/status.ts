@@ -23,17 +23,15 @@ export function entriesOf(changes: string[], index: string[]): Pick<RepoTree, 'e
   }
   for (let at = 0; at < changes.length; at++) {
     const [, code = '', path = '', slash] = /^(..) (.+?)(\/?)$/s.exec(changes[at] ?? '') ?? [];
-    // The name that it had comes as a record of its own.
+    // A renamed or copied file's old name is the next record.
     if (/[RC]/.test(code)) at++;
     if (path)
       files.set(path, { path, type: slash ? 'directory' : (files.get(path)?.type ?? 'file'), status: statusOf(code) });
   }
 
   const all = [...files.values()];
-  const [changed, clean] = [
-    all.filter(({ status }) => status !== 'clean'),
-    all.filter(({ status }) => status === 'clean'),
-  ];
+  const changed = all.filter(({ status }) => status !== 'clean');
+  const clean = all.filter(({ status }) => status === 'clean');
   const shown = [...changed, ...clean.slice(0, Math.max(0, MAX_ENTRIES - changed.length))];
   return { entries: shown.sort((a, b) => (a.path < b.path ? -1 : 1)), truncated: shown.length < all.length };
 }

@@ -3,21 +3,21 @@ import { LIMITS } from '../../../../api/limits.js';
 import { type Send, Task } from '../../../../api/terminals.js';
 import { type Stroke, terminalReplies } from '../../../../protocol/terminals.js';
 import type { Actor } from '../../../platform/calls.js';
-import type { BoxRow } from '../../../platform/database/schema.js';
+import type { BoxRow, Database } from '../../../platform/database/schema.js';
 import { PROGRAMS } from '../adapters/index.js';
 import type { TerminalContext } from './context.js';
 import { takesNoTasks } from './create.js';
-import { begin } from './progress.js';
+import { AWAITING_PROMPT, begin } from './progress.js';
 import { progressOf, type Row, storeChange, titleOf, watchTerminal } from './rows.js';
 
 const END_OF_PASTE = '\x1b[201~';
-/** How long a shell gets to show that it has taken a line, and to give way to a task. */
+/** How long to wait for a shell to report that it has started a typed line, or a task. */
 const TAKE_MS = { line: 2000, task: 15_000 };
 /** Some programs take an Enter that comes with a paste for a part of it. */
 const AFTER_PASTE_MS = 60;
 
-/** `id` names the request, so that one which is tried again types nothing twice. */
-export interface Order {
+/** `id` is the request's idempotency token: a retry with the same id types nothing twice. */
+export interface InputRequest {
   actor: Actor;
   id: string;
   signal: AbortSignal;
@@ -34,7 +34,7 @@ function requireAlive(row: Row): void {
 export async function wakeFor(
   context: TerminalContext,
   row: Row,
-  { actor, signal }: Omit<Order, 'id'>,
+  { actor, signal }: Omit<InputRequest, 'id'>,
 ): Promise<BoxRow> {
   const { state, deleted_at } = await context.boxes.settled(row.box_id);
   const lost = deleted_at !== null || state === 'stopped' || state === 'failed';
@@ -44,8 +44,8 @@ export async function wakeFor(
   return context.boxes.awake(actor, row.box_id);
 }
 
-/** Makes a change that holds whatever else has changed meanwhile. */
-async function persist(
+/** Repeats a compare-and-swap on the latest row until it wins. Returns the row after that. */
+async function retryUntilStored(
   context: TerminalContext,
   row: Row,
   signal: AbortSignal,
@@ -59,44 +59,45 @@ async function persist(
 export async function queueTask(
   context: TerminalContext,
   first: Row,
-  order: Order,
+  input: InputRequest,
   text: string,
   urgent: boolean,
 ): Promise<Row> {
   const { db, audit } = context;
-  const { actor, id, signal } = order;
+  const { actor, id, signal } = input;
   const { tasks } = PROGRAMS[first.type];
   if (!tasks) throw takesNoTasks(first.type);
   const [fault] = Task.safeParse(text).error?.issues ?? [];
   if (fault) throw new SandpenError('invalid_request', `The task ${fault.message}.`, 'Send keys by their names.');
-  await wakeFor(context, first, order);
+  await wakeFor(context, first, input);
 
-  const queued = await persist(context, first, signal, async (row) => {
+  const queued = await retryUntilStored(context, first, signal, async (row) => {
     if (await db.selectFrom('terminal_tasks').select('id').where('id', '=', id).executeTakeFirst()) return true;
     requireAlive(row);
     if (row.queued >= LIMITS.queuedTasks && !urgent) {
       const message = `${LIMITS.queuedTasks} tasks already wait in this terminal.`;
       throw new SandpenError('quota_exceeded', message, 'Wait for some to end, or use another terminal.');
     }
-    return storeChange(context, row, { queued: row.queued + 1 }, async (trx) => {
+    const inTransaction = async (trx: Database) => {
       await trx
         .insertInto('terminal_tasks')
         .values({ id, terminal_id: row.id, text, urgent: urgent ? 1 : 0, taken: 0 })
         .execute();
       await audit(trx, actor, urgent ? 'terminal.forward' : 'terminal.send', row.id);
-    });
+    };
+    return storeChange(context, row, { queued: row.queued + 1 }, { inTransaction });
   });
   const isNext = urgent || (first.queued === 0 && progressOf(first).phase === 'ready');
-  return isNext && !tasks.see ? afterTasks(context, queued, signal) : queued;
+  return isNext && !tasks.classifyScreen ? afterTasks(context, queued, signal) : queued;
 }
 
-/** What is sent to a shell is typed at once, so its tasks must have been typed first. */
+/** Waits until a shell has started its queued tasks. Text is typed at once, and would otherwise overtake them. */
 export function afterTasks(context: TerminalContext, row: Row, signal: AbortSignal): Promise<Row> {
-  const isTyped = (each: Row) => each.queued === 0 && !['offered', 'settling'].includes(progressOf(each).phase);
+  const isTyped = (each: Row) => each.queued === 0 && !['offered', AWAITING_PROMPT].includes(progressOf(each).phase);
   return watchTerminal(context, row, { ms: TAKE_MS.task, signal }, isTyped);
 }
 
-/** One line is typed, so that an editor or a pager takes it for keys. More is one paste. */
+/** One line is typed as keys, which an editor or a pager obeys. Several lines go as one bracketed paste. */
 function strokesOf({ text, enter, keys }: Send): Stroke[] {
   const bracketed = text !== undefined && /[\r\n\t]/.test(text) && !text.includes(END_OF_PASTE);
   const pressed = [...(text !== undefined && enter && !keys ? ['Enter'] : []), ...(keys ?? [])];
@@ -104,26 +105,25 @@ function strokesOf({ text, enter, keys }: Send): Stroke[] {
   return bracketed ? [{ text, bracketed, pause: AFTER_PASTE_MS }, { keys: pressed }] : [{ text, keys: pressed }];
 }
 
-async function typeNow(context: TerminalContext, row: Row, order: Order, sent: Send): Promise<Row> {
+async function typeNow(context: TerminalContext, row: Row, input: InputRequest, sent: Send): Promise<Row> {
   const { db, boxes, audit, clock } = context;
-  const { actor, id: token, signal } = order;
-  const box = await wakeFor(context, row, order);
+  const { actor, id: token, signal } = input;
+  const box = await wakeFor(context, row, input);
   const request = { id: row.id, token, strokes: strokesOf(sent) };
   await audit(db, actor, 'terminal.send', row.id);
   const { after } = await boxes.guestOf(box).ask('terminal.type', request, terminalReplies.typed, signal);
 
-  const [{ text = '', enter, keys }, { tasks }, { phase }] = [sent, PROGRAMS[row.type], progressOf(row)];
-  const isCommand = tasks && !tasks.see && phase === 'ready' && sent.text !== undefined && enter && !keys;
+  const { text = '', enter, keys } = sent;
+  const { tasks } = PROGRAMS[row.type];
+  const { phase } = progressOf(row);
+  const isCommand = tasks && !tasks.classifyScreen && phase === 'ready' && sent.text !== undefined && enter && !keys;
   // Until the shell has taken the line, the status would be that of the command before.
-  const taken = await watchTerminal(
-    context,
-    row,
-    { ms: isCommand ? TAKE_MS.line : 0, signal },
-    ({ heard }) => heard > after,
-  );
+  const bounds = { ms: isCommand ? TAKE_MS.line : 0, signal };
+  const taken = await watchTerminal(context, row, bounds, ({ heard }) => heard > after);
   if (!isCommand || !text.trim()) return taken;
-  return persist(context, taken, signal, (current) => {
-    const [progress, title] = [progressOf(current), titleOf(text)];
+  return retryUntilStored(context, taken, signal, (current) => {
+    const progress = progressOf(current);
+    const title = titleOf(text);
     const isLate = current.heard <= after && progress.phase === 'ready';
     return storeChange(context, current, {
       progress: JSON.stringify(isLate ? begin(progress, 'offered', title, clock.now()) : { ...progress, title }),
@@ -131,7 +131,7 @@ async function typeNow(context: TerminalContext, row: Row, order: Order, sent: S
   });
 }
 
-export async function send(context: TerminalContext, row: Row, order: Order, sent: Send): Promise<Row> {
+export async function send(context: TerminalContext, row: Row, input: InputRequest, sent: Send): Promise<Row> {
   const { text, task, enter, keys } = sent;
   if ((task === undefined) === (text === undefined && !keys))
     throw new SandpenError(
@@ -139,8 +139,8 @@ export async function send(context: TerminalContext, row: Row, order: Order, sen
       'There must be one thing to send.',
       'Give a `task`, or else `text` or `keys`.',
     );
-  if (task !== undefined) return queueTask(context, row, order, task, false);
-  const isAgent = PROGRAMS[row.type].tasks?.see !== undefined;
-  if (isAgent && text !== undefined && enter && !keys) return queueTask(context, row, order, text, false);
-  return typeNow(context, row, order, sent);
+  if (task !== undefined) return queueTask(context, row, input, task, false);
+  const isAgent = PROGRAMS[row.type].tasks?.classifyScreen !== undefined;
+  if (isAgent && text !== undefined && enter && !keys) return queueTask(context, row, input, text, false);
+  return typeNow(context, row, input, sent);
 }
