@@ -24,6 +24,8 @@ export interface Pin {
 }
 
 export interface LivePins {
+  /** False for an instance that started with no `pins` on its folders, as all did under 0.1.0. */
+  canAdd(instance: string): boolean;
   /** Adds the pins that a started instance lacks. */
   add(instance: string, folder: SharedFolder): Promise<void>;
   /** False once the host has replaced or moved a pinned path. */

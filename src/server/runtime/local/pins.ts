@@ -1,4 +1,4 @@
-import { renameSync, writeFileSync } from 'node:fs';
+import { existsSync, renameSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ignore } from '../../../api/errors.js';
@@ -44,6 +44,7 @@ export function createLivePins(
 
   return {
     record,
+    canAdd: (instance) => existsSync(recordOf(instance)),
     async add(instance, folder) {
       const pid = pidOf(instance);
       if (!pid) return;

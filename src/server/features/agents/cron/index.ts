@@ -82,6 +82,12 @@ export function createCronjobs(context: WorkspaceContext, terminals: Terminals):
     await updating(row).set({ error }).execute();
   }
 
+  /** A helper box that is refused or deleted is no fault of the server's, and the next pass tries again. */
+  function warn(err: unknown): void {
+    if (!(err instanceof SandpenError)) throw err;
+    context.log.warn({ err }, 'cron jobs could not be read');
+  }
+
   const firing = new Map<string, Promise<unknown>>();
   let loops: Promise<void>[] = [];
 
@@ -94,7 +100,7 @@ export function createCronjobs(context: WorkspaceContext, terminals: Terminals):
     for (const row of due) {
       const key = `${row.org_id}/${row.workspace}/${row.file}`;
       if (firing.has(key) || firing.size >= AT_ONCE) continue;
-      const fired = inBackground(context, 'starting a cron job', fire(row)).then(() => firing.delete(key));
+      const fired = inBackground(context, 'starting a cron job', fire(row).catch(warn)).then(() => firing.delete(key));
       firing.set(key, fired);
     }
     return due.length > 0 ? now + RECHECK_MS : (first[0]?.next_at ?? undefined);
@@ -116,7 +122,7 @@ export function createCronjobs(context: WorkspaceContext, terminals: Terminals):
       for (const place of await places.list(org_id, ({ root }) => marks.has(root))) {
         const files = jobs.filter((job) => job.org_id === org_id && job.workspace === place.name);
         if ((await fingerprintOf(place, files)) === (marks.get(place.root) ?? null)) continue;
-        await inBackground(context, 'reading cron jobs', scan(context, place));
+        await inBackground(context, 'reading cron jobs', scan(context, place).catch(warn));
       }
     }
   }

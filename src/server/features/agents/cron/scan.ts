@@ -69,6 +69,8 @@ async function readJobs(client: BoxClient, place: WorkspacePlace, now: number): 
       rows.push({ ...row, job: JSON.stringify(job), next_at: nextTime(job, now) });
     } catch (error) {
       if (!(error instanceof SandpenError) || error.code === 'box_failed') throw error;
+      // This throws if the helper box has gone, which is no fault of the file.
+      if (!refusal) await client.stat('/');
       rows.push({ ...row, error: `${error.message} ${error.hint ?? ''}`.trim().slice(0, 500).replaceAll('\0', '') });
     }
   }

@@ -1,10 +1,19 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import type { HookEvent, ScreenState } from '../adapters/program.js';
-import { afterExit, afterHook, afterScreen, DELAY_MS, initial, statusOf, withKeyAction } from './progress.js';
+import {
+  afterExit,
+  afterHook,
+  afterScreen,
+  DELAY_MS,
+  initial,
+  statusChangesAt,
+  statusOf,
+  withKeyAction,
+} from './progress.js';
 
-const sights = fc.constantFrom<ScreenState>('prompt', 'draft', 'busy', 'question', 'unknown');
-const signs = fc.constantFrom<HookEvent>(
+const screens = fc.constantFrom<ScreenState>('prompt', 'draft', 'busy', 'question', 'unknown');
+const hooks = fc.constantFrom<HookEvent>(
   { is: 'working' },
   { is: 'asking' },
   { is: 'lingering' },
@@ -13,17 +22,17 @@ const signs = fc.constantFrom<HookEvent>(
 );
 const event = fc.record({
   ms: fc.constantFrom(10, 800, 3000, 40_000),
-  screen: sights,
-  event: fc.option(signs, { freq: 2 }),
+  screen: screens,
+  hook: fc.option(hooks, { freq: 2 }),
   urgent: fc.option(fc.boolean(), { freq: 2 }),
 });
 
-/** Plays events as the attendant would, and returns the state and each move with what the screen then showed. */
+/** Plays events as the controller would, and returns the state and each move with what the screen then showed. */
 function play(events, [progress, now] = [initial(0), 0]) {
   const moves = [];
-  for (const { ms, screen, event, urgent } of events) {
+  for (const { ms, screen, hook, urgent } of events) {
     now += ms;
-    if (event) progress = afterHook(progress, event, true, now);
+    if (hook) progress = afterHook(progress, hook, true, now);
     const seen = afterScreen(progress, screen, now);
     progress = withKeyAction(seen, screen, urgent == null ? undefined : { id: 'j', title: 't', urgent }, now);
     if (progress.move) moves.push({ is: progress.move.is, screen, from: seen.phase });
@@ -50,12 +59,23 @@ test('no state is stuck: a program that ends its turn and shows its prompt takes
     fc.property(fc.array(event, { maxLength: 40, size: 'max' }), (events) => {
       const { progress, now } = play(events);
       const calm = [
-        { ms: 10, screen: 'prompt', event: { is: 'ended' } },
+        { ms: 10, screen: 'prompt', hook: { is: 'ended' } },
         ...Array(3).fill({ ms: 1000, screen: 'prompt', urgent: false }),
       ];
       expect(play(calm, [progress, now]).moves[0]).toMatchObject({ is: 'offer' });
     }),
   );
+});
+
+test('the status changes with no write only when statusChangesAt says, so that a waiter can sleep until then', () => {
+  fc.assert(
+    fc.property(fc.array(event), (events) => {
+      const { progress, now } = play(events);
+      const last = Math.min(statusChangesAt(progress, now) - 1, now + 1e9);
+      expect(statusOf(progress, 0, last)).toBe(statusOf(progress, 0, now));
+    }),
+  );
+  expect(statusOf(initial(0), 0, statusChangesAt(initial(0), 0))).toBe('waiting');
 });
 
 test('an exit is one last ending', () => {
@@ -73,9 +93,9 @@ test('an exit is one last ending', () => {
 });
 
 test('an agent that goes quiet with no hook has failed, unless its work goes on in the background', () => {
-  const after = (...output: HookEvent[]) => {
+  const after = (...reported: HookEvent[]) => {
     const quiet = [10, DELAY_MS.lateHook].map((ms) => ({ ms, screen: 'prompt' }));
-    const { progress, now } = play([...output.map((event) => ({ ms: 10, screen: 'busy', event })), ...quiet]);
+    const { progress, now } = play([...reported.map((hook) => ({ ms: 10, screen: 'busy', hook })), ...quiet]);
     return statusOf(progress, 0, now);
   };
   expect(after({ is: 'working' })).toBe('error');

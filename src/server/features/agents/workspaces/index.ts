@@ -1,7 +1,7 @@
 import type { Home } from '../../../../api/home.js';
 import type { Caller } from '../../../platform/calls.js';
 import type { BoxRow } from '../../../platform/database/schema.js';
-import { inBackground, repeat } from '../../../platform/util/async.js';
+import { repeat } from '../../../platform/util/async.js';
 import { type Reach, requireGrants } from '../../../resources/auth/grants.js';
 import type { Guest } from '../../../sandbox/boxes/guest-client.js';
 import { inHelperBox } from '../../../sandbox/execs/box-client.js';
@@ -38,7 +38,9 @@ export interface Workspaces {
 export function createWorkspaces(parts: Omit<WorkspaceContext, 'places'>, home: Home, defaultOrg: string): Workspaces {
   const context = { ...parts, places: createPlaces(parts, parts.boxes.driver.capabilities, home, defaultOrg) };
   parts.boxes.events.starting.on((box) => pinFolders(context, box));
-  parts.boxes.events.started.on((box) => inBackground(context, 'setting up git', installGitTemplate(context, box)));
+  parts.boxes.events.started.on((box) =>
+    installGitTemplate(context, box).catch((err) => parts.log.warn({ err, box: box.id }, 'git was not set up')),
+  );
   return {
     context,
     places: context.places,

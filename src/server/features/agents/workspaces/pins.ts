@@ -99,7 +99,7 @@ export function addPinned(context: WorkspaceContext, place: Place, add: () => Pr
     const box = known && (await boxes.settled(known.id));
     held.throwIfAborted();
     if (!box || !isUp(box)) return add();
-    if (boxes.driver.runtime.livePins) return repin(context, box, held, add);
+    if (boxes.driver.runtime.livePins?.canAdd(box.instance_id ?? '')) return repin(context, box, held, add);
     if ((await activeTerminals(db, box)).length === 0) await boxes.apply('stop', theServer(box), box.id);
     else log.warn({ box: box.id }, 'a new repo is not protected from its box until that starts again');
     return add();
