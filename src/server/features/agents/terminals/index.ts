@@ -42,7 +42,10 @@ export interface Terminals {
   run(): void;
 }
 
-export function createTerminals(context: TerminalContext): Terminals {
+type Parts = Omit<TerminalContext, 'webhooks'> & { notifications: TerminalContext['webhooks'] };
+
+export function createTerminals(parts: Parts): Terminals {
+  const context = { ...parts, webhooks: parts.notifications };
   const { db, boxes, execs, workspaces, notifier, clock, audit, serverId } = context;
   const jobs = context.jobs('terminals');
   const control = (row: Row) =>
