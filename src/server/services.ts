@@ -9,7 +9,7 @@ import { providerOf } from './features/agents/adapters/index.js';
 import { createCronjobs } from './features/agents/cron/index.js';
 import { createTerminals } from './features/agents/terminals/index.js';
 import { terminalHandlers } from './features/agents/terminals/routes.js';
-import { createNotifications } from './features/agents/webhooks/index.js';
+import { createWebhooks } from './features/agents/webhooks/index.js';
 import { createWorkspaces } from './features/agents/workspaces/index.js';
 import { workspaceHandlers } from './features/agents/workspaces/routes.js';
 import { createRepos } from './features/repos/index.js';
@@ -112,8 +112,8 @@ export async function createServices(
 
   const skills = createSkills({ ...platform, boxes, execs, storage, vault, driver });
   const workspaces = createWorkspaces({ ...platform, boxes, execs, vault }, home, owner.org_id);
-  const notifications = createNotifications(platform, keyring, owner);
-  const terminals = createTerminals({ ...platform, boxes, execs, vault, workspaces, notifications });
+  const webhooks = createWebhooks(platform, keyring, owner);
+  const terminals = createTerminals({ ...platform, boxes, execs, vault, workspaces, webhooks });
   const cronjobs = createCronjobs(workspaces.context, terminals);
   const metrics = createMetrics(platform, boxes);
   const findTarget: FindTarget = ({ caller, params }) =>
@@ -176,9 +176,8 @@ export async function createServices(
     async run() {
       await driver.runtime.serveEgress(proxy.accept, platform.signal);
       boxes.reconciler.run();
-      for (const feature of [execs, repos, sessions, skills, terminals, notifications, cronjobs]) feature.run();
+      for (const feature of [execs, repos, sessions, skills, workspaces, terminals, webhooks, cronjobs]) feature.run();
       runRetention(platform, driver);
-      repeat(platform, 'checking the pins of git repos', 500, workspaces.restorePins);
       repeat(platform, 'removing unused layers', 600_000, images.collect);
       repeat(platform, 'freeing stored bytes', 60_000, storage.blobTracker.sweep);
       repeat(platform, 'sharing the bundle', 60_000, bundles.share);

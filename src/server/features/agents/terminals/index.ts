@@ -42,10 +42,7 @@ export interface Terminals {
   run(): void;
 }
 
-type Parts = Omit<TerminalContext, 'webhooks'> & { notifications: TerminalContext['webhooks'] };
-
-export function createTerminals(parts: Parts): Terminals {
-  const context = { ...parts, webhooks: parts.notifications };
+export function createTerminals(context: TerminalContext): Terminals {
   const { db, boxes, execs, workspaces, notifier, clock, audit, serverId } = context;
   const jobs = context.jobs('terminals');
   const control = (row: Row) =>

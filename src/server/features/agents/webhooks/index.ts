@@ -133,5 +133,3 @@ export function createWebhooks(platform: Platform, keyring: Keyring, owner: Call
     run: () => notifier.loop('sending webhooks', [TOPIC], sendDue),
   };
 }
-
-export const createNotifications = createWebhooks;

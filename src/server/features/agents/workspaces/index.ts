@@ -18,7 +18,6 @@ export interface Workspaces {
   context: WorkspaceContext;
   places: Places;
   run(): void;
-  restorePins(): Promise<void>;
   secretsOf(place: Place): Promise<string[]>;
   withBox<Result>(
     caller: Caller,
@@ -45,7 +44,6 @@ export function createWorkspaces(parts: Omit<WorkspaceContext, 'places'>, home: 
   return {
     context,
     places: context.places,
-    restorePins: () => restorePins(context),
     run: () => repeat(context, 'checking the pins of git repos', PIN_CHECK_MS, () => restorePins(context)),
     secretsOf: async (place) => ownSecretsOf(await readRow(context.db, place)),
     withBox: (...args) => withBox(context, ...args),
