@@ -69,7 +69,8 @@ test('a rule within bounds allows nothing that they do not', () => {
 test('a range opens the addresses in it, and no name', () => {
   fc.assert(
     fc.property(fc.ipV4(), fc.ipV4(), fc.nat(32), (base, other, bits) => {
-      const [oracle, rule] = [new BlockList(), normalizeRule(`${base}/${bits}`)];
+      const oracle = new BlockList();
+      const rule = normalizeRule(`${base}/${bits}`);
       oracle.addSubnet(base, bits);
       for (const host of [base, other, base.replace(/\d+$/, '77')])
         expect(allows([rule], { host, port: 80 })).toBe(oracle.check(host));

@@ -7,8 +7,7 @@ import { formatSize, parseCount, parseDuration, parseSize } from '../api/units.j
 import type { Holder } from '../sdk/holder.js';
 import type { UploadFilter } from '../sdk/upload-types.js';
 import { parseEnvFile } from './env-file.js';
-import { noteLeftOut } from './print.js';
-import { withProgress } from './progress.js';
+import { noteLeftOut, withProgress } from './print.js';
 
 /** Wraps a parser so that it throws Commander's error, whose message names the flag. */
 export function flag<Value>(parse: (text: string) => Value): (text: string) => Value {
@@ -39,6 +38,8 @@ export const ALLOW = [
   'let it reach a name, *.example.com or *; with no port, 80 and 443',
   repeated,
 ] as const;
+
+export const LIMIT = ['--limit <n>', 'at most this many', count] as const;
 
 export interface BoxFlags extends UploadFilter {
   image?: string;

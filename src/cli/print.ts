@@ -1,8 +1,10 @@
+import { once } from 'node:events';
 import { hasCode, messageOf, SandpenError } from '../api/errors.js';
 import type { Page } from '../api/fields.js';
 import { LIMITS } from '../api/limits.js';
-import { formatDuration } from '../api/units.js';
+import { formatDuration, formatSize } from '../api/units.js';
 import { explainFileError } from '../protocol/file-errors.js';
+import type { CopyOptions } from '../sdk/copy.js';
 import type { LeftOut, Uploaded } from '../sdk/upload-types.js';
 
 type Cell = string | number | boolean | null | undefined;
@@ -70,6 +72,11 @@ export function fields(record: Record<string, Cell>): string {
   return align(Object.entries(record).filter(([, value]) => value !== null && value !== undefined && value !== ''));
 }
 
+export function pairs(record: Record<string, string>): string {
+  const texts = Object.entries(record).map(([name, value]) => `${name}=${value}`);
+  return texts.join(' ');
+}
+
 export function ago(time: string): string {
   const seconds = Math.max(1, (Date.now() - Date.parse(time)) / 1000);
   return `${formatDuration(seconds).replace(/\.\d+/, '')} ago`;
@@ -104,4 +111,53 @@ export function noteLeftOut({ left_out = [] }: Partial<Uploaded>): void {
   const gitFiles = pathsOf('credentials');
   if (files.length > 0) note(`sandpen: left out credential files (--include GLOB sends one): ${files.join(', ')}`);
   if (gitFiles.length > 0) note(`sandpen: left out the credentials of git remotes in: ${gitFiles.join(', ')}`);
+}
+
+const QUIET_MS = 500;
+const REDRAW_MS = 100;
+const WIDTH = 24;
+
+function progressLine(bytes: number, total: number | undefined, seconds: number): string {
+  const speed = `${formatSize(Math.round(bytes / seconds))}/s`;
+  if (!total) return `${formatSize(bytes)}  ${speed}`;
+  const share = Math.min(1, bytes / total);
+  const bar = '█'.repeat(Math.round(share * WIDTH)).padEnd(WIDTH, '░');
+  return `${bar} ${Math.floor(share * 100)}%  ${formatSize(bytes)} of ${formatSize(total)}  ${speed}`;
+}
+
+/** Shows a bar on a terminal, once a copy has turned out to be long. */
+export async function withProgress<Result>(copy: (options: CopyOptions) => Promise<Result>): Promise<Result> {
+  const began = performance.now();
+  let drawn = 0;
+  function on_progress(bytes: number, total: number | undefined): void {
+    const ms = performance.now() - began;
+    if (ms < Math.max(QUIET_MS, drawn + REDRAW_MS)) return;
+    drawn = ms;
+    process.stderr.write(`\r${progressLine(bytes, total, ms / 1000)}\x1b[K`);
+  }
+  // A signal aborts the copy and not the process, so that the copy can remove its partial file.
+  const interrupted = new AbortController();
+  const interrupt = () =>
+    interrupted.abort(new SandpenError('file_error', 'The copy was interrupted.', 'Run it again.'));
+  process.once('SIGINT', interrupt).once('SIGTERM', interrupt);
+  try {
+    return await copy({ signal: interrupted.signal, ...(process.stderr.isTTY && { on_progress }) });
+  } finally {
+    process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
+    if (drawn) process.stderr.write('\r\x1b[K');
+  }
+}
+
+export async function openInBrowser(link: string): Promise<void> {
+  const { spawn } = await import('node:child_process');
+  const openers: Partial<Record<NodeJS.Platform, string[]>> = {
+    darwin: ['open'],
+    win32: ['rundll32', 'url.dll,FileProtocolHandler'],
+  };
+  const [program = 'xdg-open', ...args] = process.env.BROWSER
+    ? [process.env.BROWSER]
+    : (openers[process.platform] ?? []);
+  await once(spawn(program, [...args, link], { detached: true, stdio: 'ignore' }), 'spawn').catch(() => {
+    note('No browser could be started here. Open the link in one.');
+  });
 }

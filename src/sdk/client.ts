@@ -1,9 +1,9 @@
 import type { Input, Output, RouteKey } from '../api/routes.js';
-import { type Boxes, createBoxes } from './boxes.js';
+import { type Boxes, createBoxes } from './box.js';
 import { type Choice, type Connection, chooseConnection } from './connection.js';
 import { createImages, type Images } from './images.js';
 import { createSandbox, type Sandbox } from './sandbox.js';
-import { createSessions, type Sessions } from './sessions.js';
+import { createSessions, type Sessions } from './session.js';
 import { createSkills, type Skills } from './skills.js';
 import { createStorage, type Storage } from './storage.js';
 import { createTerminals, type Terminals } from './terminals.js';

@@ -1,8 +1,10 @@
+import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { realpath, stat } from 'node:fs/promises';
+import { realpath, stat, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, posix } from 'node:path';
 import { ignore, SandpenError } from '../api/errors.js';
 import type { Params } from '../api/routes.js';
+import type { StoredObject } from '../api/storage.js';
 import { explainFileError } from '../protocol/file-errors.js';
 import { CHUNK_BYTES, makeFolder, placeFile } from '../protocol/place.js';
 import { unpackFolder } from '../protocol/unpack.js';
@@ -41,15 +43,11 @@ export function explained<Result>(work: Promise<Result>): Promise<Result> {
   return work.catch((error) => Promise.reject(explainFileError(error, 'on this machine')));
 }
 
-export function upload(remote: Remote, local: string, options: UploadOptions): Promise<Uploaded> {
-  return explained(copyIn(remote, local, options));
-}
-
-export function download(remote: Remote, local: string, options: CopyOptions): Promise<unknown> {
-  return explained(copyOut(remote, local, options));
-}
-
-async function copyIn({ transport, params, path }: Remote, local: string, options: UploadOptions): Promise<Uploaded> {
+export async function copyIn(
+  { transport, params, path }: Remote,
+  local: string,
+  options: UploadOptions,
+): Promise<Uploaded> {
   const { signal } = options;
   const source = await stat(local);
   const found = await transport
@@ -77,7 +75,11 @@ async function copyIn({ transport, params, path }: Remote, local: string, option
   return { left_out: [] };
 }
 
-async function copyOut({ transport, params, path }: Remote, local: string, options: CopyOptions): Promise<unknown> {
+export async function copyOut(
+  { transport, params, path }: Remote,
+  local: string,
+  options: CopyOptions,
+): Promise<unknown> {
   const parts = { params, query: { path }, signal: options.signal };
   const source = await transport.call('GET /v1/{holder}/{id}/files/stat', parts);
   const isFolder = source.type === 'directory';
@@ -107,4 +109,56 @@ async function copyOut({ transport, params, path }: Remote, local: string, optio
       modified: new Date(source.modified_at),
     });
   }, options.signal);
+}
+
+export async function uploadObject(
+  transport: Transport,
+  path: string,
+  options: CopyOptions & { name?: string },
+): Promise<StoredObject> {
+  const source = await explained(stat(path));
+  if (source.isDirectory()) {
+    throw new SandpenError('invalid_request', `${path} is a folder.`, 'Pack it into one file first, as with tar.');
+  }
+  const read = () => counted(createReadStream(path, { highWaterMark: CHUNK_BYTES }), source.size || undefined, options);
+  const query = { name: options.name ?? basename(path) };
+  // A pipe can be read only once.
+  const parts = { query, upload: source.isFile() ? read : read(), signal: options.signal };
+  return explained(transport.call('POST /v1/storage', parts));
+}
+
+async function* verified(chunks: AsyncIterable<Uint8Array>, { key, sha256 }: StoredObject) {
+  const hash = createHash('sha256');
+  for await (const chunk of chunks) {
+    hash.update(chunk);
+    yield chunk;
+  }
+  if (hash.digest('hex') === sha256) return;
+  throw new SandpenError('file_error', `The bytes of ${key} do not match its hash.`, "Check the server's disk.");
+}
+
+export async function downloadObject(
+  transport: Transport,
+  id: string,
+  path: string,
+  options: CopyOptions,
+  stream: () => Promise<AsyncIterable<Uint8Array>>,
+): Promise<StoredObject> {
+  const parts = { params: { id }, signal: options.signal };
+  const object = await transport.call('GET /v1/storage/{id}', parts);
+  const content = async () => counted(verified(await stream(), object), object.size, options);
+
+  async function save(): Promise<void> {
+    const isFolder = /[\\/]$/.test(path) || (await stat(path).catch(ignore('ENOENT')))?.isDirectory();
+    const target = isFolder ? join(path, basename(object.name)) : path;
+    const existing = await stat(target).catch(ignore('ENOENT'));
+    // A device or a pipe, such as /dev/null, is written to and not replaced.
+    if (existing && !existing.isFile()) return writeFile(target, await content());
+    const file = existing ? await realpath(target) : target;
+    const mode = existing ? existing.mode & 0o777 : 0o644;
+    await makeFolder(dirname(file));
+    await placeFile(file, await content(), { mode });
+  }
+  await explained(save());
+  return object;
 }

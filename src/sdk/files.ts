@@ -106,12 +106,14 @@ export class Files {
    * A folder's git-ignored credential files and the passwords of its git remotes stay here, and the result names them.
    */
   async upload(local: string, remote: string, options: UploadOptions = {}): Promise<Uploaded> {
-    return (await import('./copy.js')).upload(this.#remote(remote), local, options);
+    const { copyIn, explained } = await import('./copy.js');
+    return explained(copyIn(this.#remote(remote), local, options));
   }
 
   /** Copies a file or folder out, as `cp -r` would. Nothing that the box sends can land outside `local`. */
   async download(remote: string, local: string, options: CopyOptions = {}): Promise<void> {
-    await (await import('./copy.js')).download(this.#remote(remote), local, options);
+    const { copyOut, explained } = await import('./copy.js');
+    await explained(copyOut(this.#remote(remote), local, options));
   }
 
   #remote(path: string): Remote {

@@ -1,15 +1,17 @@
+import type { Duplex } from 'node:stream';
 import type { Exec, ExecResult } from '../api/execs.js';
 import type { Page } from '../api/fields.js';
-import type { EgressEntry } from '../api/network.js';
+import type { EgressEntry, Ticket } from '../api/network.js';
 import type { Input, Params } from '../api/routes.js';
-import type { Sample } from '../api/usage.js';
+import type { ListeningPort, Sample } from '../api/usage.js';
 import { Command } from './command.js';
 import { Files } from './files.js';
-import { Ports } from './ports.js';
 import type { Abortable, Transport } from './transport.js';
 
+type Place = Params<'POST /v1/{holder}/{id}/exec'>;
+
 /** A program and its arguments, or a line for `bash -c`. */
-export type CommandLine = readonly string[] | string;
+type CommandLine = readonly string[] | string;
 export type ExecOptions = Abortable & Omit<Input<'POST /v1/{holder}/{id}/exec', 'body'>, 'command'>;
 export type SpawnOptions = Abortable & Omit<Input<'POST /v1/{holder}/{id}/execs', 'body'>, 'command'>;
 
@@ -18,10 +20,10 @@ export class Holder {
   readonly files: Files;
   readonly ports: Ports;
   readonly #transport: Transport;
-  readonly #params: Params<'POST /v1/{holder}/{id}/exec'>;
+  readonly #params: Place;
 
   /** @internal */
-  constructor(transport: Transport, params: Params<'POST /v1/{holder}/{id}/exec'>) {
+  constructor(transport: Transport, params: Place) {
     this.files = new Files(transport, params);
     this.ports = new Ports(transport, params);
     this.#transport = transport;
@@ -64,5 +66,37 @@ export class Holder {
     ...query
   }: Abortable & Input<'GET /v1/{holder}/{id}/egress', 'query'> = {}): Promise<Page<EgressEntry>> {
     return this.#transport.call('GET /v1/{holder}/{id}/egress', { params: this.#params, query, signal });
+  }
+}
+
+/** The ways in to a box's ports. Using one wakes a box that sleeps. */
+class Ports {
+  readonly #transport: Transport;
+  readonly #params: Place;
+
+  /** @internal */
+  constructor(transport: Transport, params: Place) {
+    this.#transport = transport;
+    this.#params = params;
+  }
+
+  /** The TCP ports that listen on loopback. A box that sleeps has none, and is not woken. */
+  list({ signal }: Abortable = {}): Promise<Page<ListeningPort>> {
+    return this.#transport.call('GET /v1/{holder}/{id}/ports', { params: this.#params, signal });
+  }
+
+  /** A ticket for HTTP and WebSockets through the gate. `ttl` is 15 minutes by default. */
+  url(port: number, { ttl, signal }: Abortable & { ttl?: number | string } = {}): Promise<Ticket> {
+    const params = { ...this.#params, port: `${port}` };
+    return this.#transport.call('POST /v1/{holder}/{id}/ports/{port}/tickets', { params, body: { ttl }, signal });
+  }
+
+  /** Joins a socket of yours to a TCP port. Resolves once the far side has closed. */
+  async relay(port: number, socket: Duplex, { signal }: Abortable = {}): Promise<void> {
+    const { pipeline } = await import('node:stream/promises');
+    const params = { ...this.#params, port: `${port}` };
+    const upload = { [Symbol.asyncIterator]: () => socket.iterator({ destroyOnReturn: false }) };
+    const reply = await this.#transport.open('POST /v1/{holder}/{id}/ports/{port}/relay', { params, upload, signal });
+    await pipeline(reply, socket);
   }
 }

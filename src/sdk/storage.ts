@@ -30,9 +30,9 @@ export function createStorage(transport: Transport): Storage {
 
   return {
     put: (name, upload, { signal } = {}) => transport.call('POST /v1/storage', { query: { name }, upload, signal }),
-    upload: async (path, options = {}) => (await import('./storage-files.js')).upload(transport, path, options),
+    upload: async (path, options = {}) => (await import('./copy.js')).uploadObject(transport, path, options),
     download: async (key, path, options = {}) =>
-      (await import('./storage-files.js')).download(transport, key, path, options, () => stream(key, options)),
+      (await import('./copy.js')).downloadObject(transport, key, path, options, () => stream(key, options)),
     get: (id, { signal } = {}) => transport.call('GET /v1/storage/{id}', { params: { id }, signal }),
     stream,
     read,

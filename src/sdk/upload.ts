@@ -7,8 +7,7 @@ import { hasCredentialName, holdsPrivateKey } from './credential-files.js';
 import { includedPaths, withoutConfigCredentials, withoutUrlCredentials } from './git-files.js';
 import { ignoredByGit } from './git-ignore.js';
 import type { Abortable } from './transport.js';
-import { matcherOf } from './upload-globs.js';
-import { type Entry, inBatches, scanFolder } from './upload-scan.js';
+import { type Entry, inBatches, matcherOf, scanFolder } from './upload-scan.js';
 import type { LeftOut, UploadFilter } from './upload-types.js';
 
 type Entries = Map<string, Entry>;

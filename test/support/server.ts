@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, inject, onTestFinished } from 'vitest';
 import { startOf } from '../../src/api/home.js';
-import { stopAndWait } from '../../src/cli/commands/server/control.js';
+import { stopAndWait } from '../../src/cli/commands/server/index.js';
 import { chooseConnection } from '../../src/sdk/connection.js';
 import { Sandpen } from '../../src/sdk/index.js';
 import { readOrEmpty } from '../../src/server/runtime/local/processes.js';

@@ -3,13 +3,21 @@ import type { Box } from '../../api/boxes.js';
 import { BOX_STATES, type BoxState, DEADLINE_ACTIONS, type DeadlineAction } from '../../api/states.js';
 import { formatDuration, formatSize } from '../../api/units.js';
 import type { Register } from '../context.js';
-import { ALLOW, addBoxFlags, type BoxFlags, boxSettingsOf, count, duration, repeated, uploadInto } from '../flags.js';
-import { ago, fields, gather, note, table } from '../print.js';
+import {
+  ALLOW,
+  addBoxFlags,
+  type BoxFlags,
+  boxSettingsOf,
+  count,
+  duration,
+  LIMIT,
+  repeated,
+  uploadInto,
+} from '../flags.js';
+import { ago, fields, gather, note, pairs, table } from '../print.js';
 import { addCopyVerb } from './copy.js';
 import { addCarriedFlags, type CarriedFlags, carriedOf, printEnvironment } from './environment.js';
 import { addHolderVerbs, type Naming } from './holder.js';
-import { addNetworkVerbs } from './ports.js';
-import { addUsageVerbs } from './usage.js';
 
 const NAMED = ['<box>', 'its id or name'] as const;
 const CHANGES = {
@@ -64,9 +72,7 @@ function describe(info: Box): string {
     stop_after: info.stop_after ? formatDuration(info.stop_after) : 'never',
     delete_at: info.delete_at,
     deadline: info.deadline && `${info.deadline.action} at ${info.deadline.at}`,
-    labels: Object.entries(info.labels)
-      .map((pair) => pair.join('='))
-      .join(' '),
+    labels: pairs(info.labels),
     ports: info.public_ports ? 'public' : undefined,
     keeps: info.lasting_paths.includes('/') ? '' : `only ${info.lasting_paths.join(' and ')}`,
     warnings: info.warnings.join(' '),
@@ -110,7 +116,7 @@ export const box: Register = (parent, context) => {
     .command('list')
     .description('list boxes, newest first')
     .addOption(new Option('--state <state>', 'only those in this state').choices(BOX_STATES))
-    .option('--limit <n>', 'at most this many', count)
+    .option(...LIMIT)
     .option('--label <K=V>', 'only those with this label', addLabel)
     .action(async ({ state, limit, label }: { state?: BoxState; limit?: number; label?: Labels }) =>
       context.print(
@@ -130,8 +136,6 @@ export const box: Register = (parent, context) => {
     find: async ({ processedArgs: [ref, ...args] }) => ({ holder: context.client.boxes.at(ref), args }),
   };
   addHolderVerbs(group, context, naming);
-  addNetworkVerbs(group, context, naming);
-  addUsageVerbs(group, context, naming);
   addCopyVerb(group, 'BOX:/path', async (ref) => context.client.boxes.at(ref));
 
   group

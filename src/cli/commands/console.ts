@@ -1,6 +1,5 @@
-import { openInBrowser } from '../browser.js';
 import type { Register } from '../context.js';
-import { note } from '../print.js';
+import { note, openInBrowser } from '../print.js';
 
 export const webConsole: Register = (parent, context) => {
   parent

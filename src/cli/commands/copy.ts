@@ -4,8 +4,7 @@ import type { Holder } from '../../sdk/holder.js';
 import type { UploadFilter } from '../../sdk/upload-types.js';
 import { writeTo } from '../exec/sinks.js';
 import { addFilterFlags } from '../flags.js';
-import { noteLeftOut } from '../print.js';
-import { withProgress } from '../progress.js';
+import { noteLeftOut, withProgress } from '../print.js';
 
 /** As for scp, a colon marks a box's path only if it comes before any slash. On Windows, one letter before it is a drive. */
 export function splitRemote(

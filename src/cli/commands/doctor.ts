@@ -4,7 +4,7 @@ import { LOCAL_PROFILE } from '../../sdk/profiles.js';
 import type { Context, Register } from '../context.js';
 import { asSandpenError, gather, note, plain } from '../print.js';
 import { faultsOf, fixOf, requireSetUp } from '../setup.js';
-import { enforcedLimits } from './server/control.js';
+import { enforcedLimits } from './server/index.js';
 
 interface Check {
   name: string;

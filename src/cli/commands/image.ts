@@ -2,8 +2,7 @@ import type { Image } from '../../api/images.js';
 import { formatSize } from '../../api/units.js';
 import type { CopyOptions } from '../../sdk/copy.js';
 import type { Register } from '../context.js';
-import { ago, gather, note, shellQuote, table } from '../print.js';
-import { withProgress } from '../progress.js';
+import { ago, gather, note, shellQuote, table, withProgress } from '../print.js';
 
 const imageTable = table<Image>(
   {

@@ -3,9 +3,8 @@ import type { StoredObject } from '../../api/storage.js';
 import { formatSize } from '../../api/units.js';
 import type { Register } from '../context.js';
 import { writeTo } from '../exec/sinks.js';
-import { count } from '../flags.js';
-import { ago, gather, table } from '../print.js';
-import { withProgress } from '../progress.js';
+import { LIMIT } from '../flags.js';
+import { ago, gather, table, withProgress } from '../print.js';
 
 const objectTable = table<StoredObject>(
   { KEY: ({ key }) => key, SIZE: ({ size }) => formatSize(size), STORED: ({ created_at }) => ago(created_at) },
@@ -54,7 +53,7 @@ export const storage: Register = (parent, context) => {
   group
     .command('list')
     .description('list objects, newest first')
-    .option('--limit <n>', 'at most this many', count)
+    .option(...LIMIT)
     .action(async ({ limit }: { limit?: number }) =>
       context.print(await gather(context.client.storage.list, limit), objectTable),
     );

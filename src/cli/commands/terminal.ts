@@ -14,6 +14,9 @@ const NAMED = ['<terminal>', 'its name'] as const;
 const WAIT = ['--wait', "wait for the task's end, and print the result"] as const;
 const ENDING_SIGNALS = ['SIGHUP', 'SIGTERM', 'SIGINT'] as const;
 
+type NewFlags = { task?: string; name?: string; notifyUrl?: string; wait?: true };
+type SendFlags = { keys?: string; enter: boolean; task?: true; wait?: true };
+
 const terminalTable = table<Terminal>(
   {
     NAME: ({ name }) => name,
@@ -82,21 +85,15 @@ function addTaskVerbs(group: Command, context: Context): void {
     .option('--name <name>', 'to use in place of one that is made up')
     .option('--notify-url <url>', 'gets a signed POST when a task ends or the program exits')
     .option(...WAIT)
-    .action(
-      async (
-        type: TerminalType,
-        dir: string,
-        flags: { task?: string; name?: string; notifyUrl?: string; wait?: true },
-      ) => {
-        const asked = { type, task: await textOf(flags.task), name: flags.name, notify_url: flags.notifyUrl };
-        const made = await context.client.terminals.create({
-          ...asked,
-          dir: dir.replace(/^(?=\.\.?(\/|$))/, () => `${process.cwd()}/`),
-        });
-        if (flags.wait || made.exited) return printEnd(context, made.id);
-        context.print(made, ({ name }) => name);
-      },
-    );
+    .action(async (type: TerminalType, dir: string, flags: NewFlags) => {
+      const asked = { type, task: await textOf(flags.task), name: flags.name, notify_url: flags.notifyUrl };
+      const made = await context.client.terminals.create({
+        ...asked,
+        dir: dir.replace(/^(?=\.\.?(\/|$))/, () => `${process.cwd()}/`),
+      });
+      if (flags.wait || made.exited) return printEnd(context, made.id);
+      context.print(made, ({ name }) => name);
+    });
 
   group
     .command('send')
@@ -107,21 +104,14 @@ function addTaskVerbs(group: Command, context: Context): void {
     .option('--keys <keys>', 'press named keys, such as "Down Enter" or C-c')
     .option('--no-enter', 'type the text, and do not submit it')
     .option(...WAIT)
-    .action(
-      async (
-        ref: string,
-        given: string | undefined,
-        flags: { keys?: string; enter: boolean; task?: true; wait?: true },
-      ) => {
-        const { wait, task, ...rest } = flags;
-        const text = await textOf(given);
-        await printSent(
-          context,
-          await context.client.terminals.send(ref, { ...rest, ...(task ? { task: text } : { text }) }),
-          wait,
-        );
-      },
-    );
+    .action(async (ref: string, given: string | undefined, { wait, task, ...rest }: SendFlags) => {
+      const text = await textOf(given);
+      await printSent(
+        context,
+        await context.client.terminals.send(ref, { ...rest, ...(task ? { task: text } : { text }) }),
+        wait,
+      );
+    });
 
   group
     .command('forward')

@@ -5,8 +5,7 @@ import { type Connection, chooseConnection } from '../../../sdk/connection.js';
 import { LOCAL_PROFILE } from '../../../sdk/profiles.js';
 import { Transport } from '../../../sdk/transport.js';
 import type { Context, Register } from '../../context.js';
-import { note } from '../../print.js';
-import { withProgress } from '../../progress.js';
+import { note, withProgress } from '../../print.js';
 import { readSettings } from '../../settings.js';
 import { requireSetUp } from '../../setup.js';
 
