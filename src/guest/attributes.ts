@@ -1,3 +1,4 @@
+import { attempt } from './attempt.js';
 import { bindChecked } from './libc.js';
 
 // Node has no calls for extended attributes.
@@ -19,11 +20,8 @@ let scratch: Buffer | undefined;
 /** What a call has put in the scratch buffer. A file that has gone, or a filesystem without attributes, gives nothing. */
 function readWith(call: (into: Buffer) => number): string | undefined {
   scratch ??= Buffer.allocUnsafe(MAX_BYTES);
-  try {
-    return scratch.toString('utf8', 0, call(scratch));
-  } catch {
-    return undefined;
-  }
+  const into = scratch;
+  return attempt(() => into.toString('utf8', 0, call(into)));
 }
 
 /** A path's `user.` attributes, without that prefix. */

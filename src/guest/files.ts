@@ -34,10 +34,6 @@ function requireFile(path: string, stats: Stats): void {
   throw new SandpenError('file_error', `${path} is ${kind}, not a file.`, 'Name a file.');
 }
 
-async function* received(channel: Channel): AsyncGenerator<Uint8Array> {
-  for await (const { data } of channel.data()) yield data;
-}
-
 async function send(channel: Channel, chunks: AsyncIterable<Uint8Array>): Promise<void> {
   for await (const data of chunks) await channel.sendData({ kind: 'stdout', data });
 }
@@ -86,7 +82,7 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
     const existing = await stat(target).catch(ignore('ENOENT'));
     if (existing) requireFile(path, existing);
     else await makeFolder(dirname(target), owner);
-    await placeFile(target, received(channel), {
+    await placeFile(target, channel.bytes(), {
       mode: mode ?? (existing ? existing.mode & 0o777 : 0o644),
       modified: modified_at === undefined ? undefined : new Date(modified_at),
       owner: user === undefined ? (existing ?? owner) : owner,
@@ -124,6 +120,6 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
 
   async 'archive.write'({ path }, channel) {
     const { unpackFolder } = await import('../protocol/unpack.js');
-    await unpackFolder(received(channel), path, DEFAULT_USER);
+    await unpackFolder(channel.bytes(), path, DEFAULT_USER);
   },
 };

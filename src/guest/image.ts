@@ -1,27 +1,10 @@
-import {
-  chmodSync,
-  chownSync,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readFileSync,
-  rmSync,
-  unlinkSync,
-  writeFileSync,
-} from 'node:fs';
+import { chmodSync, chownSync, existsSync, lstatSync, mkdirSync, rmSync, unlinkSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { ignore } from '../api/errors.js';
 import { BOX_ETC, DEFAULT_USER, WORKSPACE } from '../protocol/paths.js';
+import { readOrEmpty } from './attempt.js';
 
 const { name, uid, gid, home } = DEFAULT_USER;
-
-function read(path: string): string {
-  try {
-    return readFileSync(path, 'utf8');
-  } catch {
-    return '';
-  }
-}
 
 function put(path: string, text: string, mode = 0o644): void {
   mkdirSync(dirname(path), { recursive: true });
@@ -36,7 +19,7 @@ function put(path: string, text: string, mode = 0o644): void {
 
 /** Inserts the default user before any account with its name or id, such as `node` or `ubuntu`: lookups take the first. */
 function addAccount(path: string, line: string): void {
-  const lines = read(path).split('\n').filter(Boolean);
+  const lines = readOrEmpty(path).split('\n').filter(Boolean);
   const fieldsOf = (each: string) => each.split(':');
   const clash = lines.findIndex((each) => fieldsOf(each)[0] === name || fieldsOf(each)[2] === `${uid}`);
   const [itsName, , itsId] = fieldsOf(lines[clash] ?? '');

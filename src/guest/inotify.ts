@@ -1,5 +1,6 @@
 import { closeSync, constants, readSync } from 'node:fs';
 import { hasCode } from '../api/errors.js';
+import { attempt } from './attempt.js';
 import { bindChecked, O_CLOEXEC } from './libc.js';
 
 // Node's own watcher cannot tell a rename from a removal, or a write from a change of mode.
@@ -44,11 +45,8 @@ export class Inotify {
   }
 
   remove(watch: number): void {
-    try {
-      removeWatch(this.#fd, watch);
-    } catch {
-      // Its folder has gone, and the watch with it.
-    }
+    // This fails if the folder has gone, and its watch with it.
+    attempt(() => removeWatch(this.#fd, watch));
   }
 
   /** One bufferful of what the kernel has queued. It never waits. */

@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import { SandpenError } from '../api/errors.js';
 import type { ExecSpec } from '../protocol/guest.js';
 import { bundled, TINI } from '../protocol/paths.js';
+import { attempt } from './attempt.js';
 import { hasSubreapers } from './libc.js';
 import { TREE_VARIABLE } from './processes.js';
 import type { Stdio } from './stdio.js';
@@ -31,13 +32,7 @@ let launched = 0;
 const usualOomScore = readFileSync('/proc/self/oom_score_adj', 'latin1');
 const ownOomScore = openSync('/proc/self/oom_score_adj', 'w');
 
-function tryStat(path: string): Stats | undefined {
-  try {
-    return statSync(path, { throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
-}
+const tryStat = (path: string) => attempt(() => statSync(path, { throwIfNoEntry: false }));
 
 export function planLaunch(spec: ExecSpec, managed: Record<string, string>): Launch {
   const user = findUser(spec.user);

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { SandpenError } from '../api/errors.js';
 import { readLine } from '../protocol/splice.js';
+import { attempt } from './attempt.js';
 import { dial } from './dial.js';
 import type { Handlers } from './handler.js';
 
@@ -10,14 +11,8 @@ const LISTEN = '0A';
 const REACHABLE = /^(0+|0100007F|0{24}01000000|0{16}FFFF00000100007F)$/;
 
 function ownSockets(): Set<string> {
-  const links = readdirSync('/proc/self/fd').flatMap((fd) => {
-    try {
-      return readlinkSync(`/proc/self/fd/${fd}`);
-    } catch {
-      return []; // The listing's own descriptor.
-    }
-  });
-  return new Set(links);
+  const fds = readdirSync('/proc/self/fd');
+  return new Set(fds.flatMap((fd) => attempt(() => readlinkSync(`/proc/self/fd/${fd}`)) ?? []));
 }
 
 /** The TCP ports that answer on loopback, less the guest's own. */

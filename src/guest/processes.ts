@@ -1,5 +1,6 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { attempt, readOrEmpty } from './attempt.js';
 import { now } from './clock.js';
 import { hasSubreapers } from './libc.js';
 
@@ -15,21 +16,18 @@ export function listPids(): string[] {
   return readdirSync('/proc').filter((name) => /^\d+$/.test(name));
 }
 
+/** The fields of /proc/PID/stat after the name, which may hold spaces. One empty field, if the process has exited. */
+export function statOf(pid: string): string[] {
+  const stat = readOrEmpty(`/proc/${pid}/stat`);
+  return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+}
+
 function* processes(): Generator<Process> {
   for (const pid of listPids()) {
-    try {
-      const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
-      const [state, parent, group, session] = stat.slice(stat.lastIndexOf(')') + 2).split(' ', 4);
-      yield {
-        pid: Number(pid),
-        parent: Number(parent),
-        group: Number(group),
-        session: Number(session),
-        zombie: state === 'Z',
-      };
-    } catch {
-      // It has just exited.
-    }
+    const [state, parent, group, session] = statOf(pid);
+    if (!state) continue;
+    const ids = { pid: Number(pid), parent: Number(parent), group: Number(group), session: Number(session) };
+    yield { ...ids, zombie: state === 'Z' };
   }
 }
 
@@ -37,13 +35,8 @@ function* processes(): Generator<Process> {
 export const TREE_VARIABLE = 'SANDPEN_COMMAND';
 
 function markOf(pid: number): string | undefined {
-  try {
-    return readFileSync(`/proc/${pid}/environ`, 'latin1')
-      .split('\0')
-      .find((entry) => entry.startsWith(`${TREE_VARIABLE}=`));
-  } catch {
-    return undefined;
-  }
+  const variables = readOrEmpty(`/proc/${pid}/environ`).split('\0');
+  return variables.find((entry) => entry.startsWith(`${TREE_VARIABLE}=`));
 }
 
 function descendants(root: number): Process[] {
@@ -60,11 +53,7 @@ function descendants(root: number): Process[] {
 }
 
 export function signal(pid: number, name: NodeJS.Signals): void {
-  try {
-    process.kill(pid, name);
-  } catch {
-    // It has already exited.
-  }
+  attempt(() => process.kill(pid, name));
 }
 
 /** One signal to a group outruns a fork bomb, which would otherwise starve the scan of CPU. */

@@ -4,6 +4,7 @@ import { ReadStream } from 'node:tty';
 import { hasCode } from '../api/errors.js';
 import type { TerminalSize } from '../api/execs.js';
 import type { Owner } from '../protocol/place.js';
+import { attempt } from './attempt.js';
 import { giveTo, setTerminalSize, unlockTerminal } from './libc.js';
 import type { Output } from './output.js';
 import { readBuffer, readInto, type Stdio } from './stdio.js';
@@ -59,13 +60,11 @@ export function openTerminal(output: Output, owner: Owner, size: TerminalSize): 
       if (!reader.destroyed) setTerminalSize(master, newSize);
     },
     async drain() {
-      try {
-        for (let reads = 0; reads < DRAIN_READS && !reader.destroyed; reads++) {
+      // A read throws once nothing is left.
+      attempt(() => {
+        for (let reads = 0; reads < DRAIN_READS && !reader.destroyed; reads++)
           output.append('stdout', readBuffer.subarray(0, readSync(master, readBuffer)));
-        }
-      } catch {
-        // Nothing is left to read.
-      }
+      });
       reader.destroy();
       closeSync(slave);
     },

@@ -1,6 +1,6 @@
-import { readFileSync } from 'node:fs';
 import { SandpenError } from '../api/errors.js';
 import { DEFAULT_USER } from '../protocol/paths.js';
+import { readOrEmpty } from './attempt.js';
 
 export interface User {
   name: string;
@@ -14,13 +14,8 @@ export interface User {
 const MAX_ID = 65_535;
 
 function readTable(path: string): string[][] {
-  try {
-    return readFileSync(path, 'utf8')
-      .split('\n')
-      .map((line) => line.split(':'));
-  } catch {
-    return [];
-  }
+  const lines = readOrEmpty(path).split('\n');
+  return lines.map((line) => line.split(':'));
 }
 
 /** The names in /etc/passwd or /etc/group. Of several for one id, the first counts. */

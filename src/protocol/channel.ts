@@ -60,6 +60,11 @@ export class Channel {
     }
   }
 
+  /** The bytes of an upload. */
+  async *bytes(): AsyncGenerator<Uint8Array> {
+    for await (const { data } of this.data()) yield data;
+  }
+
   send(message: object): void {
     if (!this.#detached && this.#socket.writable) this.#corked().write(encodeMessage(message));
   }

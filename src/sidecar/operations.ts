@@ -36,11 +36,8 @@ function tar(args: string[], tolerated = 0) {
 
 async function unpack(channel: Channel, folder: string): Promise<void> {
   const { child, ended } = tar(['--extract', '--ignore-zeros', ...KEEP_METADATA, '--directory', folder]);
-  async function* received(): AsyncGenerator<Uint8Array> {
-    for await (const { data } of channel.data()) yield data;
-  }
   // If both fail, tar's error has the cause.
-  await pipeline(received, child.stdin).finally(() => ended);
+  await pipeline(channel.bytes(), child.stdin).finally(() => ended);
 }
 
 function makeFolders(): void {

@@ -1,8 +1,9 @@
-import { chownSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { chownSync, mkdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
 import type { GuestOp, LastReply } from '../../protocol/guest.js';
 import { DEFAULT_USER, terminalPaths } from '../../protocol/paths.js';
+import { attempt, readOrEmpty } from '../attempt.js';
 import type { Handlers } from '../handler.js';
 import { checkProgram, planLaunch } from '../launch.js';
 import { createOnce } from '../once.js';
@@ -24,13 +25,9 @@ function writeFiles(id: string, files: Record<string, string>): void {
 }
 
 function readState(id: string): string {
-  try {
-    const path = `${terminalPaths(id).own}/state`;
-    const stats = statSync(path);
-    return stats.isFile() && stats.size <= LIMITS.reportBytes ? readFileSync(path, 'utf8') : '';
-  } catch {
-    return '';
-  }
+  const path = `${terminalPaths(id).own}/state`;
+  const stats = attempt(() => statSync(path));
+  return stats?.isFile() && stats.size <= LIMITS.reportBytes ? readOrEmpty(path) : '';
 }
 
 export function terminalHandlers(

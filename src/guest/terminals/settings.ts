@@ -1,7 +1,7 @@
-import { readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { DEFAULT_USER } from '../../protocol/paths.js';
 import { makeFolder, placeFile } from '../../protocol/place.js';
+import { attempt, readOrEmpty } from '../attempt.js';
 
 const isRecord = (value: unknown): value is Record<string, unknown> =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
@@ -12,18 +12,10 @@ function merged(old: unknown, added: unknown): unknown {
   return { ...old, ...Object.fromEntries(Object.keys(added).map((name) => [name, merged(old[name], added[name])])) };
 }
 
-function readJson(path: string): unknown {
-  try {
-    return JSON.parse(readFileSync(path, 'utf8'));
-  } catch {
-    return undefined;
-  }
-}
-
 /** Adds to a JSON file that a program keeps in the user's home, and leaves the rest of it. */
 export async function mergeSettings(name: string, added: unknown): Promise<void> {
   const path = join(DEFAULT_USER.home, name);
-  const old = readJson(path);
+  const old: unknown = attempt(() => JSON.parse(readOrEmpty(path)));
   const text = JSON.stringify(merged(old, added), null, 2);
   if (text === JSON.stringify(old, null, 2)) return;
   await makeFolder(dirname(path), DEFAULT_USER);

@@ -1,6 +1,7 @@
-import { accessSync, constants, existsSync } from 'node:fs';
+import { constants, existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { readIfPresent } from '../../../api/home.js';
+import { canAccess } from './public-files.js';
 
 const ROOT = '/sys/fs/cgroup';
 
@@ -30,14 +31,7 @@ const thisHost = (): HostView => ({
   runtimeDir: process.env.XDG_RUNTIME_DIR,
   read: readIfPresent,
   exists: existsSync,
-  canWrite(path) {
-    try {
-      accessSync(path, constants.W_OK);
-      return true;
-    } catch {
-      return false;
-    }
-  },
+  canWrite: (path) => canAccess(path, constants.W_OK),
 });
 
 export function findCgroups(host: HostView = thisHost()): Cgroups {

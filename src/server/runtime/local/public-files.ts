@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { existsSync, lstatSync, realpathSync, statSync } from 'node:fs';
+import { accessSync, existsSync, lstatSync, realpathSync, statSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -7,6 +7,16 @@ import { promisify } from 'node:util';
 // What the host keeps from its other users stays out of the copies that boxes get.
 
 const OTHERS = { read: 0o004, enter: 0o001 };
+
+/** Whether this process has that access to the path. */
+export function canAccess(path: string, mode: number): boolean {
+  try {
+    accessSync(path, mode);
+    return true;
+  } catch {
+    return false;
+  }
+}
 
 function canOthersEnter(folder: string): boolean {
   return (statSync(folder).mode & OTHERS.enter) !== 0 && (folder === '/' || canOthersEnter(dirname(folder)));

@@ -1,10 +1,11 @@
-import { accessSync, constants, existsSync, lstatSync } from 'node:fs';
+import { constants, existsSync, lstatSync } from 'node:fs';
 import { release, userInfo } from 'node:os';
 import { resolve } from 'node:path';
 import { readIfPresent } from '../../../api/home.js';
 import { TOOL_PATH } from './enter.js';
 import { findIdMap, ID_COUNT, readRanges } from './id-map.js';
 import { hostInotifyLimit } from './kernel-hook.js';
+import { canAccess } from './public-files.js';
 
 /** Something that this host lacks. */
 export interface Fault {
@@ -20,16 +21,8 @@ export interface Fault {
 }
 
 export function findProgram(name: string): string | undefined {
-  return (name.includes('/') ? ['.'] : TOOL_PATH.split(':'))
-    .map((folder) => resolve(folder, name))
-    .find((path) => {
-      try {
-        accessSync(path, constants.X_OK);
-        return true;
-      } catch {
-        return false;
-      }
-    });
+  const folders = name.includes('/') ? ['.'] : TOOL_PATH.split(':');
+  return folders.map((folder) => resolve(folder, name)).find((path) => canAccess(path, constants.X_OK));
 }
 
 export function findFaults(runtime: string): Fault[] {

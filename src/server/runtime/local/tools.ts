@@ -1,5 +1,5 @@
-import { constants, existsSync, realpathSync } from 'node:fs';
-import { access, cp, mkdir, readdir, readFile, rename, rm, stat, symlink, utimes } from 'node:fs/promises';
+import { constants, existsSync, realpathSync, statSync } from 'node:fs';
+import { cp, mkdir, readdir, readFile, rename, rm, stat, symlink, utimes } from 'node:fs/promises';
 import { delimiter, dirname, isAbsolute, join, relative } from 'node:path';
 import { ignore } from '../../../api/errors.js';
 import { TOOLS_DIR } from '../../../protocol/paths.js';
@@ -8,7 +8,7 @@ import { fsyncPath } from '../../platform/util/files.js';
 import { sha256 } from '../../platform/util/ids.js';
 import type { HostInfo } from '../driver.js';
 import type { Enter } from './enter.js';
-import { publicPartsOf } from './public-files.js';
+import { canAccess, publicPartsOf } from './public-files.js';
 
 /** A box starts within this time of a program's loan, so one that started later cannot be running that copy. */
 const START_AFTER_LOAN_MS = 3600_000;
@@ -16,15 +16,10 @@ const START_AFTER_LOAN_MS = 3600_000;
 const LONGEST_LOAN_MS = 30 * 24 * 3600_000;
 
 export async function findOnPath(program: string): Promise<string | undefined> {
-  for (const folder of (process.env.PATH ?? '').split(delimiter).filter(isAbsolute)) {
-    const path = join(folder, program);
-    const runs = await access(path, constants.X_OK).then(
-      async () => (await stat(path)).isFile(),
-      () => false,
-    );
-    if (runs) return realpathSync(path);
-  }
-  return undefined;
+  const folders = (process.env.PATH ?? '').split(delimiter).filter(isAbsolute);
+  const paths = folders.map((folder) => join(folder, program));
+  const found = paths.find((path) => canAccess(path, constants.X_OK) && statSync(path).isFile());
+  return found && realpathSync(found);
 }
 
 /** Adds a package and all that it may load. npm puts those beside it or inside it, as it sees fit. */

@@ -1,0 +1,178 @@
+/** @module-tag slow */
+import { spawnSync } from 'node:child_process';
+import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import type { Box } from '../../src/sdk/index.js';
+import { succeed } from '../support/processes.js';
+import { CHECKOUT, CLI, lines, textOf, useServer } from '../support/server.js';
+import { dispatchOn } from '../support/terminals.js';
+import { gitOverHttp, useInternet } from '../support/upstream.js';
+
+/** Release 0.1.0. */
+const COMMIT = 'bd9eedd';
+const SET_UP_MS = 240_000;
+const isInHistory = spawnSync('git', ['cat-file', '-e', `${COMMIT}^{commit}`], { cwd: CHECKOUT }).status === 0;
+
+/** Builds the release with today's packages, and returns its CLI. */
+async function buildRelease(folder: string) {
+  await succeed(['git', 'archive', '--output', join(folder, 'source.tar'), COMMIT], { cwd: CHECKOUT });
+  await succeed(['tar', '-xf', 'source.tar'], { cwd: folder });
+  symlinkSync(join(CHECKOUT, 'node_modules'), join(folder, 'node_modules'));
+  await succeed(['node_modules/.bin/tsx', 'scripts/build.ts'], { cwd: folder });
+  return [process.execPath, '--', join(folder, 'dist/cli.cjs')];
+}
+
+const COMMIT_EMPTY = ['commit', '-q', '--allow-empty', '-m', 'empty'];
+const stdoutOf = async (box: Box, script: string) => (await box.exec(script)).stdout;
+
+if (!isInHistory) test.skip(`this clone lacks ${COMMIT}, the commit of release 0.1.0: git fetch --unshallow`);
+
+describe.runIf(isInHistory)('what 0.1.0 started, under this server', () => {
+  const internet = useInternet();
+  let release: string;
+  beforeAll(async () => {
+    release = mkdtempSync(join(tmpdir(), 'sandpen-release-'));
+    server.serverCli = await buildRelease(release);
+  }, SET_UP_MS);
+  afterAll(() => rmSync(release, { recursive: true }));
+  const server = useServer(internet.flags, internet.env);
+  const dispatch = dispatchOn(server);
+  let running: Box;
+  let paused: Box;
+  let stopped: Box;
+  let limited: Box | undefined;
+  let oldBundle: string;
+  let live: ReturnType<Box['command']>;
+  let frozen: ReturnType<Box['command']>;
+  let workspace: Awaited<ReturnType<typeof dispatch.workspace>>;
+  let terminal: Awaited<ReturnType<typeof dispatch.terminal>>;
+
+  async function createWithNote(options = {}) {
+    const box = await server.client.boxes.create({ env: { MANAGED: 'kept' }, ...options });
+    await box.files.write('note', 'old\n');
+    return box;
+  }
+
+  beforeAll(async () => {
+    running = await createWithNote();
+    oldBundle = running.info.bundle;
+    live = await running.spawn('seq 100000; read -r last; seq 100001 $last; exit 3', { stdin: true, detach: true });
+
+    paused = await createWithNote();
+    frozen = await paused.spawn('echo before; read -r line; echo $line', { stdin: true, detach: true });
+    await paused.pause();
+    stopped = await (await createWithNote()).stop();
+    if (running.info.enforced.disk) limited = await createWithNote({ disk: '64M' });
+
+    await (await createWithNote()).promote({ name: 'pinned' });
+    await server.client.environments.set('pinned', { bundle: oldBundle });
+
+    workspace = await dispatch.workspace();
+    await workspace.sh('git init -q data/repos/app');
+    terminal = await dispatch.terminal(workspace.path);
+    await terminal.run('SAID=before');
+
+    await server.kill('SIGTERM');
+    server.serverCli = CLI;
+    await server.start(internet.flags);
+  }, SET_UP_MS);
+
+  test('a command goes on, with all its output', async () => {
+    expect((await running.refresh()).info).toMatchObject({ state: 'running', bundle: oldBundle, bundle_behind: true });
+    await live.write('100100\n');
+    expect((await textOf(live)) === lines(100_100)).toBe(true);
+    expect((await live.wait()).exit_code).toBe(3);
+    expect(await stdoutOf(running, 'echo $MANAGED; cat note')).toBe('kept\nold\n');
+    expect((await running.metrics()).items).not.toEqual([]);
+  });
+
+  test('files work, and an exclusive write replaces nothing, though the old guest lacks that field', async () => {
+    const { files } = running;
+    const write = (path: string, content) => files.write(path, content, { exclusive: true });
+    async function* overtaken() {
+      yield Buffer.from('mine');
+      await running.exec('until ls -A | grep -q sandpen-new; do sleep 0.05; done; echo theirs >late');
+    }
+    await running.exec('ln -s nowhere dangling');
+    for (const path of ['note', 'dangling'])
+      await expect(write(path, '')).rejects.toMatchObject({ code: 'already_exists' });
+    await expect(write('late', overtaken())).rejects.toMatchObject({ code: 'already_exists' });
+    await write('new/file', 'fresh');
+    await files.move('new/file', 'new/moved');
+    expect((await files.list('new')).items).toMatchObject([{ name: 'moved', owner: 'user' }]);
+    expect(await files.readText('note')).toBe('old\n');
+    expect(await stdoutOf(running, 'cat late new/moved')).toBe('theirs\nfresh');
+  });
+
+  test('a network change reaches the box, which keeps its variable', async () => {
+    const { port } = await internet.http((_, response) => response.end('hello'));
+    const fetch = `curl -sf http://a.example.test:${port}; curl -sf --noproxy '*' http://a.example.test:${port}`;
+    expect(await stdoutOf(running, fetch)).toBe('');
+    await running.setNetwork({ allow: [`a.example.test:${port}`] });
+    expect(await stdoutOf(running, `${fetch}; echo $MANAGED`)).toBe('hellohellokept\n');
+  });
+
+  test('a paused box wakes, with its command', async () => {
+    expect((await paused.refresh()).info.state).toBe('paused');
+    await paused.wake();
+    await frozen.write('after\n');
+    expect(await textOf(frozen)).toBe('before\nafter\n');
+  });
+
+  test('a stopped box wakes', async () => {
+    expect(await stdoutOf(await stopped.wake(), 'echo $MANAGED; cat note')).toBe('kept\nold\n');
+  });
+
+  test.for(['no disk limit', '--disk'])('a box with %s pauses, forks, and restarts anew', async (kind, { skip }) => {
+    const box = kind === '--disk' ? limited : running;
+    skip(!box, 'this host cannot limit disks');
+    expect((await box.pause()).info.state).toBe('paused');
+    await box.wake();
+    await box.exec('echo new >>note');
+    expect((await box.refresh()).info.bundle).toBe(oldBundle);
+    const [fork] = await box.fork();
+    await box.stop();
+    await box.wake();
+    for (const each of [fork, box]) {
+      expect(await stdoutOf(each, 'echo $MANAGED; cat note')).toBe('kept\nold\nnew\n');
+      expect((await each.refresh()).info.bundle_behind).toBe(false);
+    }
+    if (box === limited) expect((await box.exec('head -c 100M /dev/zero >big')).stderr).toContain('No space left');
+  });
+
+  test('an environment that pins the old bundle still starts boxes with it', async () => {
+    const box = await server.client.boxes.create({ environment: 'pinned', env: { MANAGED: 'pinned' } });
+    expect(box.info.bundle).toBe(oldBundle);
+    expect(await stdoutOf(box, 'echo $MANAGED; cat note')).toBe('pinned\nold\n');
+    await expect(box.files.write('note', '', { exclusive: true })).rejects.toMatchObject({ code: 'already_exists' });
+  });
+
+  test("a terminal keeps its shell, and its workspace's files", async () => {
+    expect(await terminal.run('echo $SAID >said')).toMatchObject({ status: 'done' });
+    expect(workspace.read('said')).toBe('before\n');
+  });
+
+  test('a clone into its workspace leaves the terminal running, and git working in it', async () => {
+    const far = join(server.folder, 'far');
+    await succeed(['git', 'init', '-q', join(far, 'lib')]);
+    await succeed(['git', '-c', 'user.name=t', '-c', 'user.email=t@example.com', ...COMMIT_EMPTY], {
+      cwd: join(far, 'lib'),
+    });
+    const { port } = await internet.https(gitOverHttp(far, () => true));
+    await server.json(['workspace', 'clone', workspace.name, `https://git.example.test:${port}/lib`]);
+    const commit = (repo: string) => `git -C data/repos/${repo} ${COMMIT_EMPTY.join(' ')}`;
+    const script = `${commit('app')} && ${commit('lib')} && git -C data/repos/lib remote get-url origin && [ $SAID ]`;
+    expect(await terminal.run(script)).toMatchObject({ status: 'done' });
+    await terminal.kill();
+  });
+
+  test('a delete ends every process, and removes every folder', async () => {
+    const { boxes } = server.client;
+    for (const { id } of (await boxes.list()).items) await (await boxes.get(id)).delete();
+    await server.json(['server', 'stop', '--all']);
+    expect(server.guestProcesses).toEqual([]);
+    expect(server.instances).toEqual([]);
+  });
+});
