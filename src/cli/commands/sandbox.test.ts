@@ -1,6 +1,6 @@
-import { parseStep } from '..js';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { parseStep } from './sandbox.js';
 
 test('a step gives back any values whose commas were escaped', () => {
   const value = fc.string({ unit: fc.constantFrom(...'a,=:\\ \né') }).filter((text) => !text.endsWith('\\'));
