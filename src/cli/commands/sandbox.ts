@@ -21,7 +21,7 @@ function parseParams(pairs: string[], hint = 'Write -P NAME=VALUE'): Record<stri
 }
 
 /** `SLUG[:k=v,k2=v2]`. `\,` is a comma, and any other backslash is itself, so that a pattern needs no doubling. */
-function parseStep(text: string): { skill: string; params: Record<string, string> } {
+export function parseStep(text: string): { skill: string; params: Record<string, string> } {
   const [skill = '', ...rest] = text.split(':');
   const pairs = rest
     .join(':')
