@@ -14,4 +14,4 @@ const connection = { profile: undefined, locate: async () => ({ url: location.or
 /** This client retries across a restart of the server. */
 export const client = new Sandpen({ connection });
 /** This client never retries, for callers that must notice an unreachable server. */
-export const impatientClient = new Sandpen({ connection, reconnect_timeout: 0 });
+export const noRetryClient = new Sandpen({ connection, reconnect_timeout: 0 });

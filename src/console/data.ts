@@ -2,7 +2,7 @@ import { QueryCache, QueryClient, type QueryKey, type UseQueryResult, useQuery }
 import { hasCode, SandpenError } from '../api/errors.js';
 import { covers, type Scope } from '../api/scopes.js';
 import { sleep } from '../sdk/sleep.js';
-import { impatientClient, token } from './client.js';
+import { client, noRetryClient, token } from './client.js';
 
 const EVERY_MS = 2000;
 const IDENTITY = 'identity';
@@ -21,18 +21,18 @@ export const queries: QueryClient = new QueryClient({
 let held: Promise<unknown> = Promise.resolve();
 
 /** Suspends polling during the work. A view would otherwise race with a deletion, and report its subject as missing. */
-export async function undisturbed<Result>(work: () => Promise<Result>): Promise<Result> {
+export async function withoutPolling<Result>(work: () => Promise<Result>): Promise<Result> {
   const done = queries.cancelQueries().then(work);
   held = done.catch(() => {}).then(() => sleep(0));
   return await done;
 }
 
-export interface Pace {
+export interface Polling {
   /** Milliseconds between loads. With false it loads once, and again after each action. */
   every?: number | false;
   enabled?: boolean;
   /** Go on while the tab is hidden. */
-  unseen?: boolean;
+  inBackground?: boolean;
 }
 
 /**
@@ -42,7 +42,7 @@ export interface Pace {
 export function useLive<Data>(
   key: QueryKey,
   load: (options: { signal: AbortSignal }) => Promise<Data>,
-  { every = EVERY_MS, enabled, unseen }: Pace = {},
+  { every = EVERY_MS, enabled, inBackground }: Polling = {},
 ): UseQueryResult<Data> {
   return useQuery({
     queryKey: key,
@@ -53,7 +53,7 @@ export function useLive<Data>(
     },
     enabled,
     refetchInterval: ({ state }) => !hasCode(state.error, 'not_found', 'forbidden', 'unauthorized') && every,
-    refetchIntervalInBackground: unseen,
+    refetchIntervalInBackground: inBackground,
     refetchOnWindowFocus: every !== false,
     refetchOnReconnect: every !== false,
   });
@@ -61,7 +61,7 @@ export function useLive<Data>(
 
 async function introspect() {
   if (!token.read()) throw new SandpenError('unauthorized', 'Nobody has signed in.');
-  return impatientClient.auth.introspect();
+  return noRetryClient.auth.introspect();
 }
 
 /** Who is signed in. Its failure is also how the console learns that the server is away. */
@@ -71,3 +71,5 @@ export function useCan(): (scope: Scope | undefined) => boolean {
   const { data } = useQuery({ queryKey: [IDENTITY], queryFn: introspect, enabled: false });
   return (scope) => !scope || covers(data?.scopes ?? [], scope);
 }
+
+export const useSummary = () => useLive(['summary'], () => client.server.summary());

@@ -25,7 +25,7 @@ import logo from './logo.svg';
 import { signOut } from './sign-in.js';
 import { Action, Button, OpenDialog } from './ui/actions.js';
 import { Questions } from './ui/dialog.js';
-import { Fence } from './ui/states.js';
+import { ErrorBoundary } from './ui/states.js';
 import { applyTheme, chosenTheme, THEMES } from './ui/theme.js';
 import { Toasts } from './ui/toasts.js';
 import { useWaiting } from './views/terminals/live.js';
@@ -135,7 +135,7 @@ export function Frame({ org, away, children }: { org: string; away: boolean; chi
       </header>
       <main ref={main} tabIndex={-1}>
         {away && <output className="away">The server is away. Reconnecting…</output>}
-        <Fence key={section}>{children}</Fence>
+        <ErrorBoundary key={section}>{children}</ErrorBoundary>
       </main>
       <Toasts />
       <OpenDialog />

@@ -40,8 +40,9 @@ const SPANS = [
 export function span(seconds: number, exact = true): string {
   if (exact && seconds < 10) return `${Math.max(0, seconds).toFixed(1)}s`;
   const at = SPANS.findIndex(([, length]) => seconds >= length);
-  const [[unit, length] = ['s', 1], [smaller, part] = ['', Infinity]] = at < 0 ? [] : SPANS.slice(at);
-  const rest = exact ? Math.floor((seconds % length) / part) : 0;
+  const [unit, length] = SPANS[at] ?? ['s', 1];
+  const [smaller, part] = SPANS[at + 1] ?? ['', Infinity];
+  const rest = exact && at >= 0 ? Math.floor((seconds % length) / part) : 0;
   return `${Math.max(0, Math.floor(seconds / length))}${unit}${rest ? ` ${rest}${smaller}` : ''}`;
 }
 

@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { ignore } from '../api/errors.js';
 import type { Box } from '../sdk/box.js';
-import type { Caller } from './caller.js';
 import { flagsLacking, join, notAllowed, type Reach } from './reach.js';
+import type { Caller } from './tool.js';
 
 /** Names a client's own box by a hash of its identity and settings, so changed settings never reuse a box's old rights. */
 export async function ownName({ setup, name, keyId, project }: Caller): Promise<string> {

@@ -2,9 +2,9 @@ import { randomUUID } from 'node:crypto';
 import { createMcpHandler, isLegacyRequest } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { Sandpen } from '../sdk/client.js';
-import type { InTurn } from './caller.js';
 import { createServer } from './server.js';
 import { setupOfQuery } from './setup.js';
+import type { InTurn } from './tool.js';
 
 const SESSION = 'mcp-session-id';
 

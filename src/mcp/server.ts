@@ -7,9 +7,8 @@ import {
 } from '@modelcontextprotocol/server';
 import { messageOf, type SandpenError } from '../api/errors.js';
 import { VERSION } from '../api/version.js';
-import type { Caller } from './caller.js';
 import type { Setup } from './setup.js';
-import { HINTS, type Tool } from './tool.js';
+import { type Caller, HINTS, type Tool } from './tool.js';
 import { boxTools } from './tools/boxes.js';
 import { commandTools } from './tools/commands.js';
 import { copyTools } from './tools/copies.js';

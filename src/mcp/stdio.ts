@@ -1,11 +1,10 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { serveStdio as serve } from '@modelcontextprotocol/server/stdio';
-import type { Caller } from './caller.js';
-import { createKeyedMutex } from './caller.js';
 import { openFolder } from './folder.js';
 import { createServer } from './server.js';
 import { type GivenSetup, parseSetup } from './setup.js';
+import { type Caller, createKeyedMutex } from './tool.js';
 
 /** How long calls get to undo their work once the client has gone. */
 const CLEANUP_MS = 5000;

@@ -1,11 +1,26 @@
 import { FitAddon } from '@xterm/addon-fit';
 import { Terminal } from '@xterm/xterm';
-import '@xterm/xterm/css/xterm.css';
 import { useEffect, useEffectEvent, useRef, useState } from 'react';
 import type { Exec, TerminalSize } from '../../api/execs.js';
 import { Problem } from '../ui/states.js';
 import { connect, type Opened } from './connect.js';
-import { admitTerminalStyles } from './policy.js';
+import '@xterm/xterm/css/xterm.css';
+
+/**
+ * xterm writes style sheets and style attributes, which the page's policy forbids, and it takes no nonce. So its sheets
+ * get the page's nonce, and its attributes go through the style API. Only script can do either; markup still cannot.
+ */
+function admitTerminalStyles(): void {
+  const { nonce } = document.querySelector('meta[name=style-nonce]') as HTMLElement;
+  const create = document.createElement.bind(document);
+  const { setAttribute } = Element.prototype;
+  document.createElement = (tag: string, options?: ElementCreationOptions) =>
+    tag === 'style' ? Object.assign(create(tag), { nonce }) : create(tag, options);
+  HTMLSpanElement.prototype.setAttribute = function (name, value) {
+    if (name === 'style') this.style.cssText = value;
+    else setAttribute.call(this, name, value);
+  };
+}
 
 admitTerminalStyles();
 

@@ -1,7 +1,7 @@
 import { type LucideIcon, Trash2, Upload } from 'lucide-react';
-import { type ReactNode, useEffect, useId, useRef, useState } from 'react';
+import { isValidElement, type ReactNode, useEffect, useId, useRef, useState } from 'react';
 import type { Scope } from '../../api/scopes.js';
-import { queries, undisturbed, useCan } from '../data.js';
+import { queries, useCan, withoutPolling } from '../data.js';
 import { Dialog } from './dialog.js';
 import { type Answers, Form } from './form.js';
 import { Problem } from './states.js';
@@ -78,10 +78,11 @@ export function UploadFiles({ send, ...look }: Pick<Look, 'needs' | 'tone'> & { 
 }
 
 interface AskProps extends Look {
-  title: string;
+  /** The dialog's title. By default, the button's label. */
+  title?: string;
   verb?: string;
-  /** What it returns is shown in the dialog, which otherwise closes. */
-  submit(answers: Answers): Promise<ReactNode> | Promise<void>;
+  /** If it resolves to an element, the dialog shows that. Otherwise the dialog closes. */
+  submit(answers: Answers): Promise<unknown>;
   children?: ReactNode;
 }
 
@@ -105,8 +106,8 @@ function AskDialog({ title, verb, label, tone, submit, children, onClose }: AskP
 
   function content(close: () => void): ReactNode {
     async function send(answers: Answers): Promise<void> {
-      const result = await (tone === 'danger' ? undisturbed(async () => submit(answers)) : submit(answers));
-      if (result) setOutcome(result);
+      const result = await (tone === 'danger' ? withoutPolling(() => submit(answers)) : submit(answers));
+      if (isValidElement(result)) setOutcome(result);
       else close();
     }
     if (!outcome) {
@@ -127,7 +128,7 @@ function AskDialog({ title, verb, label, tone, submit, children, onClose }: AskP
   }
 
   return (
-    <Dialog title={title} onClose={onClose}>
+    <Dialog title={title ?? label} onClose={onClose}>
       {content}
     </Dialog>
   );

@@ -3,13 +3,13 @@ import { ChevronRight, ChevronsLeft, ListFilter } from 'lucide-react';
 import type { ReactNode } from 'react';
 import { Link, useLocation, useSearchParams } from 'wouter';
 import type { Page } from '../../api/fields.js';
-import { type Pace, useLive } from '../data.js';
+import { type Polling, useLive } from '../data.js';
 import { Card } from './page.js';
 import { Empty, Loaded } from './states.js';
 
 const PAGE_SIZE = 50;
 
-interface Column<Item> {
+export interface Column<Item> {
   title: string;
   cell(item: Item): ReactNode;
   /** `main` takes the room that is left, `extra` is left out on a phone, and `actions` hides its title. */
@@ -84,7 +84,7 @@ export function StateFilter<State extends string>({ states, counts }: FilterProp
   );
 }
 
-interface ListProps<Item> extends TableProps<Item>, Pace {
+interface ListProps<Item> extends TableProps<Item>, Polling {
   name: QueryKey;
   load(page: { limit: number; cursor?: string; signal: AbortSignal }): Promise<Page<Item>>;
   empty: ReactNode;

@@ -1,7 +1,8 @@
-import type { UseQueryResult } from '@tanstack/react-query';
+import type { QueryKey, UseQueryResult } from '@tanstack/react-query';
 import { FileQuestion } from 'lucide-react';
 import { type ReactNode, useLayoutEffect, useRef } from 'react';
 import { type Excerpt, SHOWN_BYTES } from '../bytes.js';
+import { queries, useLive } from '../data.js';
 import { gapNotice, settled, size } from '../text.js';
 import type { Transcript } from '../transcript.js';
 import { Empty, Loaded } from './states.js';
@@ -32,15 +33,26 @@ export function Output({ label, follow, children }: { label: string; follow?: bo
   );
 }
 
-interface TranscriptProps {
+interface TranscriptProps<Known> {
   label: string;
-  transcript: Transcript;
+  name: QueryKey;
+  /** Milliseconds between loads. */
+  every: number;
+  /** Goes on from where the last load stopped. */
+  extend(earlier: Known | undefined, signal: AbortSignal): Promise<Known>;
   /** What to say when there is no output. */
-  empty: string;
+  empty: { soFar: string; atEnd: string };
 }
 
-export function TranscriptOutput({ label, transcript: { pieces, cut, missingEarlier }, empty }: TranscriptProps) {
-  return (
+export function LiveTranscript<Known extends Transcript>({
+  label,
+  name,
+  every,
+  extend,
+  empty,
+}: TranscriptProps<Known>) {
+  const query = useLive(name, ({ signal }) => extend(queries.getQueryData(name), signal), { every });
+  const show = ({ pieces, cut, missingEarlier, ended }: Transcript) => (
     <Output label={label} follow>
       {cut && <em>{'Earlier output is left out.\n'}</em>}
       {missingEarlier > 0 && <mark>{`[${size(missingEarlier)} of that output is missing]`}</mark>}
@@ -53,9 +65,10 @@ export function TranscriptOutput({ label, transcript: { pieces, cut, missingEarl
           <mark key={piece.offset}>{gapNotice(piece.missing)}</mark>
         ),
       )}
-      {pieces.length === 0 && !cut && <em>{empty}</em>}
+      {pieces.length === 0 && !cut && <em>{ended ? empty.atEnd : empty.soFar}</em>}
     </Output>
   );
+  return <Loaded query={query}>{show}</Loaded>;
 }
 
 function FileText({ excerpt: { text, whole } }: { excerpt: Excerpt }) {

@@ -1,8 +1,30 @@
 import type { UseQueryResult } from '@tanstack/react-query';
-import { CircleAlert, type LucideIcon, TriangleAlert } from 'lucide-react';
-import { Component, type ReactNode } from 'react';
+import { Check, CircleAlert, Copy, type LucideIcon, TriangleAlert } from 'lucide-react';
+import { Component, type ReactNode, useRef, useState } from 'react';
 import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
-import { Snippet } from './snippet.js';
+
+/** Text to be pasted elsewhere. */
+export function Snippet({ text }: { text: string }) {
+  const [copied, setCopied] = useState(false);
+  const code = useRef<HTMLElement>(null);
+
+  async function copy(): Promise<void> {
+    if (code.current) getSelection()?.selectAllChildren(code.current);
+    // Without TLS there is no `navigator.clipboard`, so fall back on `execCommand`.
+    await (navigator.clipboard?.writeText(text) ?? Promise.reject()).catch(() => document.execCommand('copy'));
+    setCopied(true);
+    setTimeout(() => setCopied(false), 1500);
+  }
+
+  return (
+    <div className="snippet">
+      <code ref={code}>{text}</code>
+      <button type="button" className="button quiet" aria-label={copied ? 'Copied' : 'Copy'} onClick={copy}>
+        {copied ? <Check /> : <Copy />}
+      </button>
+    </div>
+  );
+}
 
 export function Problem({ error, children }: { error: unknown; children?: ReactNode }) {
   return (
@@ -72,7 +94,7 @@ export function Loaded<Data>({ query, children }: { query: UseQueryResult<Data>;
 }
 
 /** Keeps a fault in one view from blanking the page. After a server upgrade, a view's lazy chunk may be gone. */
-export class Fence extends Component<{ children: ReactNode }, { error?: unknown }> {
+export class ErrorBoundary extends Component<{ children: ReactNode }, { error?: unknown }> {
   override state: { error?: unknown } = {};
 
   static getDerivedStateFromError(error: unknown) {

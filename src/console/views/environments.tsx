@@ -10,7 +10,7 @@ import { List } from '../ui/list.js';
 import { Page } from '../ui/page.js';
 import { Empty } from '../ui/states.js';
 import { Tags, When } from '../ui/values.js';
-import { NewBox } from './boxes/create.js';
+import { NewBox } from './boxes/list.js';
 
 /** The field remembers what it first held, so that only the person's own changes are saved. */
 function TrackedField({ name, initial, ...look }: { name: string; initial: string; label: string; help?: string }) {
@@ -48,15 +48,7 @@ function EnvironmentActions({ environment, whole }: { environment: Environment; 
   return (
     <>
       <NewBox from={{ environment: ref }} />
-      <Ask
-        compact
-        label={`Edit ${exact}`}
-        icon={Pencil}
-        needs="environments:write"
-        title={`Edit ${exact}`}
-        verb="Save"
-        submit={change}
-      >
+      <Ask compact label={`Edit ${exact}`} icon={Pencil} needs="environments:write" verb="Save" submit={change}>
         <TrackedField label="Allowed hosts" name="allow" initial={allow.join(' ')} />
         <TrackedField label="Secrets" name="secrets" initial={secrets.join(' ')} />
         <TrackedField

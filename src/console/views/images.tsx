@@ -2,7 +2,7 @@ import { CloudDownload, Disc3, Upload } from 'lucide-react';
 import { useState } from 'react';
 import type { Image } from '../../api/images.js';
 import { chunksOf } from '../bytes.js';
-import { client, impatientClient } from '../client.js';
+import { client, noRetryClient } from '../client.js';
 import { short, size } from '../text.js';
 import { Ask, Delete } from '../ui/actions.js';
 import { type Answers, Field } from '../ui/form.js';
@@ -10,7 +10,7 @@ import { List } from '../ui/list.js';
 import { Page } from '../ui/page.js';
 import { Empty } from '../ui/states.js';
 import { Meter, None, When } from '../ui/values.js';
-import { NewBox } from './boxes/create.js';
+import { NewBox } from './boxes/list.js';
 
 function Pull() {
   const [progress, setProgress] = useState<{ bytes: number; total?: number }>();
@@ -20,7 +20,7 @@ function Pull() {
       on_progress: (bytes: number, total?: number) => setProgress({ bytes, total }),
     };
     // A browser cannot tell a pull that failed half way from a broken connection, and must not repeat it for a minute.
-    await impatientClient.images.pull(exact('reference').trim(), options).finally(() => setProgress(undefined));
+    await noRetryClient.images.pull(exact('reference').trim(), options).finally(() => setProgress(undefined));
   }
   return (
     <Ask

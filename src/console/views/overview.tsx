@@ -4,14 +4,13 @@ import { Link } from 'wouter';
 import type { Summary } from '../../api/console.js';
 import type { Terminal } from '../../api/terminals.js';
 import { client } from '../client.js';
-import { useCan, useLive } from '../data.js';
+import { useCan, useLive, useSummary } from '../data.js';
 import { size, to } from '../text.js';
-import { useHoldsText } from '../ui/outbox.js';
+import { useHoldsText } from '../ui/line-form.js';
 import { Card, Page } from '../ui/page.js';
 import { Empty, Loaded, Warning } from '../ui/states.js';
 import { Facts, Meter, State, When } from '../ui/values.js';
-import { NewBox } from './boxes/create.js';
-import { useSummary } from './summary.js';
+import { NewBox } from './boxes/list.js';
 import { Agent } from './terminals/grid.js';
 import { countsOf, useTerminals, useWaiting } from './terminals/live.js';
 

@@ -72,15 +72,7 @@ function SecretActions({ secret }: { secret: Secret }) {
   const { name } = secret;
   return (
     <>
-      <Ask
-        compact
-        label={`Replace ${name}`}
-        icon={Pencil}
-        needs="vault:write"
-        title={`Replace ${name}`}
-        verb="Store"
-        submit={store}
-      >
+      <Ask compact label={`Replace ${name}`} icon={Pencil} needs="vault:write" verb="Store" submit={store}>
         <SecretFields secret={secret} />
       </Ask>
       <Delete compact name={name} needs="vault:write" run={() => client.vault.remove(name)}>
@@ -92,15 +84,7 @@ function SecretActions({ secret }: { secret: Secret }) {
 
 export function Vault() {
   const add = (
-    <Ask
-      label="New secret"
-      icon={Plus}
-      tone="primary"
-      needs="vault:write"
-      title="New secret"
-      verb="Store"
-      submit={storeNew}
-    >
+    <Ask label="New secret" icon={Plus} tone="primary" needs="vault:write" verb="Store" submit={storeNew}>
       <SecretFields />
     </Ask>
   );

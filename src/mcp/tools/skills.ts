@@ -93,7 +93,7 @@ export const skillTools = {
       const { sandbox, storage } = call.client;
       const input_key = await storeInput(start, call);
       const { id } = await sandbox.start({ skill, params, timeout, input_key }).catch(async (error) => {
-        // The call was cancelled, so the client would never get this run's id.
+        // The run was refused, so nothing will use the input that was stored for it.
         if (input_key !== start.input_key) await storage.remove(input_key);
         throw error;
       });

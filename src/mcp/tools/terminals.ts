@@ -33,7 +33,11 @@ async function idOf(ref: string, call: Call): Promise<string> {
   return id;
 }
 
-async function attend(id: string, seconds: number, { client, signal, report }: Call): Promise<z.input<typeof Result>> {
+async function waitForTask(
+  id: string,
+  seconds: number,
+  { client, signal, report }: Call,
+): Promise<z.input<typeof Result>> {
   const secondsLeft = countdown(seconds);
   for (;;) {
     const terminal = await client.terminals.get(id, { wait: Math.min(1, secondsLeft()), signal });
@@ -92,7 +96,7 @@ export const terminalTools = {
       if (!`${dir}/`.startsWith(`${path}/`))
         throw new SandpenError('forbidden', `${given} is outside the workspace.`, `Give a folder within ${path}.`);
       const { id } = await terminals.create({ ...launch, dir });
-      return orUndo(attend(id, wait, call), call, () => terminals.kill(id).catch(ignore('not_found')));
+      return orUndo(waitForTask(id, wait, call), call, () => terminals.kill(id).catch(ignore('not_found')));
     },
   }),
 
@@ -119,7 +123,7 @@ export const terminalTools = {
           '`interrupt` takes a task.',
           'Give `text`, with no `keys` or `enter`.',
         );
-      return attend(id, wait, call);
+      return waitForTask(id, wait, call);
     },
   }),
 
@@ -129,7 +133,7 @@ export const terminalTools = {
     effect: 'reads',
     input: Named.extend({ wait: Wait }),
     output: Result,
-    run: async ({ terminal, wait }, call) => attend(await idOf(terminal, call), wait, call),
+    run: async ({ terminal, wait }, call) => waitForTask(await idOf(terminal, call), wait, call),
   }),
 
   read_terminal: tool({

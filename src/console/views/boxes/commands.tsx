@@ -1,17 +1,61 @@
 import { OctagonX, SquareChevronRight } from 'lucide-react';
 import { Link, useLocation } from 'wouter';
 import type { Exec } from '../../../api/execs.js';
+import { LIMITS } from '../../../api/limits.js';
 import type { Command } from '../../../sdk/command.js';
 import { client } from '../../client.js';
 import { useCan, useLive } from '../../data.js';
 import { between, commandLine, to } from '../../text.js';
+import { append, startingAt, type Transcript } from '../../transcript.js';
 import { Ask } from '../../ui/actions.js';
 import { LineForm } from '../../ui/line-form.js';
 import { List } from '../../ui/list.js';
+import { LiveTranscript } from '../../ui/output.js';
 import { Card } from '../../ui/page.js';
 import { Empty, Loaded, Warning } from '../../ui/states.js';
 import { None, State, When } from '../../ui/values.js';
-import { CommandOutput, Ending } from './command-output.js';
+
+interface Reading extends Transcript {
+  /** Kept between reads, since a read may end in the middle of a character. */
+  decoders: Record<'stdout' | 'stderr', TextDecoder>;
+}
+
+const newDecoders = () => ({ stdout: new TextDecoder(), stderr: new TextDecoder() });
+
+async function begin(command: Command): Promise<Reading> {
+  const offset = Math.max(0, ((await command.get()).output_bytes ?? 0) - LIMITS.tailBytes);
+  return { ...startingAt(offset), decoders: newDecoders() };
+}
+
+async function extend(command: Command, earlier: Reading | undefined, signal: AbortSignal): Promise<Reading> {
+  if (earlier?.ended) return earlier;
+  let { decoders, ...transcript } = earlier ?? (await begin(command));
+  for await (const event of command.output({ offset: transcript.offset, follow: false, signal })) {
+    if (event.type === 'end') transcript.ended = event.exec.state !== 'running';
+    else if (event.type === 'gap') {
+      transcript = append(transcript, { offset: event.offset, missing: event.bytes });
+      transcript.offset = event.offset + event.bytes;
+      decoders = newDecoders();
+    } else {
+      const text = decoders[event.type].decode(event.data, { stream: true });
+      transcript = append(transcript, { offset: event.offset, stream: event.type, text });
+      transcript.offset = event.offset + event.data.length;
+    }
+  }
+  return { ...transcript, decoders };
+}
+
+export function CommandOutput({ command }: { command: Command }) {
+  const more = extend.bind(null, command);
+  const empty = { soFar: 'No output yet.', atEnd: 'It wrote nothing.' };
+  return <LiveTranscript label="Output" name={['output', command.id]} every={700} extend={more} empty={empty} />;
+}
+
+export function Ending({ exit_code, reason }: Pick<Exec, 'exit_code'> & { reason: string | null }) {
+  return (
+    <State state={exit_code === 0 ? 'done' : 'failed'}>{reason?.replaceAll('_', ' ') ?? `exit ${exit_code}`}</State>
+  );
+}
 
 const stateOf = (exec: Exec) => (exec.state === 'running' ? <State state="running" /> : <Ending {...exec} />);
 
@@ -24,9 +68,7 @@ function Chosen({ command }: { command: Command }) {
       tone="danger"
       needs="boxes:write"
       title="Kill this command?"
-      submit={async () => {
-        await command.kill();
-      }}
+      submit={() => command.kill()}
     >
       <p>All that it started ends too.</p>
     </Ask>

@@ -73,9 +73,7 @@ export function Controls({ box }: { box: Box }) {
           icon={CircleStop}
           needs={needs}
           title={`Stop ${name}?`}
-          submit={async () => {
-            await (await handleOf(box)).stop();
-          }}
+          submit={async () => (await handleOf(box)).stop()}
         >
           <p>Its processes end. Its files are kept.</p>
         </Ask>

@@ -1,16 +1,121 @@
-import { Box } from 'lucide-react';
+import { Box as BoxIcon, Plus } from 'lucide-react';
 import { Link, useLocation } from 'wouter';
+import { SandpenError } from '../../../api/errors.js';
 import { BOX_STATES } from '../../../api/states.js';
 import { client } from '../../client.js';
+import { useCan, useLive, useSummary } from '../../data.js';
 import { size, to } from '../../text.js';
+import { Ask } from '../../ui/actions.js';
+import { type Answers, Field, TextArea } from '../../ui/form.js';
 import { LineForm } from '../../ui/line-form.js';
 import { List, StateFilter, useStateFilter } from '../../ui/list.js';
 import { Page } from '../../ui/page.js';
 import { Empty } from '../../ui/states.js';
 import { None, State, When } from '../../ui/values.js';
-import { useSummary } from '../summary.js';
 import { DeleteBox, nameOf, PauseOrWake } from './controls.js';
-import { NewBox } from './create.js';
+
+type Origin = { image?: string; environment?: string };
+
+function variablesOf(text: string): Record<string, string> {
+  const lines = text.split(/\r?\n/).filter((line) => line.trim());
+  return Object.fromEntries(
+    lines.map((line, at) => {
+      const equals = line.indexOf('=');
+      if (equals < 0)
+        throw new SandpenError('invalid_request', `Variable ${at + 1} has no "=".`, 'Write each as NAME=VALUE.');
+      return [line.slice(0, equals).trim(), line.slice(equals + 1)];
+    }),
+  );
+}
+
+function BoxFields({ from }: { from?: Origin }) {
+  const pace = { every: false, enabled: useCan()('environments:read') } as const;
+  const images = useLive(['image choices'], (options) => client.images.list(options), pace);
+  const environments = useLive(['environment choices'], () => client.environments.list(), pace);
+  const namesOf = (page?: { items: { name: string }[] }) => page?.items.map(({ name }) => name) ?? [];
+  return (
+    <>
+      <Field label="Name" name="name" placeholder="Optional" />
+      <div className="pair">
+        <Field
+          label="Image"
+          name="image"
+          placeholder="The server's default"
+          defaultValue={from?.image}
+          choices={namesOf(images.data)}
+        />
+        <Field
+          label="Environment"
+          name="environment"
+          placeholder="None"
+          defaultValue={from?.environment}
+          choices={namesOf(environments.data)}
+        />
+      </div>
+      <Field
+        label="Allowed hosts"
+        name="allow"
+        placeholder="api.example.com *.example.org"
+        help="With none, the box reaches nothing."
+      />
+      <details>
+        <summary>More settings</summary>
+        <div className="form">
+          <Field label="Repo" name="repo" placeholder="https://example.com/team/app.git#main" />
+          <Field label="Secrets" name="secrets" placeholder="GITHUB_TOKEN" />
+          <div className="pair">
+            <Field label="Memory" name="memory" placeholder="Such as 2G" />
+            <Field label="CPUs" name="cpus" type="number" min={0.01} step="any" />
+            <Field label="Disk" name="disk" placeholder="Such as 10G" />
+            <Field label="Pause when idle for" name="idle" placeholder="Such as 5m; 0 for never" />
+          </div>
+          <TextArea
+            label="Variables"
+            name="env"
+            rows={2}
+            placeholder="NAME=VALUE, one on each line"
+            spellCheck={false}
+          />
+        </div>
+      </details>
+    </>
+  );
+}
+
+export function NewBox({ from }: { from?: Origin }) {
+  const [, navigate] = useLocation();
+  async function create({ text, exact, words, number }: Answers): Promise<void> {
+    const box = await client.boxes.create({
+      name: text('name'),
+      image: text('image'),
+      environment: text('environment'),
+      repo: text('repo'),
+      allow: words('allow'),
+      secrets: words('secrets'),
+      memory: text('memory'),
+      cpus: number('cpus'),
+      disk: text('disk'),
+      idle_timeout: text('idle'),
+      env: variablesOf(exact('env')),
+    });
+    navigate(to`/boxes/${box.id}`);
+  }
+  const label = from ? `New box from ${from.image ?? from.environment}` : 'New box';
+  return (
+    <Ask
+      label={label}
+      icon={Plus}
+      tone="primary"
+      compact={!!from}
+      needs="boxes:write"
+      title="New box"
+      verb="Create"
+      submit={create}
+    >
+      <BoxFields from={from} />
+    </Ask>
+  );
+}
 
 export function Boxes() {
   const state = useStateFilter(BOX_STATES);
@@ -48,7 +153,7 @@ export function Boxes() {
             ),
           },
         ]}
-        empty={<Empty icon={Box} title="No boxes yet" command="sandpen box create --name dev" />}
+        empty={<Empty icon={BoxIcon} title="No boxes yet" command="sandpen box create --name dev" />}
       />
     </Page>
   );

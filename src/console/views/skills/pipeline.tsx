@@ -15,8 +15,7 @@ import { Empty, Loaded, Problem } from '../../ui/states.js';
 import { None, State, Tags } from '../../ui/values.js';
 import { downloadObject } from '../storage.js';
 import { InputFields, inputKeyOf, ParameterFields, stepOf } from './fields.js';
-import { Cancel, Logs, parametersOf, Result } from './run.js';
-import { fileNameOf } from './runs.js';
+import { Cancel, fileNameOf, Logs, parametersOf, Result } from './runs.js';
 
 const RUNS = { title: 'Runs', href: '/runs' };
 

@@ -1,14 +1,19 @@
-import { Play, Workflow } from 'lucide-react';
+import { Ban, Download, Play, Workflow } from 'lucide-react';
 import { Link } from 'wouter';
-import { RUN_STATES } from '../../../api/skill-terms.js';
+import type { Run } from '../../../api/runs.js';
+import { isOver, RUN_STATES } from '../../../api/skill-terms.js';
+import { excerptOf } from '../../bytes.js';
 import { client } from '../../client.js';
-import { useCan } from '../../data.js';
-import { between, to } from '../../text.js';
+import { useCan, useLive, useSummary } from '../../data.js';
+import { between, short, size, to } from '../../text.js';
+import { append, startingAt, type Transcript } from '../../transcript.js';
+import { Action, Ask } from '../../ui/actions.js';
 import { List, StateFilter, useStateFilter } from '../../ui/list.js';
-import { Page } from '../../ui/page.js';
-import { Empty } from '../../ui/states.js';
-import { None, State, When } from '../../ui/values.js';
-import { useSummary } from '../summary.js';
+import { LiveTranscript, LoadedText } from '../../ui/output.js';
+import { Card, Page } from '../../ui/page.js';
+import { Empty, Loaded, Problem } from '../../ui/states.js';
+import { Facts, None, State, Tags, When } from '../../ui/values.js';
+import { downloadObject } from '../storage.js';
 
 export const fileNameOf = (key: string): string => key.slice(key.lastIndexOf('/') + 1);
 
@@ -65,6 +70,124 @@ export function Runs() {
     <Page title="Runs" about="Each is one skill, on one input." actions={<NewPipelineLink />}>
       <StateFilter states={RUN_STATES} counts={useSummary().data?.runs} />
       <RunList />
+    </Page>
+  );
+}
+
+async function extend(id: string, earlier: Transcript | undefined, signal: AbortSignal): Promise<Transcript> {
+  if (earlier?.ended) return earlier;
+  let transcript = earlier ?? startingAt(0);
+  const { offset } = transcript;
+  const { text, dropped, next_offset, ended } = await client.sandbox.logs(id, { offset, signal });
+  if (dropped > 0) transcript = append(transcript, { offset, missing: dropped });
+  if (text) transcript = append(transcript, { offset: offset + dropped, stream: 'stdout', text });
+  return { ...transcript, offset: next_offset, ended };
+}
+
+export function Logs({ id }: { id: string }) {
+  const more = extend.bind(null, id);
+  const empty = { soFar: 'No logs yet.', atEnd: 'It logged nothing.' };
+  return <LiveTranscript label="Logs" name={['logs', id]} every={1000} extend={more} empty={empty} />;
+}
+
+export function Result({ outputKey }: { outputKey: string }) {
+  const enabled = useCan()('storage:read');
+  const read = async (options: { signal: AbortSignal }) => excerptOf(await client.storage.stream(outputKey, options));
+  const query = useLive(['object', outputKey], read, { every: false, enabled });
+  if (!enabled)
+    return (
+      <Card title="Output">
+        <code>{outputKey}</code>
+      </Card>
+    );
+  return (
+    <Card
+      flush
+      title={`Output: ${fileNameOf(outputKey)}`}
+      aside={<Action label="Download" icon={Download} run={() => downloadObject(outputKey)} />}
+    >
+      <LoadedText query={query} />
+    </Card>
+  );
+}
+
+export function Cancel({ what, run }: { what: string; run(): Promise<unknown> }) {
+  return (
+    <Ask
+      label={`Cancel ${what}`}
+      icon={Ban}
+      tone="danger"
+      needs="skills:write"
+      title={`Cancel this ${what}?`}
+      submit={run}
+    >
+      <p>What runs now is killed, and gives no output.</p>
+    </Ask>
+  );
+}
+
+export const parametersOf = ({ params }: Run): string[] =>
+  Object.entries(params).map(([name, value]) => `${name}=${value}`);
+
+function Details({ run }: { run: Run }) {
+  const revision = short(run.revision);
+  return (
+    <Card
+      title="Details"
+      aside={<Action label="Input" icon={Download} needs="storage:read" run={() => downloadObject(run.input_key)} />}
+    >
+      <Facts
+        facts={{
+          Id: <code>{run.id}</code>,
+          Revision: (
+            <Link href={to`/skills/${run.skill}@${revision}`}>
+              <code>{revision}</code>
+            </Link>
+          ),
+          Pipeline: run.pipeline_id && (
+            <Link href={to`/runs/pipelines/${run.pipeline_id}`}>
+              <code>{run.pipeline_id}</code>
+            </Link>
+          ),
+          Input: fileNameOf(run.input_key),
+          Parameters: <Tags items={parametersOf(run)} none="none" />,
+          Queued: <When time={run.created_at} />,
+          Took: run.started_at && between(run.started_at, run.ended_at),
+          'Exit code': run.exit_code,
+          Output: run.output_size !== null && size(run.output_size),
+        }}
+      />
+    </Card>
+  );
+}
+
+export function RunView({ id }: { id: string }) {
+  const query = useLive(['run', id], (options) => client.sandbox.get(id, options), { every: 1000 });
+  const { data } = query;
+  const cancel = data && !isOver(data.state) && <Cancel what="run" run={() => client.sandbox.cancel(id)} />;
+  return (
+    <Page
+      title={data?.skill ?? id}
+      parent={{ title: 'Runs', href: '/runs' }}
+      badge={data && <State state={data.state} />}
+      actions={cancel}
+    >
+      <Loaded query={query}>
+        {(run) => (
+          <>
+            {run.error && <Problem error={run.error} />}
+            <div className="columns">
+              <div className="stack">
+                {run.output_key && <Result outputKey={run.output_key} />}
+                <Card flush title="Logs">
+                  <Logs id={id} />
+                </Card>
+              </div>
+              <Details run={run} />
+            </div>
+          </>
+        )}
+      </Loaded>
     </Page>
   );
 }

@@ -4,8 +4,7 @@ import { client } from '../../client.js';
 import { useCan } from '../../data.js';
 import { Ask, Button } from '../../ui/actions.js';
 import { type Answers, TextArea } from '../../ui/form.js';
-import { LineForm } from '../../ui/line-form.js';
-import { enqueue, useHoldsText } from '../../ui/outbox.js';
+import { enqueue, LineForm, useHoldsText } from '../../ui/line-form.js';
 
 const PROMPTS: Partial<Record<Terminal['type'], string>> = { bash: 'A line for the shell', lazygit: 'Text to type' };
 
@@ -52,9 +51,7 @@ export function Composer({ terminal }: { terminal: Terminal }) {
 
 export function Forward({ terminal: { id, name, type, status } }: { terminal: Terminal }) {
   if (type === 'lazygit' || (status !== 'running' && status !== 'waiting')) return null;
-  const forward = async ({ exact }: Answers) => {
-    await client.terminals.forward(id, exact('task'));
-  };
+  const forward = ({ exact }: Answers) => client.terminals.forward(id, exact('task'));
   return (
     <Ask label="Interrupt" icon={FastForward} needs="terminals:write" title={`Interrupt ${name}?`} submit={forward}>
       <TextArea label="New task" name="task" required help="Its current work is interrupted, and it takes this next." />

@@ -1,17 +1,81 @@
-import { ListFilter, SquareTerminal } from 'lucide-react';
-import { Link, useSearchParams } from 'wouter';
-import { TERMINAL_STATUSES } from '../../../api/terminal-terms.js';
+import { FolderPlus, ListFilter, Plus, SquareTerminal } from 'lucide-react';
+import { Link, useLocation, useSearchParams } from 'wouter';
+import { SandpenError } from '../../../api/errors.js';
+import { TERMINAL_STATUSES, TERMINAL_TYPES, type TerminalType } from '../../../api/terminal-terms.js';
 import type { Terminal } from '../../../api/terminals.js';
+import { client } from '../../client.js';
+import { useLive } from '../../data.js';
 import { counted, span, to } from '../../text.js';
+import { Ask } from '../../ui/actions.js';
+import { type Answers, Field, Select, TextArea } from '../../ui/form.js';
+import { useHoldsText } from '../../ui/line-form.js';
 import { StateFilter, Table, useAmended, useStateFilter } from '../../ui/list.js';
-import { useHoldsText } from '../../ui/outbox.js';
 import { Card, Page } from '../../ui/page.js';
 import { Empty, Loaded, Warning } from '../../ui/states.js';
 import { State } from '../../ui/values.js';
 import { Composer } from './composer.js';
-import { NewTerminal, NewWorkspace, useWorkspaces } from './create.js';
 import { countsOf, useTerminals } from './live.js';
 import { TerminalPreview } from './preview.js';
+
+const needs = 'terminals:write';
+
+const useWorkspaces = () => useLive(['workspaces'], (options) => client.workspaces.list(options), { every: 10_000 });
+
+function NewTerminal({ workspace }: { workspace?: string }) {
+  const [, navigate] = useLocation();
+  const names = useWorkspaces().data?.items.map(({ name }) => name) ?? [];
+  async function create({ text, exact }: Answers): Promise<void> {
+    const type = exact('type') as TerminalType;
+    const { id } = await client.terminals.create({
+      type,
+      dir: exact('dir').trim(),
+      name: text('name'),
+      task: text('task'),
+    });
+    navigate(to`/terminals/${id}`);
+  }
+  const look = workspace ? { label: `New terminal in ${workspace}`, compact: true } : { label: 'New terminal' };
+  return (
+    <Ask {...look} icon={Plus} tone="primary" needs={needs} title="New terminal" verb="Start" submit={create}>
+      <div className="pair">
+        <Select label="Program" name="type">
+          {TERMINAL_TYPES.map((type) => (
+            <option key={type}>{type}</option>
+          ))}
+        </Select>
+        <Field label="Name" name="name" placeholder="Optional" />
+      </div>
+      <Field
+        label="Folder"
+        name="dir"
+        required
+        defaultValue={workspace ?? (names.length === 1 ? names[0] : undefined)}
+        choices={names}
+        help="A workspace's name, or a path within it, such as shop/data/repos/app."
+      />
+      <TextArea label="Task" name="task" placeholder="Optional" />
+    </Ask>
+  );
+}
+
+async function createWorkspace({ exact, words }: Answers): Promise<void> {
+  const given = (name: string) => (words(name).length > 0 ? words(name) : undefined);
+  const name = exact('name').trim();
+  // The API would give the existing workspace these hosts and secrets in place of its own.
+  if ((await client.workspaces.list()).items.some((workspace) => workspace.name === name))
+    throw new SandpenError('already_exists', `There is a workspace ${name} already.`, 'Choose another name.');
+  await client.workspaces.create({ name, allow: given('allow'), secrets: given('secrets') });
+}
+
+function NewWorkspace() {
+  return (
+    <Ask label="New workspace" icon={FolderPlus} needs={needs} verb="Create" submit={createWorkspace}>
+      <Field label="Name" name="name" required />
+      <Field label="Allowed hosts" name="allow" placeholder="Optional" />
+      <Field label="Secrets" name="secrets" placeholder="Optional" />
+    </Ask>
+  );
+}
 
 export function progressOf({ type, status, duration, queued, exited }: Terminal): string {
   const time = status !== 'idle' && span(Math.floor(duration), duration >= 60);

@@ -10,7 +10,7 @@ const KEY = ['terminals'];
 export function useTerminals() {
   return useLive(KEY, ({ signal }) => client.terminals.list({ limit: LIMITS.pageSize, signal }), {
     enabled: useCan()('terminals:read'),
-    unseen: true,
+    inBackground: true,
   });
 }
 

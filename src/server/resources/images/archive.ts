@@ -1,5 +1,10 @@
+import { constants } from 'node:fs';
+import { type FileHandle, open } from 'node:fs/promises';
+import { posix } from 'node:path';
 import { z } from 'zod';
-import { SandpenError } from '../../../api/errors.js';
+import { hasCode, SandpenError } from '../../../api/errors.js';
+import { KiB } from '../../../api/limits.js';
+import { tarEntries } from '../../../protocol/tar-entries.js';
 import { sha256 } from '../../platform/util/ids.js';
 import {
   type Blob,
@@ -17,7 +22,6 @@ import {
   verified,
 } from './formats.js';
 import { parseReference, type Reference } from './reference.js';
-import { notAnImage, type Spool } from './spool.js';
 
 const SavedImages = z.array(
   z.object({ Config: z.string(), RepoTags: z.array(z.string()).nullish(), Layers: z.array(z.string()).nullish() }),
@@ -73,10 +77,8 @@ function choose<Item>(
   // An OCI archive may give only a tag, which several images can share.
   const tagged = named((name) => name === wanted.version).filter((item) => describe(item).names.length === 1);
   const isOneImage = new Set(tagged.map((item) => describe(item).id)).size === 1;
-  const [found] = [
-    ...named((name) => parseReference(name)?.canonical === wanted.canonical),
-    ...(isOneImage ? tagged : []),
-  ];
+  const [exact] = named((name) => parseReference(name)?.canonical === wanted.canonical);
+  const found = exact ?? (isOneImage ? tagged[0] : undefined);
   if (found) return found;
   const names = items.flatMap((item) => describe(item).names).join(', ');
   throw new SandpenError(
@@ -84,4 +86,81 @@ function choose<Item>(
     `The archive holds several images: ${names.slice(0, 500) || 'none has a name'}.`,
     'Give one of their names as --name, or save only one.',
   );
+}
+
+const O_TMPFILE = 0o20000000 | constants.O_DIRECTORY;
+const CHUNK_BYTES = 256 * KiB;
+const MAX_ENTRIES = 20_000;
+const MAX_NAME_BYTES = 1024;
+const MAX_LINKS = 8;
+
+/** An uploaded tar, whose files can be read in any order: a manifest often comes after its layers. */
+interface Spool extends AsyncDisposable {
+  has(name: string): boolean;
+  file(name: string): Blob;
+}
+
+type Entry = { offset: number; size: number } | { link: string };
+
+/** The copy is an unlinked file, so not even a crash leaves it behind. No entry becomes a path. */
+export async function spoolTar(tar: AsyncIterable<Uint8Array>, folder: string): Promise<Spool> {
+  const copy = await open(folder, O_TMPFILE | constants.O_RDWR, 0o600);
+  const entries = await indexOf(written(tar, copy)).catch(async (error) => {
+    await copy.close();
+    throw error;
+  });
+
+  async function* read(offset: number, size: number, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    for (let at = 0; at < size; ) {
+      signal.throwIfAborted();
+      const length = Math.min(CHUNK_BYTES, size - at);
+      const { buffer, bytesRead } = await copy.read(Buffer.allocUnsafe(length), 0, length, offset + at);
+      if (bytesRead === 0) throw damaged('The archive is cut short.');
+      at += bytesRead;
+      yield buffer.subarray(0, bytesRead);
+    }
+  }
+
+  return {
+    has: (name) => entries.has(name),
+    file(name) {
+      let entry = entries.get(posix.normalize(name));
+      for (let links = 0; entry && 'link' in entry && links < MAX_LINKS; links++) entry = entries.get(entry.link);
+      if (!entry || 'link' in entry) throw damaged(`The archive lacks the file ${JSON.stringify(name.slice(0, 200))}.`);
+      const { offset, size } = entry;
+      return { size, open: (signal) => read(offset, size, signal) };
+    },
+    [Symbol.asyncDispose]: () => copy.close(),
+  };
+}
+
+async function* written(chunks: AsyncIterable<Uint8Array>, file: FileHandle): AsyncGenerator<Uint8Array> {
+  for await (const chunk of chunks) {
+    await file.writeFile(chunk).catch((cause) => {
+      if (!hasCode(cause, 'ENOSPC', 'EDQUOT')) throw cause;
+      throw new SandpenError('host_full', "The server's disk has no room for the archive.");
+    });
+    yield chunk;
+  }
+}
+
+async function indexOf(tar: AsyncIterable<Uint8Array>): Promise<Map<string, Entry>> {
+  const entries = new Map<string, Entry>();
+  for await (const { header, offset } of tarEntries(tar)) {
+    const name = posix.normalize(header.name);
+    const target = header.linkname ?? '';
+    if (/^(\/|\.\.(\/|$))/.test(name))
+      throw damaged(`The entry ${JSON.stringify(name.slice(0, 200))} leads out of the archive.`);
+    if (entries.size >= MAX_ENTRIES || Math.max(header.name.length, target.length) > MAX_NAME_BYTES) throw notAnImage();
+    if (header.type === 'file') entries.set(name, { offset, size: header.size ?? 0 });
+    // An old `docker save` stores a repeated layer as a link.
+    else if (header.type === 'symlink') entries.set(name, { link: posix.join(posix.dirname(name), target) });
+    else if (header.type === 'link') entries.set(name, { link: posix.normalize(target) });
+  }
+  return entries;
+}
+
+function notAnImage(): SandpenError {
+  const hint = 'Make it with `docker save`, not `docker export`, or as an OCI archive.';
+  return new SandpenError('invalid_request', 'The archive is not an image: it has no manifest to read.', hint);
 }

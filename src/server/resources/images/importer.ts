@@ -10,18 +10,14 @@ import { newId } from '../../platform/util/ids.js';
 import type { Driver } from '../../runtime/driver.js';
 import type { Vault } from '../vault/index.js';
 import { accessFor } from './access.js';
-import { readArchive } from './archive.js';
-import { decompress } from './decompress.js';
-import type { Offer } from './formats.js';
-import { DIGEST } from './formats.js';
-import { createFreeSpace } from './free-space.js';
-import { installLayers, type Report } from './install.js';
+import { readArchive, spoolTar } from './archive.js';
+import { DIGEST, type Offer } from './formats.js';
+import { createFreeSpace, decompress, installLayers, type Report } from './install.js';
 import type { LayerGC } from './layer-gc.js';
 import { refuseIfPuller } from './named.js';
 import { type Reference, requireReference } from './reference.js';
 import { readRegistry, registryUrl } from './registry.js';
 import { findImage, isHostImage, recordedLayers, saveImage } from './rows.js';
-import { spoolTar } from './spool.js';
 
 export interface ImporterParts {
   driver: Driver;
@@ -39,16 +35,11 @@ interface PullOptions {
 }
 
 /** The two ways in which an image arrives. */
-export interface Importer {
-  pull(caller: Caller, request: PullImage, options: PullOptions): Promise<ImageRow>;
-  import(caller: Caller, name: string, archive: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<ImageRow>;
-}
-
 export function createImporter(
   platform: Platform,
   { driver, dialler, vault, dataDir }: ImporterParts,
   layerGC: LayerGC,
-): Importer {
+) {
   const freeSpace = createFreeSpace(driver, platform.settings);
 
   async function store(
@@ -81,7 +72,7 @@ export function createImporter(
   }
 
   return {
-    async pull(caller, request, options) {
+    async pull(caller: Caller, request: PullImage, options: PullOptions): Promise<ImageRow> {
       refuseIfPuller(driver.capabilities.pullsImages);
       const reference = requireOwnName(request.reference);
       const earlier = options.id && (await findImage(platform.db, caller.org_id, options.id));
@@ -98,7 +89,12 @@ export function createImporter(
       }
     },
 
-    async import(caller, name, archive, signal) {
+    async import(
+      caller: Caller,
+      name: string,
+      archive: AsyncIterable<Uint8Array>,
+      signal: AbortSignal,
+    ): Promise<ImageRow> {
       refuseIfPuller(driver.capabilities.pullsImages);
       const reference = requireOwnName(name);
       if (DIGEST.test(reference.version)) {

@@ -47,7 +47,8 @@ test('resolve pulls once, for those who may, and keeps the layers until it is di
   });
   const image = await buildImage([[{ name: 'a' }], [{ name: 'b' }], [{ name: 'a' }]], { env: ['A=1'] });
   const { server, port } = await listen(createServer(serving(image)));
-  const [ref, asked] = [`127.0.0.1:${port}/app`, []];
+  const ref = `127.0.0.1:${port}/app`;
+  const asked = [];
   server.on('request', ({ url }) => asked.push(url));
 
   await expect(images.resolve(reader, ref, signal)).rejects.toMatchObject({ code: 'not_found' });

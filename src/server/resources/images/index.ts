@@ -6,8 +6,8 @@ import type { Actor, Caller } from '../../platform/calls.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { Platform } from '../../platform/index.js';
 import { createKeyedMutex, untilAborted } from '../../platform/util/async.js';
-import { createImporter, type Importer, type ImporterParts } from './importer.js';
-import { createLayerGC, type LayerGC, type Unrecorded } from './layer-gc.js';
+import { createImporter, type ImporterParts } from './importer.js';
+import { createLayerGC, type Unrecorded } from './layer-gc.js';
 import { nameForPuller } from './named.js';
 import { parseReference } from './reference.js';
 import {
@@ -28,13 +28,7 @@ interface ResolvedImage extends Disposable {
   variables: Record<string, string>;
 }
 
-export interface Images extends Importer, LayerGC {
-  /** Finds the org's image, or else pulls it if the caller may. */
-  resolve(caller: Caller, ref: string, signal: AbortSignal): Promise<ResolvedImage>;
-
-  list(org_id: string, page: PageQuery): Promise<Page<Image>>;
-  remove(actor: Actor, name: string): Promise<void>;
-}
+export type Images = ReturnType<typeof createImages>;
 
 interface Parts extends ImporterParts {
   /** Those of the layers that no box or environment names. */
@@ -45,7 +39,7 @@ function missing(name: string, hint = 'See which there are: sandpen image list')
   return new SandpenError('not_found', `There is no image named ${name.slice(0, 300)}.`, hint);
 }
 
-export function createImages(platform: Platform, parts: Parts): Images {
+export function createImages(platform: Platform, parts: Parts) {
   const { db, audit } = platform;
   const { driver } = parts;
   const layerGC = createLayerGC(platform, driver.disks.layers, async (ids) => {
@@ -92,7 +86,8 @@ export function createImages(platform: Platform, parts: Parts): Images {
     ...importer,
     ...layerGC,
 
-    async resolve(caller, ref, signal) {
+    /** Finds the org's image, or else pulls it if the caller may. */
+    async resolve(caller: Caller, ref: string, signal: AbortSignal): Promise<ResolvedImage> {
       if (driver.capabilities.pullsImages)
         return {
           name: nameForPuller(driver.capabilities.pullsImages, caller, ref),
@@ -108,7 +103,7 @@ export function createImages(platform: Platform, parts: Parts): Images {
       return image;
     },
 
-    async list(org_id, { limit, cursor }) {
+    async list(org_id: string, { limit, cursor }: PageQuery): Promise<Page<Image>> {
       const query = db.selectFrom('images').selectAll().where('org_id', '=', org_id);
       const page = await fetchPage(query, { limit, cursor }, presentImage);
       // The built-in image is the oldest of all, and so comes last.
@@ -116,7 +111,7 @@ export function createImages(platform: Platform, parts: Parts): Images {
       return { ...page, items: [...page.items, presentHostImage(driver.host.variables)] };
     },
 
-    async remove(actor, name) {
+    async remove(actor: Actor, name: string): Promise<void> {
       if (isHostImage(name))
         throw new SandpenError(
           'invalid_request',

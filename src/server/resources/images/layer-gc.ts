@@ -16,20 +16,14 @@ interface Hold extends Disposable {
 }
 
 /** Tells every server what this one is doing with layers that no other row may name. */
-interface Holds {
-  add(purpose: Purpose, layers: string[]): Promise<Hold>;
-  /** Each held layer, and when its hold lapses unless it is renewed. */
-  layers(purpose: Purpose): Promise<Map<string, number>>;
-}
-
-function createHolds(platform: Platform): Holds {
+function createHolds(platform: Platform) {
   const { db, clock, notifier, serverId } = platform;
   const leases = platform.leases.on('layer_holds');
   // A hold's row is deleted a moment after the hold ends, so this server's own holds are read from memory.
   const own = new Set<{ purpose: Purpose; layers: string[] }>();
 
   return {
-    async add(purpose, layers) {
+    async add(purpose: Purpose, layers: string[]): Promise<Hold> {
       const id = newSecret();
       const hold = { purpose, layers };
       await db
@@ -50,7 +44,8 @@ function createHolds(platform: Platform): Holds {
       };
     },
 
-    async layers(purpose) {
+    /** Each held layer, and when its hold lapses unless it is renewed. */
+    async layers(purpose: Purpose): Promise<Map<string, number>> {
       const theirs = await db
         .selectFrom('layer_holds')
         .select(['layers', 'lease_until'])
@@ -67,18 +62,13 @@ function createHolds(platform: Platform): Holds {
 }
 
 /** Decides when a layer may go. */
-export interface LayerGC {
-  /** No server removes these until the result is disposed. It waits out a removal that had already begun. */
-  hold(ids: string[]): Promise<Hold>;
-  /** Removes the layers that nothing needs, of all or only of some. */
-  collect(among?: string[]): Promise<void>;
-}
+export type LayerGC = ReturnType<typeof createLayerGC>;
 
 /** Those of the layers that no image, environment or box names. */
 export type Unrecorded = (ids: string[]) => Promise<string[]>;
 
 /** A user and a remover each record a hold and then look for the other's, so in a race at least one of them gives way. */
-export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Unrecorded): LayerGC {
+export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Unrecorded) {
   const holds = createHolds(platform);
   const inTurn = createSemaphore(1);
 
@@ -90,7 +80,8 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
   }
 
   return {
-    async hold(ids) {
+    /** No server removes these until the result is disposed. It waits out a removal that had already begun. */
+    async hold(ids: string[]): Promise<Hold> {
       if (ids.length === 0) return { signal: platform.signal, [Symbol.dispose]() {} };
       const hold = await holds.add('use', ids);
       try {
@@ -108,7 +99,8 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
       }
     },
 
-    collect: (among) =>
+    /** Removes the layers that nothing needs, of all or only of some. */
+    collect: (among?: string[]): Promise<void> =>
       inTurn(async () => {
         const candidates = await unneeded(among ?? (await layers.list()));
         if (candidates.length === 0) return;

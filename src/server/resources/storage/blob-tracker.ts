@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
 import type { Blobs, Bytes } from '../../platform/blobs/blobs.js';
-import { type VerifiedBlobs, verifiedBlobs } from '../../platform/blobs/blobs-verified.js';
+import { verifiedBlobs } from '../../platform/blobs/blobs-verified.js';
 import type { Core } from '../../platform/core.js';
 import { makeDurable } from '../../platform/database/durability.js';
 import type { Database } from '../../platform/database/schema.js';
@@ -12,21 +12,9 @@ const PENDING_MS = 24 * 3600_000;
 export const BACKUP_LOCK = 'backup';
 
 /** A blob is marked pending (in `loose_blobs`) before it is written and when it is released, so that no crash leaks one. */
-export interface BlobTracker extends Pick<VerifiedBlobs, 'read' | 'isIntact' | 'digestOf'> {
-  /** The blob is swept away unless `commit` follows. */
-  put(key: string, content: Bytes, lifeMs?: number): ReturnType<VerifiedBlobs['put']>;
-  /** Writes over a committed blob. `findOwner` tells whether its row was removed meanwhile. */
-  replace(key: string, content: Bytes, findOwner: () => Promise<unknown>): Promise<void>;
-  /** The keys of the blobs that a read found damaged or gone. */
-  damaged(): Promise<{ key: string; sha256: string }[]>;
-  /** Call it in the transaction that records the blob's owner. */
-  commit(trx: Database, key: string): Promise<void>;
-  /** Call it in the transaction that removes the owner. The next sweep frees the space. */
-  release(trx: Database, key: string): Promise<void>;
-  sweep(): Promise<void>;
-}
+export type BlobTracker = ReturnType<typeof createBlobTracker>;
 
-export function createBlobTracker({ db, clock }: Core, unverified: Blobs): BlobTracker {
+export function createBlobTracker({ db, clock }: Core, unverified: Blobs) {
   const blobs = verifiedBlobs(db, unverified);
 
   async function markPending(on: Database, key: string, expires_at: number): Promise<void> {
@@ -50,19 +38,25 @@ export function createBlobTracker({ db, clock }: Core, unverified: Blobs): BlobT
     read: blobs.read,
     isIntact: blobs.isIntact,
     digestOf: blobs.digestOf,
-    damaged: () => db.selectFrom('blob_hashes').select(['key', 'sha256']).where('damaged', '=', sql.lit(1)).execute(),
-    async put(key, content, lifeMs = PENDING_MS) {
+    /** The keys of the blobs that a read found damaged or gone. */
+    damaged: (): Promise<{ key: string; sha256: string }[]> =>
+      db.selectFrom('blob_hashes').select(['key', 'sha256']).where('damaged', '=', sql.lit(1)).execute(),
+    /** The blob is swept away unless `commit` follows. */
+    async put(key: string, content: Bytes, lifeMs = PENDING_MS) {
       await markPending(db, key, clock.now() + lifeMs);
       await makeDurable(db);
       return blobs.put(key, content);
     },
-    async replace(key, content, findOwner) {
+    /** Writes over a committed blob. `findOwner` tells whether its row was removed meanwhile. */
+    async replace(key: string, content: Bytes, findOwner: () => Promise<unknown>): Promise<void> {
       await blobs.put(key, content);
       if (!(await findOwner())) await markPending(db, key, 0);
     },
+    /** Call it in the transaction that records the blob's owner. */
     commit: unmark,
-    release: (trx, key) => markPending(trx, key, 0),
-    async sweep() {
+    /** Call it in the transaction that removes the owner. The next sweep frees the space. */
+    release: (trx: Database, key: string): Promise<void> => markPending(trx, key, 0),
+    async sweep(): Promise<void> {
       const due = await db.selectFrom('loose_blobs').select('key').where('expires_at', '<=', clock.now()).execute();
       if (due.length === 0 || (await isBackingUp())) return;
       // Otherwise a power cut could bring back a row whose bytes are gone.

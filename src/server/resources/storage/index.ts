@@ -6,22 +6,9 @@ import { timeOf } from '../../platform/core.js';
 import type { Database } from '../../platform/database/schema.js';
 import type { ObjectRow } from '../../platform/database/skill-tables.js';
 import type { Platform } from '../../platform/index.js';
-import { type BlobTracker, createBlobTracker } from './blob-tracker.js';
+import { createBlobTracker } from './blob-tracker.js';
 
-export interface Storage {
-  blobTracker: BlobTracker;
-  /** Stores and hashes the bytes. They become an object only at `record`, so they can be checked first. */
-  write(object: Pick<ObjectRow, 'id' | 'org_id' | 'name'>, content: Bytes): Promise<ObjectRow>;
-  record(trx: Database, actor: Actor, object: ObjectRow): Promise<void>;
-  /** Copies its bytes over the org's damaged objects that should have the same. */
-  repairDuplicates(object: ObjectRow): Promise<void>;
-  /** Gives up what was written and never recorded. */
-  discard(object: ObjectRow): Promise<void>;
-  find(org_id: string, keyOrId: string): Promise<ObjectRow>;
-  /** Fails before its last chunk if the bytes do not match the object's hash. */
-  read(object: ObjectRow, offset?: number): Bytes;
-  remove(actor: Actor, object: ObjectRow): Promise<void>;
-}
+export type Storage = ReturnType<typeof createStorage>;
 
 /** A key needs no quoting in a shell, and keeps the end of the name, with its extension. */
 export function keyOf({ org_id, id, name }: ObjectRow): string {
@@ -37,24 +24,26 @@ function blobOf({ org_id, id }: Pick<ObjectRow, 'org_id' | 'id'>): string {
   return `${org_id}/objects/${id}`;
 }
 
-export function createStorage(platform: Platform, blobs: Blobs): Storage {
+export function createStorage(platform: Platform, blobs: Blobs) {
   const { db, clock, audit } = platform;
   const blobTracker = createBlobTracker(platform, blobs);
 
   return {
     blobTracker,
-    async write(object, content) {
+    /** Stores and hashes the bytes. They become an object only at `record`, so they can be checked first. */
+    async write(object: Pick<ObjectRow, 'id' | 'org_id' | 'name'>, content: Bytes): Promise<ObjectRow> {
       const measured = await blobTracker.put(blobOf(object), content);
       return { ...object, ...measured, created_at: clock.now() };
     },
 
-    async record(trx, actor, object) {
+    async record(trx: Database, actor: Actor, object: ObjectRow): Promise<void> {
       await trx.insertInto('objects').values(object).execute();
       await blobTracker.commit(trx, blobOf(object));
       await audit(trx, actor, 'object.put', object.id, { name: object.name, size: object.size });
     },
 
-    async repairDuplicates(object) {
+    /** Copies its bytes over the org's damaged objects that should have the same. */
+    async repairDuplicates(object: ObjectRow): Promise<void> {
       const prefix = blobOf({ org_id: object.org_id, id: '' });
       for (const { key, sha256 } of await blobTracker.damaged()) {
         if (sha256 !== object.sha256 || !key.startsWith(prefix)) continue;
@@ -63,9 +52,10 @@ export function createStorage(platform: Platform, blobs: Blobs): Storage {
       }
     },
 
-    discard: (object) => blobTracker.release(db, blobOf(object)).then(blobTracker.sweep),
+    /** Gives up what was written and never recorded. */
+    discard: (object: ObjectRow): Promise<void> => blobTracker.release(db, blobOf(object)).then(blobTracker.sweep),
 
-    async find(org_id, keyOrId) {
+    async find(org_id: string, keyOrId: string): Promise<ObjectRow> {
       const id = keyOrId.split('/')[1] ?? keyOrId;
       const ours = db.selectFrom('objects').selectAll().where('org_id', '=', org_id);
       const object = await ours.where('id', '=', id).executeTakeFirst();
@@ -74,9 +64,10 @@ export function createStorage(platform: Platform, blobs: Blobs): Storage {
       throw new SandpenError('not_found', `There is no object with the key ${JSON.stringify(keyOrId)}.`, hint);
     },
 
-    read: (object, offset) => blobTracker.read(blobOf(object), offset),
+    /** Fails before its last chunk if the bytes do not match the object's hash. */
+    read: (object: ObjectRow, offset?: number): Bytes => blobTracker.read(blobOf(object), offset),
 
-    async remove(actor, object) {
+    async remove(actor: Actor, object: ObjectRow): Promise<void> {
       await db.transaction().execute(async (trx) => {
         await trx.deleteFrom('objects').where('id', '=', object.id).execute();
         await blobTracker.release(trx, blobOf(object));

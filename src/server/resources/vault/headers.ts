@@ -12,17 +12,12 @@ export interface SealedHeaders {
   key_id: string | null;
 }
 
-export interface HeaderSeal {
-  seal(actor: Actor, asked: AddedHeaders): SealedHeaders[];
-  open(org_id: string, stored: SealedHeaders): Record<string, string>;
-}
-
 export const headerContext = (org_id: string, { host, key_id }: Pick<SealedHeaders, 'host' | 'key_id'>) =>
   JSON.stringify(['headers', org_id, host, key_id]);
 
-export function createHeaderSeal(keyring: Keyring): HeaderSeal {
+export function createHeaderSeal(keyring: Keyring) {
   return {
-    seal: ({ org_id, key_id }, asked) =>
+    seal: ({ org_id, key_id }: Actor, asked: AddedHeaders): SealedHeaders[] =>
       asked.map(({ host, headers }) => ({
         host,
         names: Object.keys(headers),
@@ -30,7 +25,7 @@ export function createHeaderSeal(keyring: Keyring): HeaderSeal {
         key_id,
       })),
 
-    open(org_id, stored) {
+    open(org_id: string, stored: SealedHeaders): Record<string, string> {
       const json = keyring.open(stored.sealed, headerContext(org_id, stored));
       if (json !== undefined) return JSON.parse(json);
       const hint = "Restore master.key in the server's keys folder, or set them again.";

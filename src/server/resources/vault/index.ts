@@ -7,9 +7,9 @@ import type { SecretRow } from '../../platform/database/schema.js';
 import { AsyncEvent } from '../../platform/events.js';
 import type { Platform } from '../../platform/index.js';
 import { newId } from '../../platform/util/ids.js';
-import { createHeaderSeal, type HeaderSeal } from './headers.js';
+import { createHeaderSeal } from './headers.js';
 import type { Keyring } from './keyring.js';
-import { createVariableSeal, type VariableSeal } from './variables.js';
+import { createVariableSeal } from './variables.js';
 
 export interface StoredSecret {
   name: string;
@@ -22,18 +22,7 @@ export interface StoredSecret {
 /** Notified when any secret is set or removed. */
 export const SECRETS_TOPIC = 'secrets';
 
-export interface Vault {
-  /** After a secret was set or removed on this server. The request waits for the listeners. */
-  changed: AsyncEvent<{ org_id: string; name: string }>;
-  headers: HeaderSeal;
-  variables: VariableSeal;
-  set(actor: Actor, name: string, secret: SetSecret): Promise<SecretRow>;
-  remove(actor: Actor, name: string): Promise<void>;
-  /** Those of the named secrets that exist. */
-  find(org_id: string, names: string[]): Promise<StoredSecret[]>;
-  /** All of the named secrets, or an error that names the first one missing. */
-  require(org_id: string, names: string[]): Promise<StoredSecret[]>;
-}
+export type Vault = ReturnType<typeof createVault>;
 
 export function presentSecret({ name, hosts, plain, created_at, updated_at }: SecretRow): Secret {
   return {
@@ -81,8 +70,8 @@ function check({ value, hosts = [], plain }: SetSecret): void {
   }
 }
 
-export function createVault({ db, clock, audit, notifier }: Platform, keyring: Keyring): Vault {
-  const changed: Vault['changed'] = new AsyncEvent();
+export function createVault({ db, clock, audit, notifier }: Platform, keyring: Keyring) {
+  const changed = new AsyncEvent<{ org_id: string; name: string }>();
   const named = (org_id: string, names: string[]) =>
     db.selectFrom('secrets').selectAll().where('org_id', '=', org_id).where('name', 'in', names);
 
@@ -104,18 +93,21 @@ export function createVault({ db, clock, audit, notifier }: Platform, keyring: K
   }
 
   return {
+    /** After a secret was set or removed on this server. The request waits for the listeners. */
     changed,
     headers: createHeaderSeal(keyring),
     variables: createVariableSeal(keyring),
+    /** Those of the named secrets that exist. */
     find,
-    async require(org_id, names) {
+    /** All of the named secrets, or an error that names the first one missing. */
+    async require(org_id: string, names: string[]): Promise<StoredSecret[]> {
       const found = await find(org_id, names);
       const absent = names.find((name) => !found.some((secret) => secret.name === name));
       if (absent) throw missing(absent);
       return found;
     },
 
-    async set(actor, name, secret) {
+    async set(actor: Actor, name: string, secret: SetSecret): Promise<SecretRow> {
       check(secret);
       const { org_id } = actor;
       const hosts = secret.hosts ?? (await find(org_id, [name]))[0]?.hosts ?? [];
@@ -135,7 +127,7 @@ export function createVault({ db, clock, audit, notifier }: Platform, keyring: K
       return row;
     },
 
-    async remove(actor, name) {
+    async remove(actor: Actor, name: string): Promise<void> {
       const { org_id } = actor;
       const removing = db.transaction().execute(async (trx) => {
         const row = trx.deleteFrom('secrets').where('org_id', '=', org_id).where('name', '=', name);

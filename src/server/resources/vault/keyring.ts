@@ -13,19 +13,7 @@ const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 
 /** The server's own keys. They are in a folder, and never in the database. */
-export interface Keyring {
-  /** Tells one keyring from another, and opens nothing. */
-  readonly fingerprint: string;
-  readonly ticketKey: Uint8Array;
-  readonly hasRetiredKeys: boolean;
-  /** `context` is authenticated data: the result decrypts only with the same context. */
-  seal(value: string, context: string): string;
-  open(sealed: string, context: string): string | undefined;
-  /** Moves a value from a retired key to the master key. Any other value comes back unchanged. */
-  reseal(sealed: string, context: string): string;
-  /** Does nothing in a folder that the operator gave, where servers do not write. */
-  forgetRetiredKeys(): void;
-}
+export type Keyring = ReturnType<typeof openKeyring>;
 
 function derive(master: string, purpose: string): Uint8Array {
   return new Uint8Array(hkdfSync('sha256', Buffer.from(master, 'hex'), '', purpose, 32));
@@ -71,7 +59,7 @@ export function rotateMasterKey(folder: KeyFolder): void {
   writeKey(folder, MASTER_KEY, newSecret());
 }
 
-export function openKeyring(folder: KeyFolder): Keyring {
+export function openKeyring(folder: KeyFolder) {
   if (lacksKey(folder, MASTER_KEY)) writeKey(folder, MASTER_KEY, newSecret());
   const master = readMasterKey(folder);
   const current = derive(master, 'vault');
@@ -82,16 +70,21 @@ export function openKeyring(folder: KeyFolder): Keyring {
   }
 
   return {
+    /** Tells one keyring from another, and opens nothing. */
     fingerprint: Buffer.from(derive(master, 'fingerprint')).toString('hex'),
     ticketKey: derive(master, 'tickets'),
     hasRetiredKeys: retired.length > 0,
-    seal: (value, context) => encrypt(current, value, context),
-    open: (sealed, context) => decrypt(current, sealed, context) ?? openRetired(sealed, context),
-    reseal(sealed, context) {
+    /** `context` is authenticated data: the result decrypts only with the same context. */
+    seal: (value: string, context: string): string => encrypt(current, value, context),
+    open: (sealed: string, context: string): string | undefined =>
+      decrypt(current, sealed, context) ?? openRetired(sealed, context),
+    /** Moves a value from a retired key to the master key. Any other value comes back unchanged. */
+    reseal(sealed: string, context: string): string {
       const value = openRetired(sealed, context);
       return value === undefined ? sealed : encrypt(current, value, context);
     },
-    forgetRetiredKeys() {
+    /** Does nothing in a folder that the operator gave, where servers do not write. */
+    forgetRetiredKeys(): void {
       // If the key was rotated again while this server started, the file now holds the key that is in use.
       if (!folder.given && readMasterKey(folder) === master) rmSync(join(folder.path, RETIRED_KEYS), { force: true });
     },

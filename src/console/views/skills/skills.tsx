@@ -1,4 +1,4 @@
-import { Download, Play } from 'lucide-react';
+import { Download, Play, Puzzle } from 'lucide-react';
 import { Link, useLocation, useSearchParams } from 'wouter';
 import type { Format, Skill } from '../../../api/skills.js';
 import { excerptOf, saveAs } from '../../bytes.js';
@@ -7,13 +7,55 @@ import { useLive } from '../../data.js';
 import { commandLine, counted, short, size, span, to, visible } from '../../text.js';
 import { Action, Ask, Delete } from '../../ui/actions.js';
 import type { Answers } from '../../ui/form.js';
-import { List, Table } from '../../ui/list.js';
+import { type Column, List, Table } from '../../ui/list.js';
 import { LoadedText } from '../../ui/output.js';
 import { Card, Page, Tabs } from '../../ui/page.js';
-import { Loaded, Warning } from '../../ui/states.js';
+import { Empty, Loaded, Warning } from '../../ui/states.js';
 import { Facts, None, Tags, When } from '../../ui/values.js';
 import { InputFields, inputKeyOf, ParameterFields, stepOf } from './fields.js';
-import { RunList } from './runs.js';
+import { NewPipelineLink, RunList } from './runs.js';
+
+const REACH: Column<Skill> = {
+  title: 'Hosts and secrets',
+  kind: 'extra',
+  cell: ({ allow, secrets }) => <Tags items={[...allow, ...secrets]} none="none" />,
+};
+
+export function Skills() {
+  return (
+    <Page
+      title="Skills"
+      about="Reviewed programs, which run on a stored input in a fresh box."
+      actions={<NewPipelineLink />}
+    >
+      <List
+        name={['skills']}
+        load={(page) => client.skills.list(page)}
+        keyOf={({ slug }) => slug}
+        columns={[
+          {
+            title: 'Skill',
+            kind: 'main',
+            cell: ({ slug, description }) => (
+              <>
+                <Link href={to`/skills/${slug}`}>{slug}</Link>
+                <small>{description}</small>
+              </>
+            ),
+          },
+          REACH,
+          { title: 'Revision', kind: 'extra', cell: ({ revision }) => <code>{short(revision)}</code> },
+          { title: 'Imported', cell: ({ created_at }) => <When time={created_at} /> },
+        ]}
+        empty={
+          <Empty icon={Puzzle} title="No skills yet" command="sandpen skill import ./my-skill">
+            Import one from a folder, an archive or a git repo.
+          </Empty>
+        }
+      />
+    </Page>
+  );
+}
 
 const SHOWN_FILES = 500;
 
@@ -138,11 +180,7 @@ function Revisions({ slug }: { slug: string }) {
             </Link>
           ),
         },
-        {
-          title: 'Hosts and secrets',
-          kind: 'extra',
-          cell: ({ allow, secrets }) => <Tags items={[...allow, ...secrets]} none="none" />,
-        },
+        REACH,
         {
           title: 'Size',
           kind: 'extra',
