@@ -20,11 +20,3 @@ export function decodeText(bytes: Uint8Array, source: string): string {
     throw notText(source);
   }
 }
-
-export function decodeUnicode(bytes: Uint8Array): string | undefined {
-  try {
-    return decodeText(bytes, '');
-  } catch {
-    return undefined;
-  }
-}

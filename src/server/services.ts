@@ -7,14 +7,11 @@ import { runRetention } from './admin/retention/index.js';
 import { serverHandlers } from './admin/routes.js';
 import { providerOf } from './features/agents/adapters/index.js';
 import { createCronjobs } from './features/agents/cron/index.js';
-import { createTerminals } from './features/agents/terminals/index.js';
-import { terminalHandlers } from './features/agents/terminals/routes.js';
+import { createTerminals, terminalHandlers } from './features/agents/terminals/index.js';
 import { createWebhooks } from './features/agents/webhooks/index.js';
-import { createWorkspaces } from './features/agents/workspaces/index.js';
-import { workspaceHandlers } from './features/agents/workspaces/routes.js';
+import { createWorkspaces, workspaceHandlers } from './features/agents/workspaces/index.js';
 import { createRepos } from './features/repos/index.js';
-import { createSessions } from './features/sessions/index.js';
-import { sessionHandlers } from './features/sessions/routes.js';
+import { createSessions, sessionHandlers } from './features/sessions/index.js';
 import { createSkills } from './features/skills/index.js';
 import { consoleHandlers } from './frontends/console/routes.js';
 import { createSignIns, type SignIns } from './frontends/console/sign-ins.js';
@@ -91,7 +88,8 @@ export async function createServices(
   const blobs = await openBlobs(platform.settings, home.data);
   const storage = createStorage(platform, blobs);
   const bundles = shareBundles(platform, ownBundles, storage.blobTracker);
-  const [vault, dialler] = [createVault(platform, keyring), createDialler(platform)];
+  const vault = createVault(platform, keyring);
+  const dialler = createDialler(platform);
   const authority = createAuthority(keys, platform.clock);
   if (keys.given) await authority.certificate();
   const driver = await openDriver({ blobs, authority });
@@ -113,7 +111,7 @@ export async function createServices(
   const skills = createSkills({ ...platform, boxes, execs, storage, vault, driver });
   const workspaces = createWorkspaces({ ...platform, boxes, execs, vault }, home, owner.org_id);
   const webhooks = createWebhooks(platform, keyring, owner);
-  const terminals = createTerminals({ ...platform, boxes, execs, vault, workspaces, webhooks });
+  const terminals = createTerminals({ ...workspaces.context, webhooks });
   const cronjobs = createCronjobs(workspaces.context, terminals);
   const metrics = createMetrics(platform, boxes);
   const findTarget: FindTarget = ({ caller, params }) =>
@@ -154,7 +152,16 @@ export async function createServices(
       ...consoleHandlers(platform, signIns, driver),
       ...usageHandlers(platform, boxes, findTarget),
       ...sessionHandlers(platform, boxes, sessions),
-      ...backupHandlers(platform, { home, owner, keys, blobs, bundles, images, boxes, places: workspaces.places }),
+      ...backupHandlers(platform, {
+        home,
+        owner,
+        keys,
+        blobs,
+        bundles,
+        images,
+        boxes,
+        places: workspaces.context.places,
+      }),
       ...serverHandlers(platform, { boxes, driver, bundles, metrics, stop }),
       ...storageHandlers(platform, storage, (upload, stated) =>
         bounded(upload, { stated, max: platform.settings['max-upload'], requireCapacity: boxes.requireCapacity }),
@@ -163,7 +170,7 @@ export async function createServices(
       ...workspaceHandlers(workspaces.context, cronjobs.noteEmpty),
       ...cronjobs.handlers,
       ...terminalHandlers(terminals),
-      ...dispatchHandlers(terminals, workspaces.context),
+      ...dispatchHandlers(terminals),
     }),
     boxes,
     keyWatch,

@@ -2,7 +2,7 @@ import { mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Kysely } from 'kysely';
 import { describe, expect, test } from 'vitest';
-import { relocate } from '../../src/server/admin/backup/workspaces.js';
+import { relocate } from '../../src/server/admin/backup/placement.js';
 import { sqliteDialect } from '../../src/server/platform/database/sqlite.js';
 import { expectBelongings } from '../support/belongings.js';
 import { describeInterface, lossesIn } from '../support/interface/index.js';

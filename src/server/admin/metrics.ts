@@ -5,12 +5,9 @@ import type { Platform } from '../platform/index.js';
 import type { Boxes } from '../sandbox/boxes/index.js';
 import { countBoxes } from '../sandbox/boxes/rows.js';
 
-export interface Metrics {
-  observe(endpoint: Pick<Endpoint, 'method' | 'path'>, status: number, seconds: number): void;
-  render(): Promise<string>;
-}
+export type Metrics = ReturnType<typeof createMetrics>;
 
-export function createMetrics({ db, bus }: Platform, boxes: Boxes): Metrics {
+export function createMetrics({ db, bus }: Pick<Platform, 'db' | 'bus'>, boxes: Boxes) {
   const registry = new Registry();
   const metric = (name: string, help: string, ...labelNames: string[]) => ({
     name: `sandpen_${name}`,
@@ -31,7 +28,8 @@ export function createMetrics({ db, bus }: Platform, boxes: Boxes): Metrics {
   bus.on('exec.ended', async (_trx, { exec }) => execs.inc({ reason: exec.reason ?? 'exited' }));
 
   return {
-    observe: ({ method, path }, status, seconds) => requests.observe({ method, route: path, status }, seconds),
+    observe: ({ method, path }: Pick<Endpoint, 'method' | 'path'>, status: number, seconds: number) =>
+      requests.observe({ method, route: path, status }, seconds),
     async render() {
       const counts = await countBoxes(db);
       for (const state of BOX_STATES) states.set({ state }, counts[state] ?? 0);

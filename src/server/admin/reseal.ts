@@ -1,5 +1,5 @@
 import { PostgresAdapter, sql } from 'kysely';
-import { webhookContext } from '../features/agents/webhooks/secrets.js';
+import { webhookContext } from '../features/agents/webhooks/index.js';
 import { eraseDeleted, makeDurable } from '../platform/database/durability.js';
 import type { Database } from '../platform/database/schema.js';
 import { headerContext } from '../resources/vault/headers.js';

@@ -19,7 +19,7 @@ export interface Attempt {
  * Durable work on a row, which one server does and another may finish. The row's lease says that work is owed, and to
  * which server. The work releases it. If every attempt fails, or the server dies, the lease lapses and the job resumes.
  */
-export interface JobRunner<Table extends LeasedTable>
+interface JobRunner<Table extends LeasedTable>
   extends Pick<Leases<Tables[Table]>, 'fresh' | 'unlessTaken' | 'isOurs' | 'take' | 'release'> {
   /**
    * Does `work` on a row whose lease is ours, and renews the lease meanwhile. After an error that may pass, it reads the

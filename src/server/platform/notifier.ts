@@ -14,7 +14,7 @@ const LOOP_RETRY_MS = 250;
 
 const EVERY_TOPIC = Symbol();
 
-export interface Subscription extends Disposable {
+interface Subscription extends Disposable {
   /**
    * Resolves once a topic has been notified since the last wait, or after `ms`. It may resolve for no reason, so read
    * the database again. Returns false only if it was `ms` that ran out. Rejects when the signal aborts.

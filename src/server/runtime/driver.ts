@@ -105,7 +105,7 @@ export interface Capabilities {
  * Runs instances. An instance is one disk and, while it is started, the processes on it. Every method may be called
  * again after a crash, on an instance in any condition.
  */
-export interface Runtime {
+interface Runtime {
   /** Resolves once the guest can be dialled. The instance must be new or stopped. */
   start(instance: string, boot: Boot): Promise<void>;
   /** Absent where limits are fixed at the start. */
@@ -133,7 +133,7 @@ export interface Runtime {
 }
 
 /** Keeps what instances start from. Layers and snapshots go by opaque ids, whatever they are made of. */
-export interface Disks {
+interface Disks {
   readonly snapshots: Snapshots;
   readonly layers: Layers;
   /** Without it, there is no backup. */

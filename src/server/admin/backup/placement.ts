@@ -1,35 +1,21 @@
 import { constants } from 'node:fs';
 import { access, lstat, mkdir, realpath } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import { sql } from 'kysely';
 import type { Restored } from '../../../api/backup.js';
-import { ignore, SandpenError } from '../../../api/errors.js';
+import { SandpenError } from '../../../api/errors.js';
 import type { Home } from '../../../api/home.js';
 import type { Settings } from '../../../api/settings.js';
+import { resolved } from '../../features/agents/workspaces/places.js';
+import type { Database } from '../../platform/database/schema.js';
 import { sha256 } from '../../platform/util/ids.js';
 import type { PackedTree, Unpacker } from '../../runtime/archive.js';
-import { RECOVERED } from './target.js';
-import type { Origins } from './workspaces.js';
+import type { Origins } from './contents.js';
 
-/**
- * Puts back the workspaces that lay outside the data folder. Each is drafted beside its place, and gets its name only
- * once the whole backup has been read, and only if nothing has that name.
- */
-export interface Placement {
-  /** Where the default org's workspaces will be. */
-  repo: string;
-  /** The paths that change, for the records. */
-  relocations: Restored['moved'];
-  draft(index: number, tree: PackedTree): Promise<void>;
-  commit(): Promise<Pick<Restored, 'kept' | 'moved'>>;
-  discard(): Promise<void>;
-}
+/** In the data folder: the workspaces that could not go back where they were. */
+export const RECOVERED = 'recovered';
 
 const exists = async (path: string) => (await lstat(path).catch(() => undefined)) !== undefined;
-
-/** Resolves the links in the part of the path that exists. */
-async function resolved(path: string): Promise<string> {
-  return (await realpath(path).catch(ignore('ENOENT'))) ?? join(await resolved(dirname(path)), basename(path));
-}
 
 /** Whether this user can make entries in it, once it has been made. A link on the way could lead anywhere. */
 async function isWritable(folder: string): Promise<boolean> {
@@ -54,12 +40,13 @@ async function chooseRepo(home: Home, chosen: string | undefined, { repo, hasRep
   return staysPut ? repo : resolved(home.workspaces);
 }
 
-export async function planPlacement(
-  home: Home,
-  settings: Settings,
-  unpacker: Unpacker,
-  origins: Origins,
-): Promise<Placement> {
+export type Placement = Awaited<ReturnType<typeof planPlacement>>;
+
+/**
+ * Puts back the workspaces that lay outside the data folder. Each is drafted beside its place, and gets its name only
+ * once the whole backup has been read, and only if nothing has that name.
+ */
+export async function planPlacement(home: Home, settings: Settings, unpacker: Unpacker, origins: Origins) {
   const data = await realpath(home.data);
   const chosen = settings['workspaces-dir'];
   const repo = await chooseRepo(home, chosen, origins);
@@ -84,10 +71,12 @@ export async function planPlacement(
   }
 
   return {
+    /** Where the default org's workspaces will be. */
     repo,
+    /** The paths that change, for the records. */
     relocations,
 
-    async draft(index, tree) {
+    async draft(index: number, tree: PackedTree) {
       const from = origins.outside?.[index];
       if (!from) throw new SandpenError('invalid_request', 'The backup holds a workspace that it does not list.');
       const path = await placeFor(from);
@@ -103,11 +92,29 @@ export async function planPlacement(
       await unpacker.unpackPath(draft, tree);
     },
 
-    async commit() {
+    async commit(): Promise<Pick<Restored, 'kept' | 'moved'>> {
       for (const [draft, path] of drafts) if (!(await unpacker.publish(draft, path))) kept.push(path);
       return { kept, moved };
     },
 
     discard: () => unpacker.erase([...drafts.keys()]),
   };
+}
+
+/** Rewrites the paths that records hold, of all that lay under one folder. */
+export async function relocate(db: Database, from: string, to: string): Promise<void> {
+  for (const [table, name] of Object.entries({ workspaces: 'path', terminals: 'workdir' })) {
+    const column = sql.ref(name);
+    const rest = sql`length(${from}) + 1`;
+    await sql`update ${sql.table(table)} set ${column} = ${to} || substr(${column}, ${rest})
+      where substr(${column}, 1, ${rest}) = ${`${from}/`}`.execute(db);
+  }
+  for (const [table, name] of Object.entries({ boxes: 'settings', terminals: 'launch' })) {
+    for (const end of ['/', '"']) {
+      const [before, after] = [from, to].map((path) => `${JSON.stringify(path).slice(0, -1)}${end}`);
+      await sql`update ${sql.table(table)} set ${sql.ref(name)} = replace(${sql.ref(name)}, ${before}, ${after})`.execute(
+        db,
+      );
+    }
+  }
 }

@@ -22,10 +22,7 @@ import { BACKUP_LOCK } from '../../resources/storage/blob-tracker.js';
 import type { KeyFolder } from '../../resources/vault/key-folder.js';
 import type { Archive } from '../../runtime/archive.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
-import { addBlobs } from './blobs.js';
-import { addDisks } from './disks.js';
-import { addKeys } from './keys.js';
-import { addWorkspaces } from './workspaces.js';
+import { addBlobs, addDisks, addKeys, addWorkspaces } from './contents.js';
 
 interface Parts {
   home: Home;
@@ -84,8 +81,9 @@ export function backupHandlers(platform: Platform, parts: Parts): HandlersOf<typ
     await using records = await copyRecords();
     const copy = records.db;
     for (const table of TRANSIENT_TABLES) await copy.deleteFrom(table).execute();
-    const disks = await addDisks({ boxes, images, archive, copy, add, signal });
-    const unreadable = await addWorkspaces({ home, places, defaultOrg: owner.org_id, archive, copy, add });
+    const sources = { home, places, defaultOrg: owner.org_id, boxes, images, archive, copy, add, signal };
+    const disks = await addDisks(sources);
+    const unreadable = await addWorkspaces(sources);
     await addBundles(copy, add);
     const damaged = await addBlobs(verifiedBlobs(db, blobs), copy, add);
     await addFiles(add);

@@ -10,9 +10,8 @@ import type { Boxes } from '../../sandbox/boxes/index.js';
 import { readBox } from '../../sandbox/boxes/rows.js';
 import type { Execs } from '../../sandbox/execs/index.js';
 import { runningExecs } from '../../sandbox/execs/rows.js';
-import { recordStep } from './events.js';
+import { recordStep, type Step } from './events.js';
 import { liveSessions, readSession } from './rows.js';
-import type { Step } from './states.js';
 
 /** How long after the grace time a guest may take to report its commands dead. Then the session ends regardless. */
 const OVERTIME_MS = 5000;
@@ -23,18 +22,7 @@ export const EXPIRIES_TOPIC = 'session-expiries';
 
 type End = Step & { state: keyof typeof ACTIONS };
 
-export interface Ending {
-  /** Returns once the session has ended. A later call can only bring the end forward. */
-  end(actor: Actor, session: SessionRow, how: End, grace: number): Promise<SessionRow>;
-  /** Carries out the end that a session's row records. */
-  finish(actor: Actor, session: SessionRow): Promise<SessionRow>;
-  /** Ends the sessions whose time is up, and finishes the ends that a dead server began, until the server stops. */
-  run(): void;
-  /** One pass of `run`. */
-  sweep(): Promise<unknown>;
-}
-
-export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): Ending {
+export function createEnding(platform: Platform, boxes: Boxes, execs: Execs) {
   const { db, clock, audit, log, notifier } = platform;
   const once = singleflight<SessionRow>();
 
@@ -48,6 +36,7 @@ export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): En
     await Promise.all(running.map((exec) => execs.kill(exec, box, graceMs / 1000, signal)));
   }
 
+  /** Carries out the end that a session's row records. */
   function finish(actor: Actor, session: SessionRow): Promise<SessionRow> {
     const { id, box_id, keep } = session;
     async function attempt(): Promise<SessionRow> {
@@ -63,6 +52,7 @@ export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): En
     return once(`${id} ${session.end_by}`, () => withRetries(platform.signal, attempt));
   }
 
+  /** Returns once the session has ended. A later call can only bring the end forward. */
   async function end(actor: Actor, { id }: SessionRow, { state, reason }: End, grace: number): Promise<SessionRow> {
     const end_by = clock.now() + msOf(grace);
     const session = await db.transaction().execute(async (trx) => {
@@ -86,7 +76,10 @@ export function createEnding(platform: Platform, boxes: Boxes, execs: Execs): En
     return end(theServer(session), session, { state: 'failed', reason }, 0);
   }
 
-  /** Returns the time of the first expiry. That is in the past until its end is recorded, so a failure is retried. */
+  /**
+   * Ends the sessions whose time is up, and finishes the ends that a dead server began. Returns the time of the first
+   * expiry. That is in the past until its end is recorded, so a failure is retried.
+   */
   async function sweep(): Promise<number | null | undefined> {
     for (const session of await liveSessions(db).where('end_by', '>', 0).execute())
       inBackground(platform, 'ending a session', finish(theServer(session), session));

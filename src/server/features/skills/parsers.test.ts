@@ -4,13 +4,12 @@ import { stringify } from 'yaml';
 import { SandpenError } from '../../../api/errors.js';
 import { shellQuote } from '../../../cli/print.js';
 import { findFault } from './check/fault.js';
-import { fillEntry, splitEntry, warningsAbout } from './entry.js';
+import { faultOf } from './check/index.js';
+import { declareParameters, fillEntry, resolveParameters, splitEntry, warningsAbout } from './entry.js';
 import { clashOf } from './formats.js';
-import { readArchive, tidyPath } from './import/archive.js';
-import { planInstall } from './import/install-plan.js';
+import { planInstall } from './import/define.js';
+import { readArchive, tidyPath } from './import/files.js';
 import { declarationOf, readManifest } from './import/manifest.js';
-import { declareParameters, resolveParameters } from './parameters.js';
-import { faultOf } from './schemas.js';
 
 const PLACES = { skill: '/s', input: '/i', outdir: '/d', output: '/o' };
 const CLEAN = '---\nname: café\ndescription: Adds up.\nmetadata:\n  sandpen:\n    entry: sum {input}\n---\nText.\n';

@@ -1,31 +1,58 @@
-import type { IncomingHttpHeaders } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import { TLSSocket } from 'node:tls';
 import { SandpenError } from '../../../api/errors.js';
+import type { Settings } from '../../../api/settings.js';
 import type { Caller, Identity } from '../../platform/calls.js';
 import type { Platform } from '../../platform/index.js';
 import { newSecret, sha256 } from '../../platform/util/ids.js';
 import { callerOfKey, readKeyRow, refusalOf } from '../../resources/auth/keys.js';
-import { asToken, cookiesIn, requireOwnPage, tokenIn } from './browser.js';
 
 const LINK_MS = 10 * 60_000;
 const SIGN_IN_MS = 7 * 24 * 3600_000;
 
+const COOKIE = 'sandpen-console';
+const TOKEN = /^Bearer spc_(\w+)$/;
+
+const asToken = (secret: string): string => `spc_${secret}`;
+
+function tokenIn({ authorization = '' }: IncomingHttpHeaders): string | undefined {
+  return TOKEN.exec(authorization)?.[1];
+}
+
+/** Every cookie that could be the console's. A page under the same domain can add one, which must not hide the real one. */
+function cookiesIn({ cookie = '' }: IncomingHttpHeaders): string[] {
+  const pairs = cookie.split(';').map((pair) => pair.trim().split('='));
+  return pairs.flatMap(([name, value]) => (name?.includes(COOKIE) && value ? [value] : []));
+}
+
+/** Cookies ignore ports, so the name has the port in it: two servers on one machine would sign each other out. */
+export function cookieFor({ headers, socket }: IncomingMessage, secret: string, seconds: number): string {
+  const origin = URL.canParse(headers.origin ?? '') ? new URL(headers.origin ?? '') : undefined;
+  const cookie = `${COOKIE}${origin?.port ?? ''}=${secret}; Path=/; Max-Age=${Math.ceil(seconds)}; HttpOnly; SameSite=Strict`;
+  return origin?.protocol === 'https:' || socket instanceof TLSSocket ? `__Host-${cookie}; Secure` : cookie;
+}
+
+/** SameSite is not enough: another port, and a box's preview under the same domain, are the same site. */
+export function requireOwnPage({ 'public-url': publicUrl }: Settings, headers: IncomingHttpHeaders): void {
+  const { origin, host, 'sec-fetch-site': site } = headers;
+  const isOwn = (url: string) =>
+    URL.canParse(url) &&
+    (new URL(url).host === host?.toLowerCase() || (publicUrl && url === new URL(publicUrl).origin));
+  // Without TLS, browsers send only the origin, and not even that for a GET of their own.
+  if (site ? site === 'same-origin' : origin === undefined || isOwn(origin)) return;
+  const hint = 'From elsewhere, use a key: sandpen key create';
+  throw new SandpenError('forbidden', "A sign-in works only from the console's own pages.", hint);
+}
+
 const refusal = (problem: string) => new SandpenError('unauthorized', problem, 'Get a new link: sandpen console');
+
+export type SignIns = ReturnType<typeof createSignIns>;
 
 /**
  * A sign-in is two secrets, and a request needs both. No script can read the cookie. No other port or origin can read
  * the token, which the page keeps in its own storage.
  */
-export interface SignIns {
-  /** Returns when the link, whose code is the identity's secret, expires. */
-  invite(caller: Caller, identity: Identity): Promise<number>;
-  begin(code: string): Promise<{ token: string; cookie: string; seconds: number }>;
-  /** Undefined for a request that does not claim to come from the console. */
-  callerOf(headers: IncomingHttpHeaders): Promise<Caller | undefined>;
-  end(headers: IncomingHttpHeaders): Promise<void>;
-  forgetExpired(): Promise<unknown>;
-}
-
-export function createSignIns({ db, clock, audit, settings }: Platform): SignIns {
+export function createSignIns({ db, clock, audit, settings }: Platform) {
   async function callerWith(key_id: string): Promise<Caller> {
     const key = await readKeyRow(db, key_id);
     const ended = refusalOf(key, clock.now());
@@ -46,7 +73,8 @@ export function createSignIns({ db, clock, audit, settings }: Platform): SignIns
   }
 
   return {
-    async invite({ key_id, expires_at }, { id, secret }) {
+    /** Returns when the link, whose code is the identity's secret, expires. */
+    async invite({ key_id, expires_at }: Caller, { id, secret }: Identity): Promise<number> {
       const link = { id, key_id, link_hash: sha256(secret) };
       const stored = await db
         .insertInto('sign_ins')
@@ -57,7 +85,7 @@ export function createSignIns({ db, clock, audit, settings }: Platform): SignIns
       return stored.expires_at;
     },
 
-    async begin(code) {
+    async begin(code: string) {
       const link = await find('link_hash', code);
       if (!link) throw refusal('The link has expired, or is not from this server.');
       const caller = await callerWith(link.key_id);
@@ -78,9 +106,11 @@ export function createSignIns({ db, clock, audit, settings }: Platform): SignIns
       return { token: asToken(token), cookie, seconds: (expires_at - clock.now()) / 1000 };
     },
 
-    callerOf: async (headers) => (tokenIn(headers) ? callerWith((await signInOf(headers)).key_id) : undefined),
+    /** Undefined for a request that does not claim to come from the console. */
+    callerOf: async (headers: IncomingHttpHeaders) =>
+      tokenIn(headers) ? callerWith((await signInOf(headers)).key_id) : undefined,
 
-    async end(headers) {
+    async end(headers: IncomingHttpHeaders) {
       const { id } = await signInOf(headers);
       await db.deleteFrom('sign_ins').where('id', '=', id).execute();
     },

@@ -1,4 +1,4 @@
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import { SandpenError } from '../../../api/errors.js';
 import type { Caller } from '../../platform/calls.js';
 import { type Core, isPrivate } from '../../platform/core.js';
@@ -8,22 +8,17 @@ const LOCAL_HOST = /^(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?$/i;
 const FROM_A_PAGE = /^(origin|referer|sec-fetch-site)$/;
 const FORWARDED = /^(forwarded|via|x-forwarded(-.*)?|x-original-.*|.*-(real|client|connecting)-ip)$/;
 
-function faultOf(headers: IncomingHttpHeaders): string | undefined {
-  const names = Object.keys(headers);
-  if (!LOCAL_HOST.test(headers.host ?? '')) return 'its Host is not localhost';
-  if (names.some((name) => FROM_A_PAGE.test(name))) return 'it comes from a browser';
-  return names.some((name) => FORWARDED.test(name)) ? 'it was forwarded' : undefined;
-}
-
 export type AdmitKeyless = (request: IncomingMessage) => Promise<Caller>;
 
 /** Lets the server's own user, on its own machine, use terminals with no key, as the default org. */
-export function createKeyless({ settings, ports }: Core, owner: Caller): AdmitKeyless {
+export function createKeyless({ settings, ports }: Pick<Core, 'settings' | 'ports'>, owner: Caller): AdmitKeyless {
   async function refusalOf({ headers, socket }: IncomingMessage): Promise<string | undefined> {
     if (!isPrivate(settings) && socket.localPort !== ports[1])
       return 'a public server needs one, except on its --dispatch-port';
-    const fault = faultOf(headers);
-    if (fault) return fault;
+    const names = Object.keys(headers);
+    if (!LOCAL_HOST.test(headers.host ?? '')) return 'its Host is not localhost';
+    if (names.some((name) => FROM_A_PAGE.test(name))) return 'it comes from a browser';
+    if (names.some((name) => FORWARDED.test(name))) return 'it was forwarded';
     return (await isFromOwnUser(socket)) ? undefined : "it is not from the server's own user";
   }
 

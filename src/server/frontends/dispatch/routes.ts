@@ -1,41 +1,33 @@
 import { readFile as readShipped } from 'node:fs/promises';
 import type { dispatchRoutes } from '../../../api/dispatch.js';
 import { LIMITS } from '../../../api/limits.js';
-import type { Terminals } from '../../features/agents/terminals/index.js';
-import { type InputRequest, queueTask, send } from '../../features/agents/terminals/input.js';
+import type { Request, Terminals } from '../../features/agents/terminals/index.js';
+import { queueTask, send } from '../../features/agents/terminals/input.js';
 import {
   findTerminal,
   liveTerminals,
+  monitorOf,
   presentTerminal,
   type Row,
+  screenOf,
   watchTerminal,
 } from '../../features/agents/terminals/rows.js';
-import { monitorOf, screenOf } from '../../features/agents/terminals/screens.js';
-import type { WorkspaceContext } from '../../features/agents/workspaces/context.js';
-import { readFile, writeFile } from '../../features/agents/workspaces/files.js';
+import { readFile, writeFile } from '../../features/agents/workspaces/helper.js';
 import { commit } from '../../features/agents/workspaces/history.js';
 import { listRepos, treeOf } from '../../features/agents/workspaces/repos.js';
 import type { Call, HandlersOf } from '../../platform/calls.js';
 import { msOf } from '../../platform/core.js';
 import { shipped } from '../../platform/util/files.js';
 
-type Request = Pick<Call<'GET /api/sessions'>, 'caller' | 'signal' | 'identify'>;
 type Fields<Verb extends 'create' | 'send' | 'forward' | 'kill' | 'auto-commit'> = Call<`POST /api/${Verb}`>['body'];
 
 const OK = { ok: true } as const;
 
-export function dispatchHandlers(
-  terminals: Terminals,
-  workspaces: WorkspaceContext,
-): HandlersOf<typeof dispatchRoutes> {
+export function dispatchHandlers(terminals: Terminals): HandlersOf<typeof dispatchRoutes> {
   const { context } = terminals;
-  const { db, clock, places } = workspaces;
+  const { db, clock, places } = context;
   const find = ({ caller }: Request, session: string) => findTerminal(db, caller.org_id, session);
   const statusOf = (row: Row) => presentTerminal(row, clock.now()).status;
-
-  async function prepareInput({ caller, identify, signal }: Request, session: string): Promise<[Row, InputRequest]> {
-    return [await terminals.use(caller, session), { actor: caller, id: (await identify('task')).id, signal }];
-  }
 
   async function create({ caller, identify, signal }: Request, asked: Fields<'create'>) {
     const { name, box_id } = await terminals.create(caller, (await identify('terminal')).id, asked, signal);
@@ -43,12 +35,12 @@ export function dispatchHandlers(
   }
 
   async function type(call: Request, { session, ...sent }: Fields<'send'>) {
-    await send(context, ...(await prepareInput(call, session)), sent);
+    await send(context, ...(await terminals.prepareInput(call, session, 'task')), sent);
     return OK;
   }
 
   async function forward(call: Request, { session, task }: Fields<'forward'>) {
-    await queueTask(context, ...(await prepareInput(call, session)), task, true);
+    await queueTask(context, ...(await terminals.prepareInput(call, session, 'task')), task, true);
     return OK;
   }
 
@@ -58,7 +50,7 @@ export function dispatchHandlers(
   }
 
   async function autoCommit(call: Request, { workspace, message }: Fields<'auto-commit'>) {
-    return { ...OK, ...(await commit(workspaces, call, await places.find(call.caller.org_id, workspace), message)) };
+    return { ...OK, ...(await commit(context, call, await places.find(call.caller.org_id, workspace), message)) };
   }
 
   return {
@@ -91,7 +83,7 @@ export function dispatchHandlers(
 
     async 'GET /api/workspaces'(call) {
       const all = await places.list(call.caller.org_id);
-      const repos = await listRepos(workspaces, call, all);
+      const repos = await listRepos(context, call, all);
       return all.map(({ name, root }) => ({
         name,
         path: root,
@@ -100,15 +92,15 @@ export function dispatchHandlers(
     },
 
     'GET /api/workspace-repos': async (call) =>
-      listRepos(workspaces, call, [await places.find(call.caller.org_id, call.query.workspace)]),
+      listRepos(context, call, [await places.find(call.caller.org_id, call.query.workspace)]),
 
     'GET /api/repo-tree': async (call) =>
-      treeOf(workspaces, call, await places.locate(call.caller.org_id, call.query.path)),
+      treeOf(context, call, await places.locate(call.caller.org_id, call.query.path)),
 
-    'GET /api/workspace/{name}/file/{path}': (call) => readFile(workspaces, call, call.params.name, call.params.path),
+    'GET /api/workspace/{name}/file/{path}': (call) => readFile(context, call, call.params.name, call.params.path),
 
     async 'POST /api/workspace/{name}/file/{path}'(call) {
-      const { size } = await writeFile(workspaces, call, call.params.name, call.params.path);
+      const { size } = await writeFile(context, call, call.params.name, call.params.path);
       return { ...OK, size };
     },
 

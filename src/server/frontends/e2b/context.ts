@@ -5,6 +5,7 @@ import type { KeyWatch } from '../../resources/auth/key-watch.js';
 import type { Vault } from '../../resources/vault/index.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import type { Execs } from '../../sandbox/execs/index.js';
+import type { Exchange } from '../http/exchange.js';
 import type { Tokens } from './tokens.js';
 
 /** What this frontend needs of the layers below it. */
@@ -19,4 +20,9 @@ export interface E2bParts {
 
 export interface E2bContext extends Platform, E2bParts {
   tokens: Tokens;
+}
+
+export interface E2bExchange extends Exchange {
+  path: string;
+  query: Record<string, string>;
 }

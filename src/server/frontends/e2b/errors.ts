@@ -1,5 +1,7 @@
+import type { z } from 'zod';
 import { ERRORS, type ErrorCode, SandpenError } from '../../../api/errors.js';
 import type { BoxRow } from '../../platform/database/schema.js';
+import { validate } from '../http/validate.js';
 
 export function unsupported(what: string, instead = "Sandpen's docs/e2b.md lists what works."): SandpenError {
   return new SandpenError('unsupported', `Sandpen does not support ${what}.`, instead);
@@ -55,4 +57,17 @@ const RPC_CODES: Partial<Record<ErrorCode, string>> = {
 
 export function rpcErrorOf(error: SandpenError): { code: string; message: string } {
   return { code: RPC_CODES[error.code] ?? 'internal', message: messageWithHint(error) };
+}
+
+export function check<Schema extends z.ZodType>(
+  schema: Schema,
+  value: unknown,
+  part: 'body' | 'query' | 'path' = 'body',
+): z.output<Schema> {
+  try {
+    return validate(schema, value, part) as z.output<Schema>;
+  } catch (error) {
+    // Its hint would point to Sandpen's own API.
+    throw error instanceof SandpenError ? new SandpenError(error.code, error.message) : error;
+  }
 }

@@ -1,7 +1,7 @@
 import { ERRORS, SandpenError } from '../../../api/errors.js';
 import { theServer } from '../../platform/calls.js';
 import { readBox } from '../../sandbox/boxes/rows.js';
-import type { GateAuthenticator } from '../../sandbox/gate/admission.js';
+import type { GateAuthenticator } from '../../sandbox/gate/index.js';
 import type { E2bContext } from './context.js';
 import { NOT_FOUND, notRunning } from './errors.js';
 import { readSandbox, requireRunning } from './sandboxes.js';

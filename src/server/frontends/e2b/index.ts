@@ -2,17 +2,14 @@ import { randomUUID } from 'node:crypto';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { SandpenError } from '../../../api/errors.js';
 import type { Platform } from '../../platform/index.js';
-import type { GateAuthenticator } from '../../sandbox/gate/admission.js';
 import { openExchange, runExchange } from '../http/exchange.js';
 import { sendWhole } from '../http/reply.js';
-import type { E2bParts } from './context.js';
+import type { E2bExchange, E2bParts } from './context.js';
 import { createControl } from './control/index.js';
 import { createEnvd } from './envd/index.js';
 import { refuseCall } from './envd/rpc.js';
 import { httpErrorOf } from './errors.js';
-import type { E2bExchange } from './exchange.js';
 import { createGateAuthenticator } from './gate-authenticator.js';
-import { forgetDeleted } from './sandboxes.js';
 import { createTokens } from './tokens.js';
 
 /** The paths of E2B's API, with those that are only refused. */
@@ -20,25 +17,18 @@ const CONTROL_PATH = /^(\/v\d)?\/(sandboxes|snapshots|templates|volumes|volumeco
 /** The paths of envd, E2B's guest. Its others, such as /health, are known by a header. */
 const ENVD_PATH = /^\/(files(\?|$)|process\.Process\/|filesystem\.Filesystem\/)/;
 
-/** Speaks E2B's protocols, on the server's own port. */
-export interface E2b {
-  owns(request: IncomingMessage): boolean;
-  serve(request: IncomingMessage, response: ServerResponse): void;
-  authenticator: GateAuthenticator;
-}
-
 interface Wiring extends E2bParts {
   /** Every server of an installation must have the same. */
   serverKey: Uint8Array;
   observe(route: { method: string; path: string }, status: number, seconds: number): void;
 }
 
-export function createE2b(platform: Platform, { serverKey, observe, ...parts }: Wiring): E2b {
+/** Speaks E2B's protocols, on the server's own port. */
+export function createE2b(platform: Platform, { serverKey, observe, ...parts }: Wiring) {
   const context = { ...platform, ...parts, tokens: createTokens(platform, serverKey) };
   const control = createControl(context);
   const envd = createEnvd(context);
   const isForEnvd = ({ url = '', headers }: IncomingMessage) => ENVD_PATH.test(url) || 'e2b-sandbox-id' in headers;
-  forgetDeleted(context);
 
   function refuse(exchange: E2bExchange, error: SandpenError): void {
     const { id, request, response } = exchange;
@@ -65,7 +55,7 @@ export function createE2b(platform: Platform, { serverKey, observe, ...parts }: 
   }
 
   return {
-    owns: (request) => CONTROL_PATH.test(request.url ?? '') || isForEnvd(request),
+    owns: (request: IncomingMessage) => CONTROL_PATH.test(request.url ?? '') || isForEnvd(request),
     serve,
     authenticator: createGateAuthenticator(context),
   };

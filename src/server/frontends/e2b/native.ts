@@ -7,7 +7,7 @@ import { type IdKind, newId, newSecret } from '../../platform/util/ids.js';
 import { requireScopes } from '../../resources/auth/keys.js';
 import { CALL_OVER } from '../http/exchange.js';
 import type { E2bContext } from './context.js';
-import { check } from './exchange.js';
+import { check } from './errors.js';
 
 interface Parts<Key extends RouteKey> {
   params?: Omit<Params<Key>, 'holder'>;

@@ -6,8 +6,8 @@ import { expect, test } from 'vitest';
 import { allows } from '../../../api/hosts.js';
 import { intersect, networkFor } from './control/network.js';
 import { parseMetadata } from './control/queries.js';
-import { envelope, openEnvelopes } from './envd/envelopes.js';
-import { filesIn } from './envd/multipart.js';
+import { envelope, openEnvelopes } from './envd/rpc.js';
+import { filesIn } from './envd/transfers.js';
 
 const cuts = fc.array(fc.nat(300), { maxLength: 8 });
 

@@ -34,7 +34,7 @@ export interface Sandbox extends Options {
 
 type Row = { template: string; options: string };
 
-export function sandboxOf(box: BoxRow, row: Row | undefined): Sandbox {
+function sandboxOf(box: BoxRow, row: Row | undefined): Sandbox {
   if (row) return { ...JSON.parse(row.options), box, template: row.template };
   const template = settingsOf(box).environment?.name ?? BASE_TEMPLATE;
   return { box, template, timeout: null, onTimeout: 'pause', autoResume: true };
@@ -68,13 +68,6 @@ export async function requireRunning(
   const woken = await boxes.awake(actor, box.id);
   if (timeout === null) return woken;
   return boxes.setDeadline(actor, box.id, { after: Math.max(timeout, DEFAULT_TIMEOUT), action: onTimeout });
-}
-
-/** The sandbox's own row stays, as its box's does, so that the gate can say what became of it. */
-export function forgetDeleted({ bus }: Pick<E2bContext, 'bus'>): void {
-  bus.on('box.changed', async (trx, { box }) => {
-    if (box.deleted_at !== null) await trx.deleteFrom('e2b_tokens').where('box_id', '=', box.id).execute();
-  });
 }
 
 /** These variables tell a program that it runs in a sandbox, and in which. */

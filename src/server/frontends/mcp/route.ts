@@ -4,26 +4,60 @@ import { pipeline } from 'node:stream/promises';
 import { TLSSocket } from 'node:tls';
 import type { FastifyReply, FastifyRequest } from 'fastify';
 import { SandpenError } from '../../../api/errors.js';
-import type { HttpHandler } from '../../../mcp/index.js';
-import type { Core } from '../../platform/core.js';
+import type { Settings } from '../../../api/settings.js';
+import type { Cancellations, HttpHandler } from '../../../mcp/index.js';
 import type { Platform } from '../../platform/index.js';
+import { createWatchlist } from '../../platform/net/watchlist.js';
+import { sha256 } from '../../platform/util/ids.js';
 import { authenticate } from '../../resources/auth/keys.js';
 import { parseJson, readText } from '../http/body.js';
 import { sendError } from '../http/reply.js';
-import { createCancellations } from './cancellations.js';
+
+const REMEMBERED_MS = 60_000;
+
+const callTopic = (id: string) => `mcp-call:${id}`;
+
+/** A cancellation may reach another server than its call did, or overtake it, so it goes through the database. */
+function createCancellations(platform: Platform): Cancellations {
+  const { db, clock, notifier } = platform;
+  const remembered = () => clock.now() - REMEMBERED_MS;
+  const calls = createWatchlist(platform, {
+    name: 'cancelling MCP calls',
+    topics: (id) => [callTopic(id)],
+    async check(id) {
+      const recent = db.selectFrom('cancelled_calls').select('id').where('created_at', '>=', remembered());
+      const isCancelled = await recent.where('id', '=', id).executeTakeFirst();
+      return isCancelled && new SandpenError('wrong_state', 'The call was cancelled.');
+    },
+  });
+
+  return {
+    watch: (call, end) => calls.watch(sha256(call), { end }),
+    async cancel(call) {
+      const id = sha256(call);
+      await db.deleteFrom('cancelled_calls').where('created_at', '<', remembered()).execute();
+      await db
+        .insertInto('cancelled_calls')
+        .values({ id, created_at: clock.now() })
+        .onConflict((conflict) => conflict.doNothing())
+        .execute();
+      await notifier.notify(db, callTopic(id));
+    },
+  };
+}
 
 /** `/mcp`. Its tools call the API as any client would, with the request's key, so they can do no more than that key. */
-export function createMcpRoute(core: Platform) {
+export function createMcpRoute(platform: Platform) {
   const shared = {
-    inTurn: <Result>(subject: string, work: () => Promise<Result>) => core.exclusively(`mcp ${subject}`, work),
-    cancellations: createCancellations(core),
+    inTurn: <Result>(subject: string, work: () => Promise<Result>) => platform.exclusively(`mcp ${subject}`, work),
+    cancellations: createCancellations(platform),
   };
   let loading: Promise<HttpHandler> | undefined;
 
   async function answer(request: IncomingMessage, response: ServerResponse, signal: AbortSignal): Promise<void> {
     const { method, headers, headersDistinct } = request;
-    requireOwnOrigin(core, request);
-    const { key_id } = await authenticate(core, headers.authorization);
+    requireOwnOrigin(platform.settings, request);
+    const { key_id } = await authenticate(platform, headers.authorization);
     const body = method === 'POST' ? parseJson(await readText(request)) : undefined;
     loading ??= import('../../../mcp/index.js').then(({ createHttpHandler }) => createHttpHandler(shared));
 
@@ -40,24 +74,24 @@ export function createMcpRoute(core: Platform) {
     const left = new AbortController();
     response.setHeader('x-request-id', id).setHeader('x-content-type-options', 'nosniff');
     // A client that hangs up cancels its call. A server that stops does not: commands outlive it.
-    response.on('close', () => core.signal.aborted || left.abort());
+    response.on('close', () => platform.signal.aborted || left.abort());
     try {
       await answer(request, response, left.signal);
     } catch (err) {
-      if (response.destroyed || core.signal.aborted) {
+      if (response.destroyed || platform.signal.aborted) {
         response.destroy();
         return;
       }
       // Not `instanceof`: the tools are a separate bundle, with their own copy of the class.
       if (err instanceof Error && err.name === 'SandpenError') return sendError(response, err as SandpenError, id);
-      core.log.error({ err, request_id: id, route: '/mcp' }, 'a request failed');
+      platform.log.error({ err, request_id: id, route: '/mcp' }, 'a request failed');
       sendError(response, new SandpenError('internal', 'The server failed.'), id);
     }
   };
 }
 
 /** The Host header proves nothing here: a page can point its own name at this server. */
-function requireOwnOrigin({ settings }: Core, request: IncomingMessage): void {
+function requireOwnOrigin(settings: Settings, request: IncomingMessage): void {
   const { origin } = request.headers;
   const { protocol, port, origin: direct } = new URL(ownAddress(request).url);
   const own = [direct, `${protocol}//localhost:${port}`, settings['public-url'] ?? direct];

@@ -65,11 +65,6 @@ export function liveBoxes(db: Database) {
   return db.selectFrom('boxes').selectAll().where('deleted_at', 'is', null);
 }
 
-/** Finds deleted boxes too, and leaves out those that never were. */
-export function readBoxes(db: Database, ids: string[]): Promise<BoxRow[]> {
-  return db.selectFrom('boxes').selectAll().where('id', 'in', ids).execute();
-}
-
 export function findLiveBox(db: Database, id: string): Promise<BoxRow | undefined> {
   return liveBoxes(db).where('id', '=', id).executeTakeFirst();
 }

@@ -13,12 +13,6 @@ const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 const DAY_MS = 86_400_000;
 const CACHED_HOSTS = 1000;
 
-/** The server's own CA, which only boxes trust. */
-export interface Authority {
-  certificate(): Promise<string>;
-  contextFor(host: string): Promise<SecureContext>;
-}
-
 type X509 = typeof import('@peculiar/x509');
 
 const newKeys = () => webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
@@ -107,7 +101,10 @@ async function load(folder: KeyFolder, clock: Clock) {
   return { certificate: `${root.toString('pem')}\n`, issue };
 }
 
-export function createAuthority(folder: KeyFolder, clock: Clock): Authority {
+export type Authority = ReturnType<typeof createAuthority>;
+
+/** The server's own CA, which only boxes trust. */
+export function createAuthority(folder: KeyFolder, clock: Clock) {
   const contexts = new Map<string, Promise<SecureContext>>();
   let loading: ReturnType<typeof load> | undefined;
   const loaded = () => {
@@ -117,7 +114,7 @@ export function createAuthority(folder: KeyFolder, clock: Clock): Authority {
 
   return {
     certificate: async () => (await loaded()).certificate,
-    contextFor(host) {
+    contextFor(host: string): Promise<SecureContext> {
       const today = `${host} ${Math.floor(clock.now() / DAY_MS)}`;
       if (contexts.size >= CACHED_HOSTS) contexts.clear();
       const context = contexts.get(today) ?? loaded().then(({ issue }) => issue(host));

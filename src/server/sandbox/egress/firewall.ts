@@ -1,14 +1,14 @@
-import { createHmac, timingSafeEqual } from 'node:crypto';
+import { createHmac } from 'node:crypto';
 import { readIfPresent } from '../../../api/home.js';
 import { CA_BUNDLE_FILE, CA_FILE, PROXY } from '../../../protocol/paths.js';
 import type { Core } from '../../platform/core.js';
 import type { BoxRow } from '../../platform/database/schema.js';
+import { isSameSecret } from '../../platform/util/ids.js';
 import type { Vault } from '../../resources/vault/index.js';
 import type { NetworkClaim } from '../boxes/context.js';
 import { findLiveBox, isUp, labelOf, settingsOf } from '../boxes/rows.js';
 import type { Authority } from './authority.js';
-import { placeholderOf } from './inject.js';
-import { type Policy, rulesOf } from './policy.js';
+import { type Policy, placeholderOf, rulesOf } from './policy.js';
 
 const each = (names: string, value: string) => Object.fromEntries(names.split(' ').map((name) => [name, value]));
 
@@ -24,15 +24,6 @@ const TRUST_VARIABLES = {
   ),
 };
 
-/** Reads each box's policy from the database, so a change holds from the next connection or request on. */
-export interface Firewall {
-  handoff(box: BoxRow, hostSecret: string): Promise<NetworkClaim>;
-  /** A secret's hosts are part of the policy of each box that has it. */
-  secretChanged: Vault['changed'];
-  /** The policy of the box that a token belongs to, until that box next stops. */
-  policyOf(token: string): Promise<Policy | undefined>;
-}
-
 export function boxOfToken(token: string): string {
   return token.split('.')[0] ?? '';
 }
@@ -41,7 +32,10 @@ function tokenOf(id: string, hostSecret: string): string {
   return `${id}.${createHmac('sha256', hostSecret).update('egress').digest('hex')}`;
 }
 
-export function createFirewall({ db, settings }: Core, vault: Vault, authority: Authority): Firewall {
+export type Firewall = ReturnType<typeof createFirewall>;
+
+/** Reads each box's policy from the database, so a change holds from the next connection or request on. */
+export function createFirewall({ db, settings }: Pick<Core, 'db' | 'settings'>, vault: Vault, authority: Authority) {
   // What the server trusts, such as the CA of the operator's own proxy, a box needs to trust in a tunnel.
   const extraFile = readIfPresent(process.env.NODE_EXTRA_CA_CERTS || '/dev/null') ?? '';
   const extra = extraFile.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g)?.join('\n') ?? '';
@@ -62,9 +56,10 @@ export function createFirewall({ db, settings }: Core, vault: Vault, authority: 
   }
 
   return {
+    /** A secret's hosts are part of the policy of each box that has it. */
     secretChanged: vault.changed,
 
-    async handoff(box, hostSecret) {
+    async handoff(box: BoxRow, hostSecret: string): Promise<NetworkClaim> {
       const policy = await load(box);
       const rules = rulesOf(policy);
       // Node starts slower with certificates of its own, so a box that needs none gets none.
@@ -79,12 +74,11 @@ export function createFirewall({ db, settings }: Core, vault: Vault, authority: 
       };
     },
 
-    async policyOf(token) {
+    /** The policy of the box that a token belongs to, until that box next stops. */
+    async policyOf(token: string): Promise<Policy | undefined> {
       const box = await findLiveBox(db, boxOfToken(token));
       if (!box?.host_secret || !isUp(box)) return undefined;
-      const given = Buffer.from(token);
-      const expected = Buffer.from(tokenOf(box.id, box.host_secret));
-      return given.length === expected.length && timingSafeEqual(given, expected) ? load(box) : undefined;
+      return isSameSecret(token, tokenOf(box.id, box.host_secret)) ? load(box) : undefined;
     },
   };
 }

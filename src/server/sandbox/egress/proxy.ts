@@ -15,17 +15,9 @@ import { boxTopic } from '../boxes/rows.js';
 import type { Authority } from './authority.js';
 import { enforcePolicy, ProxyConnection } from './connection.js';
 import { boxOfToken, type Firewall } from './firewall.js';
-import { type Interception, relayRequest } from './requests.js';
-import { type TunnelParts, tunnel } from './tunnel.js';
+import { type Interception, relayRequest, type TunnelParts, tunnel } from './relay.js';
 
 const GREETING_MS = 10_000;
-
-/** The one way out of a box. */
-export interface EgressProxy {
-  accept(socket: Socket): void;
-  /** Closes this server's connections that are no longer allowed, without waiting for the notification. */
-  recheck(): Promise<void>;
-}
 
 /** The status line repeats the message, because most programs show nothing else of a failed CONNECT. */
 function errorReplyOf({ code, message, hint }: SandpenError): { status: number; line: string; body: string } {
@@ -36,12 +28,10 @@ function errorReplyOf({ code, message, hint }: SandpenError): { status: number; 
   };
 }
 
-export function createProxy(
-  platform: Platform,
-  firewall: Firewall,
-  dialler: Dialler,
-  authority: Authority,
-): EgressProxy {
+export type EgressProxy = ReturnType<typeof createProxy>;
+
+/** The one way out of a box. */
+export function createProxy(platform: Platform, firewall: Firewall, dialler: Dialler, authority: Authority) {
   const { log, signal } = platform;
   const open = createWatchlist<ProxyConnection>(platform, {
     name: 'checking open connections',
@@ -124,13 +114,14 @@ export function createProxy(
   }
 
   return {
-    accept(socket) {
+    accept(socket: Socket): void {
       socket.on('error', () => {});
       greet(socket).catch((error) => {
         explain(error);
         socket.destroy();
       });
     },
+    /** Closes this server's connections that are no longer allowed, without waiting for the notification. */
     recheck: () => open.recheck(),
   };
 }

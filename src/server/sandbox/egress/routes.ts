@@ -7,7 +7,7 @@ import { requireGrants, requireWithinServer } from '../../resources/auth/grants.
 import type { Vault } from '../../resources/vault/index.js';
 import type { Boxes } from '../boxes/index.js';
 import type { FindTarget } from '../boxes/target.js';
-import { listAttempts } from './log.js';
+import { listAttempts } from './connection.js';
 import type { EgressProxy } from './proxy.js';
 
 function bounded(rules: string[]): string[] {

@@ -113,7 +113,7 @@ export async function openHelperBox(
   context: WorkContext,
   { caller, signal }: Asker,
   { folders, ...settings }: HelperSettings,
-): Promise<{ bench: BoxClient } & AsyncDisposable> {
+): Promise<{ client: BoxClient } & AsyncDisposable> {
   const { db, boxes } = context;
   const id = newId('box');
   const asked = { ...settings, throwaway: true, idle_timeout: 0 };
@@ -131,7 +131,7 @@ export async function openHelperBox(
   });
   const keepalive = await boxes.keepAlive(id);
   return {
-    bench: new BoxClient(context, caller, box, signal),
+    client: new BoxClient(context, caller, box, signal),
     async [Symbol.asyncDispose]() {
       keepalive[Symbol.dispose]();
       await remove();
@@ -146,7 +146,7 @@ export async function inHelperBox<Result>(
   work: (client: BoxClient) => Promise<Result>,
 ): Promise<Result> {
   await using helper = await openHelperBox(context, asker, settings);
-  return await work(helper.bench);
+  return await work(helper.client);
 }
 
 /** The last lines of a program's output, indented to follow a sentence, and without the NULs that PostgreSQL refuses. */

@@ -8,8 +8,7 @@ import type { Boxes } from '../boxes/index.js';
 import { notRunning, readBox } from '../boxes/rows.js';
 import type { FindTarget } from '../boxes/target.js';
 import { SIGN_IN_PATH } from './browser.js';
-import { originOf } from './origins.js';
-import type { Tickets } from './tickets.js';
+import { originOf, type Tickets } from './tickets.js';
 
 export function gateHandlers(
   platform: Platform,

@@ -1,5 +1,4 @@
 import type { View } from '../../../../protocol/terminals.js';
-import type { Agent } from './agent.js';
 import {
   asPrompt,
   ESCAPE,
@@ -11,7 +10,7 @@ import {
   submitting,
   textOr,
 } from './common.js';
-import type { ScreenState } from './program.js';
+import type { Agent, ScreenState } from './program.js';
 
 const host = 'api.anthropic.com';
 const UNATTENDED = ['--permission-mode', 'bypassPermissions'];

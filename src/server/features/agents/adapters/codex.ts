@@ -1,7 +1,6 @@
 import type { View } from '../../../../protocol/terminals.js';
-import type { Agent } from './agent.js';
 import { asPrompt, ESCAPE, type Hooks, hookParser, hookSettings, submitting, textOr } from './common.js';
-import type { ScreenState } from './program.js';
+import type { Agent, ScreenState } from './program.js';
 
 const HOOKS: Hooks = {
   UserPromptSubmit: { is: 'working' },

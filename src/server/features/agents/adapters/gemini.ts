@@ -1,7 +1,6 @@
 import type { View } from '../../../../protocol/terminals.js';
-import type { Agent } from './agent.js';
 import { asPrompt, ESCAPE, type Hooks, hookParser, hookSettings, lastLinesOf, submitting, textOr } from './common.js';
-import type { ScreenState } from './program.js';
+import type { Agent, ScreenState } from './program.js';
 
 const UNATTENDED = ['--approval-mode', 'yolo'];
 const TRUSTING = { GEMINI_CLI_TRUST_WORKSPACE: 'true' };

@@ -1,13 +1,12 @@
 import type { AgentType } from '../../../../api/skill-terms.js';
 import type { TerminalType } from '../../../../api/terminal-terms.js';
-import type { Agent } from './agent.js';
 import { bash } from './bash.js';
 import { claude } from './claude.js';
 import { codex } from './codex.js';
 import { gemini } from './gemini.js';
 import { lazygit } from './lazygit.js';
 import { opencode } from './opencode.js';
-import type { Program } from './program.js';
+import type { Agent, Program } from './program.js';
 
 export const AGENTS: Record<AgentType, Agent> = { claude, gemini, opencode, codex };
 export const PROGRAMS: Record<TerminalType, Program & Partial<Agent>> = { ...AGENTS, bash, lazygit };

@@ -1,7 +1,6 @@
 import type { View } from '../../../../protocol/terminals.js';
-import type { Agent } from './agent.js';
 import { asPrompt, ESCAPE, hookParser, lastLinesOf, submitting, textOr } from './common.js';
-import type { ScreenState } from './program.js';
+import type { Agent, ScreenState } from './program.js';
 
 const OFFLINE = { OPENCODE_DISABLE_MODELS_FETCH: '1' };
 const CONFIG = { autoupdate: false, permission: 'allow' };

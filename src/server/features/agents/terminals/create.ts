@@ -1,19 +1,88 @@
 import { posix } from 'node:path';
 import { SandpenError } from '../../../../api/errors.js';
-import type { CreateTerminal } from '../../../../api/terminals.js';
+import { TERMINAL_TYPES, type TerminalType } from '../../../../api/terminal-terms.js';
+import type { CreateTerminal, Readiness } from '../../../../api/terminals.js';
 import { guestReplies } from '../../../../protocol/guest.js';
+import { terminalReplies } from '../../../../protocol/terminals.js';
 import type { Caller } from '../../../platform/calls.js';
 import type { BoxRow } from '../../../platform/database/schema.js';
+import type { Vault } from '../../../resources/vault/index.js';
 import type { Guest } from '../../../sandbox/boxes/guest-client.js';
 import { settingsOf } from '../../../sandbox/boxes/rows.js';
-import { placeholderOf } from '../../../sandbox/egress/inject.js';
+import { placeholderOf } from '../../../sandbox/egress/policy.js';
+import { type Asker, inHelperBox } from '../../../sandbox/execs/box-client.js';
 import { PROGRAMS } from '../adapters/index.js';
+import { askedOf, ownSecretsOf, readRow, withBox, withOwnSecrets } from '../workspaces/box.js';
 import type { Place } from '../workspaces/places.js';
 import type { TerminalContext } from './context.js';
 import { planLaunch } from './launch.js';
 import { initial } from './progress.js';
-import { findCredential, imageHas, missingProgram } from './readiness.js';
 import { liveTerminals, type Row, readTerminal, titleOf } from './rows.js';
+
+/** The name of the secret that the program is to use, if it needs one. `own` are the workspace's secrets. */
+async function findCredential(
+  { vault }: Pick<TerminalContext, 'vault'>,
+  org_id: string,
+  type: TerminalType,
+  own: string[],
+): Promise<string | null> {
+  const { credentials } = PROGRAMS[type];
+  if (!credentials) return null;
+  const names = credentials.map(({ name }) => name);
+  const stored = (await vault.find(org_id, names)).sort((a, b) => names.indexOf(a.name) - names.indexOf(b.name));
+  const chosen = stored.find(({ name }) => own.includes(name)) ?? stored.find(({ plain, hosts }) => !plain && hosts[0]);
+  if (chosen) return chosen.name;
+
+  const { name, host } = credentials.find((each) => each.name === stored[0]?.name) ?? credentials[0];
+  const lack = stored[0]
+    ? `${name} is stored ${stored[0].plain ? 'with --plain, so the agent could read it' : 'for no host'}`
+    : `the vault has no ${names.join(' or ')}`;
+  const hint = `Store it: sandpen vault set ${name} --host ${host}`;
+  throw new SandpenError('unsupported', `${type} needs a credential, and ${lack}.`, hint);
+}
+
+async function imageHas(guest: Guest, type: TerminalType, signal: AbortSignal): Promise<boolean> {
+  return (await guest.ask('terminal.find', { program: PROGRAMS[type].program }, terminalReplies.found, signal)).found;
+}
+
+function missingProgram({ boxes }: Pick<TerminalContext, 'boxes'>, type: TerminalType): SandpenError {
+  const { program, install } = PROGRAMS[type];
+  if (!boxes.driver.capabilities.lendsPrograms) {
+    const hint = `Give the workspace an image that has it (${install}): sandpen workspace set NAME --image IMAGE`;
+    return new SandpenError('unsupported', `The box's image has no ${program}.`, hint);
+  }
+  const hint = `Install it on the server's machine (${install}), or give the workspace an image that has it: sandpen workspace set NAME --image IMAGE`;
+  return new SandpenError('unsupported', `Neither the box's image nor the server's PATH has ${program}.`, hint);
+}
+
+/** Which types of terminal could start, in the named workspace or with the default image, and what the others lack. */
+export async function readinessOf(
+  context: TerminalContext,
+  { caller, signal }: Asker,
+  name?: string,
+): Promise<Readiness[]> {
+  const { db, boxes, places } = context;
+  const { org_id } = caller;
+  const row = name === undefined ? undefined : await readRow(db, await places.find(org_id, name));
+  const own = row ? ownSecretsOf(row) : [];
+  const { image, environment, env } = row ? askedOf(row) : {};
+  // A helper box looks into the image, so that the workspace's own box is not woken.
+  const inImage = await inHelperBox(
+    context,
+    { caller: withOwnSecrets(caller), signal },
+    { image, environment, env },
+    ({ guest }) => Promise.all(TERMINAL_TYPES.map((type) => imageHas(guest, type, signal))),
+  );
+  async function describe(type: TerminalType, index: number): Promise<Readiness> {
+    const found = inImage[index] || (await boxes.driver.host.canLend(PROGRAMS[type].program));
+    const credential = await findCredential(context, org_id, type, own).catch((error: unknown) =>
+      error instanceof SandpenError ? error : Promise.reject(error),
+    );
+    const lacks = [!found && missingProgram(context, type), credential].filter((each) => each instanceof SandpenError);
+    return { type, ready: lacks.length === 0, lacks: lacks.map(({ message, hint }) => ({ message, hint })) };
+  }
+  return Promise.all(TERMINAL_TYPES.map(describe));
+}
 
 type Request = { caller: Caller; id: string; asked: CreateTerminal; signal: AbortSignal };
 
@@ -30,7 +99,7 @@ function foldersOf({ root, dir }: Place): string[] {
   return dir === root ? [root] : [dir, ...foldersOf({ root, dir: posix.dirname(dir) } as Place)];
 }
 
-function variablesOf({ vault }: TerminalContext, box: BoxRow): Record<string, string> {
+function variablesOf(vault: Vault, box: BoxRow): Record<string, string> {
   const { imageEnv, env, secrets } = settingsOf(box);
   return {
     ...imageEnv,
@@ -66,7 +135,7 @@ async function insert(context: TerminalContext, row: Row, { caller, asked: { tas
 
 /** Validates the request, and inserts the terminal's row. The controller then starts the terminal. */
 export async function recordTerminal(context: TerminalContext, request: Request): Promise<Row> {
-  const { db, boxes, workspaces, webhooks, jobs, clock } = context;
+  const { db, boxes, places, webhooks, jobs, clock } = context;
   const { caller, id, asked, signal } = request;
   const { org_id } = caller;
   const { type, task, name } = asked;
@@ -77,10 +146,10 @@ export async function recordTerminal(context: TerminalContext, request: Request)
   if (name && (await liveTerminals(db).where('org_id', '=', org_id).where('name', '=', name).executeTakeFirst()))
     throw nameTaken(name);
   const notify = asked.notify_url === undefined ? null : await webhooks.validate(caller, asked.notify_url);
-  const place = await workspaces.places.locate(org_id, asked.dir);
-  const credential = await findCredential(context, org_id, type, await workspaces.secretsOf(place));
+  const place = await places.locate(org_id, asked.dir);
+  const credential = await findCredential(context, org_id, type, ownSecretsOf(await readRow(db, place)));
 
-  return workspaces.withBox(caller, place, credential ? [credential] : [], async (box, held) => {
+  return withBox(context, caller, place, credential ? [credential] : [], async (box, held) => {
     using _ = boxes.hold(box.id);
     const guest = boxes.guestOf(box);
     const { type: kind } = await guest.ask('file.stat', { path: place.dir }, guestReplies.entry, signal);
@@ -90,7 +159,7 @@ export async function recordTerminal(context: TerminalContext, request: Request)
     const plan = planLaunch(id, PROGRAMS[type], {
       path,
       folders: foldersOf(place),
-      variables: variablesOf(context, box),
+      variables: variablesOf(context.vault, box),
     });
     const now = clock.now();
     const row: Row = {

@@ -1,17 +1,23 @@
 import type { TerminalSize } from '../../../../api/execs.js';
-import type { CreateTerminal } from '../../../../api/terminals.js';
+import { LIMITS } from '../../../../api/limits.js';
+import type { CreateTerminal, terminalRoutes } from '../../../../api/terminals.js';
 import { TMUX_PANE, TMUX_VARIABLES, tmuxOf } from '../../../../protocol/paths.js';
-import type { Caller } from '../../../platform/calls.js';
+import type { Call, Caller, HandlersOf } from '../../../platform/calls.js';
+import { msOf } from '../../../platform/core.js';
+import { fetchPage } from '../../../platform/database/paging.js';
 import type { BoxRow, ExecRow } from '../../../platform/database/schema.js';
 import { inBackground, untilAborted } from '../../../platform/util/async.js';
+import type { IdKind } from '../../../platform/util/ids.js';
+import { requireGrants } from '../../../resources/auth/grants.js';
 import { readBox, settingsOf } from '../../../sandbox/boxes/rows.js';
-import type { Target } from '../../../sandbox/boxes/target.js';
+import { presentExec } from '../../../sandbox/execs/rows.js';
 import { PROGRAMS } from '../adapters/index.js';
+import { withOwnSecrets } from '../workspaces/box.js';
 import type { TerminalContext } from './context.js';
 import { TerminalController } from './controller.js';
-import { recordTerminal } from './create.js';
-import { afterTasks, type InputRequest, wakeFor } from './input.js';
-import { commandsOf } from './kill.js';
+import { readinessOf, recordTerminal } from './create.js';
+import { afterTasks, type InputRequest, queueTask, send, wakeFor } from './input.js';
+import { commandsOf } from './launch.js';
 import { AWAITING_PROMPT } from './progress.js';
 import {
   execIdOf,
@@ -21,29 +27,22 @@ import {
   progressOf,
   type Row,
   readTerminal,
+  saveScreen,
+  screenOf,
   targetOf,
   terminalTopic,
   watchTerminal,
 } from './rows.js';
-import { saveScreen } from './screens.js';
 
 const READY_MS = 30_000;
 /** A client that dies leaves its tmux viewer running, so the oldest viewers are ended beyond this many. */
 const MAX_VIEWERS = 8;
 
-export interface Terminals {
-  context: TerminalContext;
-  create(caller: Caller, id: string, asked: CreateTerminal, signal: AbortSignal): Promise<Row>;
-  /** Finds a terminal to act in. Refuses a key that may not reach all the hosts that the terminal's box can. */
-  use(caller: Caller, ref: string): Promise<Row>;
-  target(caller: Caller, ref: string): Promise<Target>;
-  attach(row: Row, input: InputRequest, size: TerminalSize): Promise<ExecRow>;
-  kill(caller: Caller, row: Row, signal: AbortSignal): Promise<void>;
-  run(): void;
-}
+export type Request = Pick<Call<'POST /v1/terminals'>, 'caller' | 'signal' | 'identify'>;
+export type Terminals = ReturnType<typeof createTerminals>;
 
-export function createTerminals(context: TerminalContext): Terminals {
-  const { db, boxes, execs, workspaces, notifier, clock, audit, serverId } = context;
+export function createTerminals(context: TerminalContext) {
+  const { db, boxes, execs, notifier, clock, audit, serverId } = context;
   const jobs = context.jobs('terminals');
   const control = (row: Row) =>
     jobs.run({ ...row, screen: null }, (_, { signal }) => new TerminalController(context, signal).run(row));
@@ -57,9 +56,10 @@ export function createTerminals(context: TerminalContext): Terminals {
     await Promise.all((await terminalsIn(box)).map((row) => saveScreen(context, box, row)));
   });
 
+  /** Finds a terminal to act in. Refuses a key that may not reach all the hosts that the terminal's box can. */
   async function use(caller: Caller, ref: string): Promise<Row> {
     const row = await findTerminal(db, caller.org_id, ref);
-    if (caller.allow) await workspaces.requireReach(caller, settingsOf(await readBox(db, row.box_id)));
+    if (caller.allow) await requireGrants(context, withOwnSecrets(caller), settingsOf(await readBox(db, row.box_id)));
     return row;
   }
 
@@ -80,11 +80,10 @@ export function createTerminals(context: TerminalContext): Terminals {
 
   return {
     context,
-    use,
     kill,
-    target: async (caller, ref) => targetOf(context, caller, await use(caller, ref)),
+    target: async (caller: Caller, ref: string) => targetOf(context, caller, await use(caller, ref)),
 
-    async create(caller, id, asked, signal) {
+    async create(caller: Caller, id: string, asked: CreateTerminal, signal: AbortSignal): Promise<Row> {
       const row = await recordTerminal(context, { caller, id, asked, signal });
       if (jobs.isOurs(row)) inBackground(context, 'controlling a terminal', control(row));
       const isAgent = PROGRAMS[row.type].tasks?.classifyScreen !== undefined;
@@ -94,7 +93,11 @@ export function createTerminals(context: TerminalContext): Terminals {
       return watchTerminal(context, row, { ms: READY_MS, signal }, isReady);
     },
 
-    async attach(row, input, tty) {
+    async prepareInput({ caller, identify, signal }: Request, ref: string, kind: IdKind): Promise<[Row, InputRequest]> {
+      return [await use(caller, ref), { actor: caller, id: (await identify(kind)).id, signal }];
+    },
+
+    async attach(row: Row, input: InputRequest, tty: TerminalSize): Promise<ExecRow> {
       const isExited = progressOf(row).phase === 'exited';
       const commands = await commandsOf(db, row);
       // The last screen of a program that has exited can be looked at, for as long as tmux lives.
@@ -113,5 +116,52 @@ export function createTerminals(context: TerminalContext): Terminals {
     },
 
     run: () => jobs.watch(control),
+  };
+}
+
+type Named = Omit<Call<'DELETE /v1/terminals/{id}'>, 'query' | 'body'>;
+
+export function terminalHandlers(terminals: Terminals): HandlersOf<typeof terminalRoutes> {
+  const { context } = terminals;
+  const { db, clock, webhooks } = context;
+  const find = ({ caller, params }: Named) => findTerminal(db, caller.org_id, params.id);
+  const present = (row: Row) => presentTerminal(row, clock.now());
+  const prepareInput = (call: Named, kind: IdKind) => terminals.prepareInput(call, call.params.id, kind);
+
+  return {
+    'POST /v1/terminals': async ({ caller, body, identify, signal }) =>
+      present(await terminals.create(caller, (await identify('terminal')).id, body, signal)),
+
+    'GET /v1/terminals': ({ caller, query }) =>
+      fetchPage(liveTerminals(db).where('org_id', '=', caller.org_id), query, present),
+
+    async 'GET /v1/terminals/{id}'(call) {
+      const bounds = { ms: msOf(call.query.wait), signal: call.signal };
+      return present(
+        await watchTerminal(context, await find(call), bounds, (row) => present(row).status !== 'running'),
+      );
+    },
+
+    'GET /v1/terminals/{id}/screen': async (call) =>
+      screenOf(context, await find(call), call.query.scrollback ? LIMITS.scrollbackLines : undefined),
+
+    'POST /v1/terminals/{id}/send': async (call) =>
+      present(await send(context, ...(await prepareInput(call, 'task')), call.body)),
+
+    'POST /v1/terminals/{id}/forward': async (call) =>
+      present(await queueTask(context, ...(await prepareInput(call, 'task')), call.body.task, true)),
+
+    'POST /v1/terminals/{id}/attach': async (call) =>
+      presentExec(await terminals.attach(...(await prepareInput(call, 'exec')), call.body)),
+
+    'DELETE /v1/terminals/{id}': async (call) => terminals.kill(call.caller, await find(call), call.signal),
+
+    'GET /v1/terminal-types': async ({ caller, query, signal }) => ({
+      items: await readinessOf(context, { caller, signal }, query.workspace),
+      next_cursor: null,
+    }),
+
+    'GET /v1/webhook-secret': async ({ caller }) => ({ secret: await webhooks.secrets.of(caller.org_id) }),
+    'POST /v1/webhook-secret': async ({ caller }) => ({ secret: await webhooks.secrets.rotate(caller) }),
   };
 }

@@ -133,12 +133,10 @@ async function typeNow(context: TerminalContext, row: Row, input: InputRequest, 
 
 export async function send(context: TerminalContext, row: Row, input: InputRequest, sent: Send): Promise<Row> {
   const { text, task, enter, keys } = sent;
-  if ((task === undefined) === (text === undefined && !keys))
-    throw new SandpenError(
-      'invalid_request',
-      'There must be one thing to send.',
-      'Give a `task`, or else `text` or `keys`.',
-    );
+  if ((task === undefined) === (text === undefined && !keys)) {
+    const hint = 'Give a `task`, or else `text` or `keys`.';
+    throw new SandpenError('invalid_request', 'There must be one thing to send.', hint);
+  }
   if (task !== undefined) return queueTask(context, row, input, task, false);
   const isAgent = PROGRAMS[row.type].tasks?.classifyScreen !== undefined;
   if (isAgent && text !== undefined && enter && !keys) return queueTask(context, row, input, text, false);

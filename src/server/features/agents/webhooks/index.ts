@@ -1,8 +1,9 @@
+import { randomBytes } from 'node:crypto';
 import { Webhook } from 'standardwebhooks';
 import { ignore, messageOf, SandpenError } from '../../../../api/errors.js';
 import { ruleFor } from '../../../../api/hosts.js';
 import { VERSION } from '../../../../api/version.js';
-import { type Caller, theServer } from '../../../platform/calls.js';
+import { type Actor, type Caller, theServer } from '../../../platform/calls.js';
 import type { Database } from '../../../platform/database/schema.js';
 import type { NotificationRow } from '../../../platform/database/terminal-tables.js';
 import type { Platform } from '../../../platform/index.js';
@@ -11,7 +12,36 @@ import { inBackground } from '../../../platform/util/async.js';
 import { newId } from '../../../platform/util/ids.js';
 import { requireGrants, requireWithinServer } from '../../../resources/auth/grants.js';
 import type { Keyring } from '../../../resources/vault/keyring.js';
-import { createWebhookSecrets, type WebhookSecrets } from './secrets.js';
+
+export const webhookContext = (org_id: string): string => `webhooks of ${org_id}`;
+
+function createWebhookSecrets({ db, audit }: Pick<Platform, 'db' | 'audit'>, keyring: Keyring) {
+  async function store(org_id: string, replace: boolean): Promise<string> {
+    const fresh = {
+      org_id,
+      sealed: keyring.seal(`whsec_${randomBytes(32).toString('base64')}`, webhookContext(org_id)),
+    };
+    const { sealed } = await db
+      .insertInto('webhook_secrets')
+      .values(fresh)
+      .onConflict((conflict) => conflict.column('org_id').doUpdateSet(replace ? fresh : { org_id }))
+      .returning('sealed')
+      .executeTakeFirstOrThrow();
+    const secret = keyring.open(sealed, webhookContext(org_id));
+    if (secret) return secret;
+    const hint = "Restore the server's master key, or make a new secret: sandpen terminal webhook-secret --rotate";
+    throw new SandpenError('setup_failed', 'The webhook secret cannot be decrypted.', hint);
+  }
+
+  return {
+    /** Makes one on first use. */
+    of: (org_id: string) => store(org_id, false),
+    async rotate(actor: Actor) {
+      await audit(db, actor, 'webhook.rotate', actor.org_id);
+      return store(actor.org_id, true);
+    },
+  };
+}
 
 const ATTEMPT_MS = 15_000;
 const BACK_OFF_MS = { first: 1000, longest: 3600_000 };
@@ -36,16 +66,10 @@ interface Address {
   trusted: boolean;
 }
 
-/** Signed POSTs, each sent until it is answered with a success. They wait in the table `notifications`. */
-export interface Webhooks {
-  secrets: WebhookSecrets;
-  /** Refuses a URL that no delivery would be allowed to reach. */
-  validate(caller: Caller, url: string): Promise<Address>;
-  enqueue(trx: Database, subject: { id: string; org_id: string }, address: Address, body: object): Promise<void>;
-  run(): void;
-}
+export type Webhooks = ReturnType<typeof createWebhooks>;
 
-export function createWebhooks(platform: Platform, keyring: Keyring, owner: Caller): Webhooks {
+/** Signed POSTs, each sent until it is answered with a success. They wait in the table `notifications`. */
+export function createWebhooks(platform: Platform, keyring: Keyring, owner: Caller) {
   const { db, clock, settings, ports, audit, log, notifier } = platform;
   const secrets = createWebhookSecrets(platform, keyring);
   const withPrivate = { ...settings, 'allow-private': [...settings['allow-private'], ...PRIVATE_NETWORKS] };
@@ -112,7 +136,8 @@ export function createWebhooks(platform: Platform, keyring: Keyring, owner: Call
 
   return {
     secrets,
-    async validate(caller, text) {
+    /** Refuses a URL that no delivery would be allowed to reach. */
+    async validate(caller: Caller, text: string): Promise<Address> {
       if (!URL.canParse(text) || /%(?![\da-f]{2})/i.test(/\/\/([^/]*)/.exec(text)?.[1] ?? ''))
         throw new SandpenError('invalid_request', 'notify_url is not a URL.', 'Give one like https://example.com/done');
       const to = destinationOf(new URL(text));
@@ -123,7 +148,12 @@ export function createWebhooks(platform: Platform, keyring: Keyring, owner: Call
       await diallerFor(address).judge(to).catch(ignore('upstream_failed'));
       return address;
     },
-    async enqueue(trx, { id: subject, org_id }, address, body) {
+    async enqueue(
+      trx: Database,
+      { id: subject, org_id }: { id: string; org_id: string },
+      address: Address,
+      body: object,
+    ) {
       const texts = { address: JSON.stringify(address), body: JSON.stringify(body) };
       const now = clock.now();
       const row = { id: newId('notification'), org_id, subject, ...texts, attempts: 0, due_at: now, created_at: now };

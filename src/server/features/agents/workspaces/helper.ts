@@ -1,15 +1,22 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import { posix } from 'node:path';
 import { SandpenError } from '../../../../api/errors.js';
 import type { StartExec } from '../../../../api/execs.js';
+import type { FileEntry } from '../../../../api/files.js';
 import { MiB } from '../../../../api/limits.js';
 import { formatSize } from '../../../../api/units.js';
 import { DEFAULT_USER } from '../../../../protocol/paths.js';
+import type { Bytes } from '../../../platform/blobs/blobs.js';
+import type { Download } from '../../../platform/calls.js';
+import { inBackground } from '../../../platform/util/async.js';
 import { GrowableBuffer } from '../../../platform/util/growable-buffer.js';
 import type { SharedFolder } from '../../../runtime/driver.js';
 import type { BoxRequest } from '../../../sandbox/boxes/settings.js';
-import { type BoxClient, openHelperBox, quoted } from '../../../sandbox/execs/box-client.js';
-import type { Requester, WorkspaceContext } from './context.js';
-import { isInside, type Place } from './places.js';
+import { type Asker, type BoxClient, openHelperBox, quoted } from '../../../sandbox/execs/box-client.js';
+import { bounded } from '../../../sandbox/files/uploads.js';
+import { requireWriter } from './box.js';
+import type { WorkspaceContext } from './context.js';
+import { folderOf, isInside, type Place } from './places.js';
 
 const TIMEOUT_SECONDS = 120;
 /** For a search of a whole folder, which may hold hundreds of repos. */
@@ -25,13 +32,8 @@ git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.
 refuse() { printf '%s\\n%s' "$1" "$2" >&2; exit ${REFUSED}; }`;
 
 /** A throwaway box that sees only these folders. Unless the settings say otherwise, it has no network and no secret. */
-export function openHelper(
-  context: WorkspaceContext,
-  requester: Requester,
-  folders: SharedFolder[],
-  settings?: BoxRequest,
-) {
-  return openHelperBox(context, requester, { image: 'host', ...settings, folders });
+export function openHelper(context: WorkspaceContext, asker: Asker, folders: SharedFolder[], settings?: BoxRequest) {
+  return openHelperBox(context, asker, { image: 'host', ...settings, folders });
 }
 
 /** Runs bash, and returns all that it prints, or throws. `what` completes "Sandpen could not". */
@@ -85,4 +87,48 @@ export async function pathWithin(client: BoxClient, { root }: Place, path: strin
   const real = isInside(asked, root) && (await runScript(client, `find ${path}`, 'realpath -mz -- "$1"', asked));
   if (real && isInside(real.slice(0, -1), root)) return real.slice(0, -1);
   throw new SandpenError('forbidden', `${path} leads out of the workspace.`, 'Name a path within it.');
+}
+
+type Upload = Asker & { upload: Bytes; headers: IncomingHttpHeaders };
+
+export async function readFile(context: WorkspaceContext, asker: Asker, name: string, path: string): Promise<Download> {
+  const place = await context.places.find(asker.caller.org_id, name);
+  const helper = await openHelper(context, asker, [folderOf(place, true)]);
+  // The bytes are sent after this has returned.
+  const close = () => inBackground(context, 'closing a helper box', Promise.resolve(helper[Symbol.asyncDispose]()));
+  if (asker.signal.aborted) close();
+  asker.signal.addEventListener('abort', close, { once: true });
+
+  const real = await pathWithin(helper.client, place, path);
+  await context.audit(context.db, asker.caller, 'file.read', place.root, { path: real });
+  return { chunks: await helper.client.open(real) };
+}
+
+async function receive<Result>(
+  context: WorkspaceContext,
+  { upload, headers, ...asker }: Upload,
+  name: string,
+  path: string,
+  work: (client: BoxClient, path: string, content: Bytes) => Promise<Result>,
+): Promise<Result> {
+  const { db, places, boxes, settings, audit } = context;
+  const place = await places.find(asker.caller.org_id, name);
+  await requireWriter(context, asker.caller, place);
+  await using helper = await openHelper(context, asker, [folderOf(place)]);
+  const real = await pathWithin(helper.client, place, path);
+  await audit(db, asker.caller, 'file.write', place.root, { path: real });
+  const stated = Number(headers['content-length'] ?? 0);
+  return await work(
+    helper.client,
+    real,
+    bounded(upload, { stated, max: settings['max-upload'], requireCapacity: boxes.requireCapacity }),
+  );
+}
+
+export function writeFile(context: WorkspaceContext, call: Upload, name: string, path: string): Promise<FileEntry> {
+  return receive(context, call, name, path, (client, real, content) => client.write(real, content));
+}
+
+export function unpackInto(context: WorkspaceContext, call: Upload, name: string, path: string): Promise<void> {
+  return receive(context, call, name, path, (client, real, content) => client.unpack(real, content));
 }

@@ -5,7 +5,8 @@ import { ignore, SandpenError } from '../../../../api/errors.js';
 import type { Commit } from '../../../../api/workspaces.js';
 import { fsyncPath } from '../../../platform/util/files.js';
 import type { SharedFolder } from '../../../runtime/driver.js';
-import type { Requester, WorkspaceContext } from './context.js';
+import type { Asker } from '../../../sandbox/execs/box-client.js';
+import type { WorkspaceContext } from './context.js';
 import { openHelper, runScript } from './helper.js';
 import { folderOf, type Place, type WorkspacePlace } from './places.js';
 import { CRONJOBS, createWhole, REPOS } from './starters.js';
@@ -86,14 +87,14 @@ const gitFolderOf = (repo: string, readOnly: boolean): SharedFolder => ({
 });
 
 /** A helper box that sees the place, read-only, and the workspaces repo if the place is in it. */
-export async function openWithHistory(context: WorkspaceContext, requester: Requester, place: Place, writable = false) {
+export async function openWithHistory(context: WorkspaceContext, asker: Asker, place: Place, writable = false) {
   const { name, under: repo } = place;
   const hasRepo = name !== null && (await lstat(join(repo, '.git')).catch(ignore('ENOENT')))?.isDirectory();
   const folders = [folderOf(place, true), ...(hasRepo ? [gitFolderOf(repo, !writable)] : [])];
   const ignored = hasRepo && (await readFile(join(repo, '.gitignore')).catch(ignore('ENOENT')));
-  const helper = await openHelper(context, requester, folders);
+  const helper = await openHelper(context, asker, folders);
   try {
-    if (ignored) await helper.bench.write(join(repo, '.gitignore'), Readable.from(ignored));
+    if (ignored) await helper.client.write(join(repo, '.gitignore'), Readable.from(ignored));
     return helper;
   } catch (error) {
     await helper[Symbol.asyncDispose]();
@@ -102,7 +103,7 @@ export async function openWithHistory(context: WorkspaceContext, requester: Requ
 }
 
 /** Makes the repo unless there is one. A new folder is closed to the host's other users. */
-export function ensureRepo(context: WorkspaceContext, requester: Requester, repo: string): Promise<void> {
+export function ensureRepo(context: WorkspaceContext, asker: Asker, repo: string): Promise<void> {
   return context.exclusively(`git ${repo}`, async (held) => {
     await mkdir(repo, { recursive: true, mode: 0o700 });
     if ((await lstat(join(repo, '.git')).catch(ignore('ENOENT')))?.isDirectory() === false) {
@@ -115,27 +116,27 @@ export function ensureRepo(context: WorkspaceContext, requester: Requester, repo
     await mkdir(join(repo, '.git'), { recursive: true });
     await fsyncPath(repo);
     await fsyncPath(dirname(repo)).catch(ignore('EACCES'));
-    const signal = AbortSignal.any([requester.signal, held]);
-    await using helper = await openHelper(context, { ...requester, signal }, [gitFolderOf(repo, false)]);
-    await helper.bench.write(join(repo, '.gitignore'), Readable.from(await readFile(join(repo, '.gitignore'))));
-    await runScript(helper.bench, `make a git repo in ${repo}`, INIT, repo);
+    const signal = AbortSignal.any([asker.signal, held]);
+    await using helper = await openHelper(context, { ...asker, signal }, [gitFolderOf(repo, false)]);
+    await helper.client.write(join(repo, '.gitignore'), Readable.from(await readFile(join(repo, '.gitignore'))));
+    await runScript(helper.client, `make a git repo in ${repo}`, INIT, repo);
   });
 }
 
 export async function commit(
   context: WorkspaceContext,
-  requester: Requester,
+  asker: Asker,
   place: WorkspacePlace,
   message = `Update ${place.name}`,
 ): Promise<Commit> {
   const { name, under: repo } = place;
-  await ensureRepo(context, requester, repo);
+  await ensureRepo(context, asker, repo);
   const output = await context.exclusively(`git ${repo}`, async (held) => {
     // A client that leaves must not end git while it holds a lock.
-    await using helper = await openWithHistory(context, { ...requester, signal: held }, place, true);
-    return await runScript(helper.bench, `commit ${name}`, COMMIT, repo, name, message);
+    await using helper = await openWithHistory(context, { ...asker, signal: held }, place, true);
+    return await runScript(helper.client, `commit ${name}`, COMMIT, repo, name, message);
   });
   const [id = null, ...files] = output.split('\0').slice(0, -1);
-  if (id) await context.audit(context.db, requester.caller, 'workspace.commit', place.root, { commit: id });
+  if (id) await context.audit(context.db, asker.caller, 'workspace.commit', place.root, { commit: id });
   return { committed: id !== null, commit: id, files };
 }

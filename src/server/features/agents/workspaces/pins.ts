@@ -2,21 +2,28 @@ import { readFileSync } from 'node:fs';
 import { lstat } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { posix } from 'node:path';
+import { Readable } from 'node:stream';
 import { ignore, SandpenError } from '../../../../api/errors.js';
+import { MiB } from '../../../../api/limits.js';
+import { guestReplies } from '../../../../protocol/guest.js';
 import { type Caller, theServer } from '../../../platform/calls.js';
 import type { BoxRow } from '../../../platform/database/schema.js';
 import { inBackground, pause } from '../../../platform/util/async.js';
 import { shipped } from '../../../platform/util/files.js';
+import { gather } from '../../../platform/util/growable-buffer.js';
 import { type Pin, SHARED_VIEW_DIR, type SharedFolder } from '../../../runtime/driver.js';
 import { isUp, settingsOf } from '../../../sandbox/boxes/rows.js';
-import type { BoxClient } from '../../../sandbox/execs/box-client.js';
-import { activeTerminals, withWorkspaceLock } from './box.js';
+import { BoxClient, type WorkContext } from '../../../sandbox/execs/box-client.js';
+import { activeTerminals, boxOf, isWorkspaceBox, withWorkspaceLock } from './box.js';
 import type { WorkspaceContext } from './context.js';
 import { openHelper, runScriptIgnoringModes } from './helper.js';
 import type { Place } from './places.js';
-import { boxOf, isWorkspaceBox } from './rows.js';
 
 // Pins keep a box from changing what the host's git runs. find-pins.bash says which paths those are.
+
+const TEMPLATE = '/etc/sandpen/git-template';
+const SYSTEM_CONFIG = '/etc/gitconfig';
+const TEMPLATE_TIMEOUT_MS = 10_000;
 
 /** A repo takes about ten pins. */
 const MAX_PINS = 5000;
@@ -61,7 +68,7 @@ export async function pinFolders(context: WorkspaceContext, box: BoxRow): Promis
   const [folder] = settingsOf(box).folders ?? [];
   if (!folder || !(await isWorkspaceBox(context.db, box))) return undefined;
   await using helper = await openFinder(context, box, folder, context.signal);
-  return [await withPins(context, helper.bench, folder)];
+  return [await withPins(context, helper.client, folder)];
 }
 
 /** Pauses a live box for `change`, and then pins its repos. It stays paused if no helper box can start now. */
@@ -80,7 +87,7 @@ async function repin(context: WorkspaceContext, box: BoxRow, signal: AbortSignal
   await boxes.apply('pause', theServer(box), box.id);
   await using helper = await openFinder(context, box, folder, signal);
   const pin = (retries: number): Promise<void> =>
-    withPins(context, helper.bench, folder)
+    withPins(context, helper.client, folder)
       .then((pinned) => boxes.driver.runtime.livePins?.add(box.instance_id ?? '', pinned))
       .catch((error) => (retries > 0 ? pause(RETRY.afterMs, signal).then(() => pin(retries - 1)) : stop(error)));
   try {
@@ -126,4 +133,25 @@ export async function restorePins(context: WorkspaceContext): Promise<void> {
 
   const up = await boxes.up();
   await Promise.all(up.map((box) => inBackground(context, 'protecting git repos again', restore(box))));
+}
+
+/**
+ * Has the git of a workspace's box mark each repo that it makes. find-pins.bash leaves those unpinned, so that the agent
+ * can remove them. If this fails, they are only pinned like any other.
+ */
+export async function installGitTemplate(context: WorkContext, box: BoxRow): Promise<void> {
+  if (!(await isWorkspaceBox(context.db, box))) return;
+  const signal = AbortSignal.timeout(TEMPLATE_TIMEOUT_MS);
+  const client = new BoxClient(context, theServer(box), box, signal);
+  async function write(path: string, ...chunks: Buffer[]): Promise<void> {
+    using call = await client.guest.open('file.write', { path, user: 'root' }, signal);
+    await call.send(Readable.from(chunks), guestReplies.entry);
+  }
+
+  const config = (await gather(client.read(SYSTEM_CONFIG, MiB)).catch(ignore('not_found'))) ?? Buffer.alloc(0);
+  if (config.includes(TEMPLATE)) return;
+  await client.guest.ask('file.mkdir', { path: `${TEMPLATE}/hooks`, user: 'root' }, guestReplies.done, signal);
+  await write(`${TEMPLATE}/info/exclude`);
+  await write(`${TEMPLATE}/config`, Buffer.from('[sandpen]\n\tmadeInBox = true\n'));
+  await write(SYSTEM_CONFIG, Buffer.from(`[init]\n\ttemplateDir = ${TEMPLATE}\n`), config);
 }

@@ -22,17 +22,6 @@ export interface Place {
 }
 export type WorkspacePlace = Place & { name: string };
 
-export interface Places {
-  /** The git repo that holds an org's workspaces. It may not exist yet. */
-  repoOf(org_id: string): Promise<string>;
-  /** Where a workspace of that name is, or would be. */
-  plan(org_id: string, name: string): Promise<WorkspacePlace>;
-  find(org_id: string, name: string): Promise<WorkspacePlace>;
-  /** A caller that knows which workspaces have rows passes `hasRow`, and then no query is made. */
-  list(org_id: string, hasRow?: (place: Place) => boolean): Promise<WorkspacePlace[]>;
-  locate(org_id: string, dir: string): Promise<Place>;
-}
-
 const unreadable = () => undefined;
 
 export function isInside(path: string, folder: string): boolean {
@@ -44,7 +33,7 @@ export function folderOf({ root, under }: Place, readOnly = false): SharedFolder
 }
 
 /** Resolves the links in as much of the path as exists. */
-async function resolved(path: string): Promise<string> {
+export async function resolved(path: string): Promise<string> {
   const real = await realpath(path).catch(ignore('ENOENT'));
   return real ?? join(await resolved(dirname(path)), relative(dirname(path), path));
 }
@@ -57,17 +46,21 @@ async function folderWithin(path: string, root: string): Promise<string> {
   throw new SandpenError('not_found', `${path} is not a folder within ${root}.`, hint);
 }
 
+export type Places = ReturnType<typeof createPlaces>;
+
 export function createPlaces(
   { db, settings }: Pick<Core, 'db' | 'settings'>,
   { sharedRoot }: Pick<Capabilities, 'sharedRoot'>,
   home: Home,
   defaultOrg: string,
-): Places {
+) {
   const usualRepo = sharedRoot ? join(sharedRoot, 'workspaces') : (settings['workspaces-dir'] ?? home.workspaces);
   const statedRepoOf = (org_id: string) =>
     org_id === defaultOrg ? usualRepo : join(sharedRoot ?? home.data, 'orgs', org_id, 'workspaces');
+  /** The git repo that holds an org's workspaces. It may not exist yet. */
   const repoOf = (org_id: string) => resolved(statedRepoOf(org_id));
 
+  /** Where a workspace of that name is, or would be. */
   async function plan(org_id: string, name: string): Promise<WorkspacePlace> {
     if (sharedRoot === null) {
       const message = 'This server has no volume to share with its boxes, and so no workspaces or terminals.';
@@ -119,14 +112,15 @@ export function createPlaces(
     plan,
     find,
 
-    async list(org_id, hasRow) {
+    /** A caller that knows which workspaces have rows passes `hasRow`, and then no query is made. */
+    async list(org_id: string, hasRow?: (place: Place) => boolean): Promise<WorkspacePlace[]> {
       const names = (await readdir(await repoOf(org_id)).catch(ignore('ENOENT'))) ?? [];
       const places = await Promise.all(names.sort().map((name) => plan(org_id, name)));
       const verdicts = await Promise.all(places.map((place) => isWorkspace(place, hasRow)));
       return places.filter((_, index) => verdicts[index]);
     },
 
-    async locate(org_id, dir) {
+    async locate(org_id: string, dir: string): Promise<Place> {
       const repo = await repoOf(org_id);
       const path = isAbsolute(dir) ? resolve(dir) : resolve(repo, dir);
       const top = [repo, statedRepoOf(org_id)].find((each) => path !== each && isInside(path, each));

@@ -5,15 +5,15 @@ import { MiB } from '../../../../api/limits.js';
 import type { Output } from '../../../../api/routes.js';
 import type { Repo, RepoTree } from '../../../../api/workspaces.js';
 import { parseRepo } from '../../../sandbox/boxes/repo.js';
-import { cloneRequest, requireCloned, secretFor } from '../../repos/clone.js';
-import { type Requester, type WorkspaceContext, withOwnSecrets } from './context.js';
+import type { Asker } from '../../../sandbox/execs/box-client.js';
+import { cloneRequest, requireCloned, secretFor } from '../../repos/index.js';
+import { ownSecretsOf, readRow, requireWriter, withOwnSecrets } from './box.js';
+import type { WorkspaceContext } from './context.js';
 import { MAX_OUTPUT_BYTES, openHelper, pathWithin, runScript, runScriptHead } from './helper.js';
 import { openWithHistory } from './history.js';
 import { addPinned } from './pins.js';
 import { folderOf, type Place, type WorkspacePlace } from './places.js';
-import { ownSecretsOf, readRow, requireWriter } from './rows.js';
 import { REPOS } from './starters.js';
-import { entriesOf } from './status.js';
 
 const DIFF_BYTES = 2 * MiB;
 
@@ -61,16 +61,12 @@ mv -T -- "$draft" "$1"
 sync -- "\${1%/*}"`;
 
 /** One helper box serves for any number of an org's workspaces. */
-export async function listRepos(
-  context: WorkspaceContext,
-  requester: Requester,
-  places: WorkspacePlace[],
-): Promise<Repo[]> {
+export async function listRepos(context: WorkspaceContext, asker: Asker, places: WorkspacePlace[]): Promise<Repo[]> {
   const [first] = places;
   if (!first) return [];
   const whole = { path: first.under, under: posix.dirname(first.under), readOnly: true };
-  await using helper = await openHelper(context, requester, [places.length > 1 ? whole : folderOf(first, true)]);
-  const output = await runScript(helper.bench, 'list the repos', LIST, ...places.map(({ root }) => root));
+  await using helper = await openHelper(context, asker, [places.length > 1 ? whole : folderOf(first, true)]);
+  const output = await runScript(helper.client, 'list the repos', LIST, ...places.map(({ root }) => root));
   return [...output.matchAll(/([^\0]*)\0([^\0]*)\0/g)].map(([, path = '', branch]) => ({
     name: posix.basename(path),
     path,
@@ -78,9 +74,9 @@ export async function listRepos(
   }));
 }
 
-export async function treeOf(context: WorkspaceContext, requester: Requester, place: Place): Promise<RepoTree> {
-  await using helper = await openWithHistory(context, requester, place);
-  const output = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, TREE, place.dir, place.root);
+export async function treeOf(context: WorkspaceContext, asker: Asker, place: Place): Promise<RepoTree> {
+  await using helper = await openWithHistory(context, asker, place);
+  const output = await runScriptHead(helper.client, `read the repo at ${place.dir}`, TREE, place.dir, place.root);
   const [path = '', prefix = '', branch, ...records] = output.split('\0').slice(0, -1);
   const gap = records.includes('') ? records.indexOf('') : records.length;
   const { entries, truncated } = entriesOf(records.slice(0, gap), records.slice(gap + 1));
@@ -92,15 +88,15 @@ export async function treeOf(context: WorkspaceContext, requester: Requester, pl
   };
 }
 
-export async function diffOf(context: WorkspaceContext, requester: Requester, place: Place) {
-  await using helper = await openWithHistory(context, requester, place);
-  const diff = await runScriptHead(helper.bench, `read the repo at ${place.dir}`, DIFF, place.dir, place.root);
+export async function diffOf(context: WorkspaceContext, asker: Asker, place: Place) {
+  await using helper = await openWithHistory(context, asker, place);
+  const diff = await runScriptHead(helper.client, `read the repo at ${place.dir}`, DIFF, place.dir, place.root);
   return { diff, truncated: Buffer.byteLength(diff) > DIFF_BYTES };
 }
 
 export async function cloneInto(
   context: WorkspaceContext,
-  { caller, signal }: Requester,
+  { caller, signal }: Asker,
   place: WorkspacePlace,
   asked: Output<'POST /v1/workspaces/{name}/repos', 'body'>,
 ): Promise<Repo> {
@@ -113,16 +109,52 @@ export async function cloneInto(
   await requireWriter(context, caller, place);
   const own = ownSecretsOf(await readRow(db, place));
   const secret = asked.secret ?? (await secretFor(vault, caller.org_id, own, repo));
-  const requester = { caller: secret && own.includes(secret) ? withOwnSecrets(caller) : caller, signal };
+  const asker = { caller: secret && own.includes(secret) ? withOwnSecrets(caller) : caller, signal };
   const reach = { allow: repo.rules, secrets: secret ? [secret] : [] };
-  await using helper = await openHelper(context, requester, [folderOf(place)], reach);
-  const path = await pathWithin(helper.bench, place, `${REPOS}/${name}`);
-  if (await runScriptHead(helper.bench, `look at ${path}`, 'ls -A -- "$1" 2>/dev/null || true', path))
+  await using helper = await openHelper(context, asker, [folderOf(place)], reach);
+  const path = await pathWithin(helper.client, place, `${REPOS}/${name}`);
+  if (await runScriptHead(helper.client, `look at ${path}`, 'ls -A -- "$1" 2>/dev/null || true', path))
     throw new SandpenError('already_exists', `${path} is there already.`, 'Choose another --name.');
 
   await audit(db, caller, 'workspace.clone', place.root, { url: repo.url.href, path });
-  requireCloned(await helper.bench.exec(cloneRequest(repo, secret, CLONED)), repo, secret);
-  const branch = await runScript(helper.bench, `read ${path}`, 'git -C "$1" branch --show-current', CLONED);
-  await addPinned(context, place, () => runScript(helper.bench, `write ${path}`, BRING_IN, path));
+  requireCloned(await helper.client.exec(cloneRequest(repo, secret, CLONED)), repo, secret);
+  const branch = await runScript(helper.client, `read ${path}`, 'git -C "$1" branch --show-current', CLONED);
+  await addPinned(context, place, () => runScript(helper.client, `write ${path}`, BRING_IN, path));
   return { name, path, branch: branch.trim() || null };
+}
+
+type Entry = RepoTree['entries'][number];
+
+/** Beyond this many, clean entries are left out. */
+const MAX_ENTRIES = 20_000;
+const TYPES: Record<string, Entry['type']> = { '120000': 'symlink', '160000': 'directory' };
+
+function statusOf(code: string): Entry['status'] {
+  if (code === '??') return 'untracked';
+  if (/U|AA|DD/.test(code)) return 'conflicted';
+  if (code.includes('D')) return 'deleted';
+  if (code.includes('R')) return 'renamed';
+  return /[AC]/.test(code) ? 'added' : 'modified';
+}
+
+/** `changes` are the records of `git status --porcelain -z`, and `index` those of `git ls-files --stage -z`. */
+function entriesOf(changes: string[], index: string[]): Pick<RepoTree, 'entries' | 'truncated'> {
+  const files = new Map<string, Entry>();
+  for (const record of index) {
+    const path = record.slice(record.indexOf('\t') + 1);
+    files.set(path, { path, type: TYPES[record.slice(0, 6)] ?? 'file', status: 'clean' });
+  }
+  for (let at = 0; at < changes.length; at++) {
+    const [, code = '', path = '', slash] = /^(..) (.+?)(\/?)$/s.exec(changes[at] ?? '') ?? [];
+    // A renamed or copied file's old name is the next record.
+    if (/[RC]/.test(code)) at++;
+    if (path)
+      files.set(path, { path, type: slash ? 'directory' : (files.get(path)?.type ?? 'file'), status: statusOf(code) });
+  }
+
+  const all = [...files.values()];
+  const changed = all.filter(({ status }) => status !== 'clean');
+  const clean = all.filter(({ status }) => status === 'clean');
+  const shown = [...changed, ...clean.slice(0, Math.max(0, MAX_ENTRIES - changed.length))];
+  return { entries: shown.sort((a, b) => (a.path < b.path ? -1 : 1)), truncated: shown.length < all.length };
 }

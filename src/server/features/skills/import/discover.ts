@@ -3,7 +3,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { SandpenError } from '../../../../api/errors.js';
 import { KiB } from '../../../../api/limits.js';
 import type { Bytes } from '../../../platform/blobs/blobs.js';
-import { readArchive, tidyPath } from './archive.js';
+import { readArchive, tidyPath } from './files.js';
 import { type Manifest, readManifest } from './manifest.js';
 
 const MAX_MANIFEST_BYTES = 8192 * KiB;

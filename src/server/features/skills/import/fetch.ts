@@ -8,8 +8,8 @@ import { newId } from '../../../platform/util/ids.js';
 import { type Asker, type BoxClient, inHelperBox, quoted } from '../../../sandbox/execs/box-client.js';
 import { limited } from '../bytes.js';
 import type { SkillContext } from '../context.js';
-import { ruleForUrl } from '../registries.js';
-import { sourceTooLarge } from './archive.js';
+import { ruleForUrl } from '../dependencies.js';
+import { sourceTooLarge } from './files.js';
 
 const UPLOAD_MS = 3600_000;
 const FETCH_SECONDS = 600;
@@ -68,11 +68,8 @@ function remoteOf(source: string): URL {
   }
   if (!url.username && !url.password) return url;
   const hint = `Store it with \`sandpen vault set GIT_TOKEN --host ${url.host}\`, and add --source-secret GIT_TOKEN`;
-  throw new SandpenError(
-    'invalid_request',
-    'The URL holds a credential, which would be recorded with the skill.',
-    hint,
-  );
+  const message = 'The URL holds a credential, which would be recorded with the skill.';
+  throw new SandpenError('invalid_request', message, hint);
 }
 
 async function runFetch(client: BoxClient, script: string, from: string, asked: Fetch): Promise<string> {
@@ -88,11 +85,8 @@ async function runFetch(client: BoxClient, script: string, from: string, asked: 
     ? result.refused[0].hint
     : 'Check the URL and --ref. A private source needs --source-secret NAME. Or fetch it yourself, and import that.';
   const why = result.message ? ` ${result.message}` : '';
-  throw new SandpenError(
-    'upstream_failed',
-    `${asked.source} could not be fetched.${why}${quoted(result.stderr)}${refusal}`,
-    hint,
-  );
+  const message = `${asked.source} could not be fetched.${why}${quoted(result.stderr)}${refusal}`;
+  throw new SandpenError('upstream_failed', message, hint);
 }
 
 /** Git and curl run only in a box, which reaches nothing but the source's host. */
@@ -103,11 +97,8 @@ export async function fetchSource(context: SkillContext, asker: Asker, asked: Fe
   const url = upload ? undefined : remoteOf(asked.source);
   const isRepo = url ? !ARCHIVE.test(url.pathname) : asked.upload_is_repo;
   if (asked.ref && !isRepo) {
-    throw new SandpenError(
-      'invalid_request',
-      `${asked.source} is not a git repo, so it has no ref.`,
-      'Leave --ref out.',
-    );
+    const message = `${asked.source} is not a git repo, so it has no ref.`;
+    throw new SandpenError('invalid_request', message, 'Leave --ref out.');
   }
   const last = posix.basename(url?.pathname ?? asked.source.replaceAll('\\', '/'));
   const name = ARCHIVE.test(last) ? undefined : last.replace(/\.git$/, '');

@@ -1,23 +1,65 @@
+import { posix } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { ignore, SandpenError } from '../../../../api/errors.js';
-import type { Changes, Definition, Fetch, FoundSkill, ImportedSkill, ImportSkill } from '../../../../api/skills.js';
+import type {
+  Changes,
+  Definition,
+  Fetch,
+  FoundSkill,
+  ImportedSkill,
+  ImportSkill,
+  Skill,
+} from '../../../../api/skills.js';
 import type { RevisionRow } from '../../../platform/database/skill-tables.js';
 import { newId, sha256 } from '../../../platform/util/ids.js';
 import { requireGrants, requireWithinServer } from '../../../resources/auth/grants.js';
 import type { Asker } from '../../../sandbox/execs/box-client.js';
 import type { SkillContext } from '../context.js';
-import type { Dependencies } from '../dependencies.js';
+import { ensureDependencies } from '../dependencies.js';
 import { howToStore, NO_WAY_TO_RUN } from '../hints.js';
-import { blobOf, definitionOf, lockSkills, presentSkill, revisionsOf } from '../revisions.js';
-import { readSkill, repairSkill } from '../stored.js';
+import { blobOf, definitionOf, lockSkills, presentSkill, readSkill, repairSkill, revisionsOf } from '../revisions.js';
 import { define } from './define.js';
 import { choose, discover, within } from './discover.js';
 import { fetchSource } from './fetch.js';
 import { collectFiles, compareFiles, type Files, fingerprintOf, packFiles } from './files.js';
-import { requireSameSkill } from './identity.js';
 import { declarationOf } from './manifest.js';
 
 const REVISION_LENGTH = 16;
+
+type Source = Skill['source'];
+type Revision = Pick<RevisionRow, 'slug' | 'revision' | 'description' | 'source'>;
+
+/** One spelling for a skill's folder, whether it was given whole or as a source and a path. */
+function folderOf({ location, path }: Source): string {
+  return posix.join(location.replace(/(\.git)?\/?$/, ''), path);
+}
+
+/** A skill has no id. An update may move it, rename it or reword its description, but seldom does two of these at once. */
+function isSameSkill(old: Revision, fresh: Revision): boolean {
+  if (old.revision === fresh.revision) return true;
+  const before: Source = JSON.parse(old.source);
+  const after: Source = JSON.parse(fresh.source);
+  // Collections often hold copies of one skill that differ a little.
+  if (before.location === after.location && before.path !== after.path) return false;
+  const matches = [
+    folderOf(before) === folderOf(after),
+    before.name === undefined || before.name === after.name,
+    old.description !== '' && old.description === fresh.description,
+  ];
+  return matches.filter(Boolean).length >= 2;
+}
+
+/** Refuses an import that would take the slug of an unrelated skill. `earlier` are its revisions, the latest first. */
+function requireSameSkill(earlier: Revision[], fresh: Revision): void {
+  const [latest] = earlier;
+  if (!latest || earlier.some((old) => isSameSkill(old, fresh))) return;
+  const { location, path }: Source = JSON.parse(latest.source);
+  throw new SandpenError(
+    'already_exists',
+    `Another skill is already called ${fresh.slug}. It came from ${location}${path === '.' ? '' : `, at ${path}`}.`,
+    `To keep both, add --name OTHER. If this is a new version of that skill, add --name ${fresh.slug}`,
+  );
+}
 
 type Request<Body> = Asker & { body: Body };
 
@@ -122,11 +164,7 @@ async function changesSince(
   return { since: previous.revision, ...compareFiles(old, files), settings };
 }
 
-export async function importSkill(
-  context: SkillContext,
-  dependencies: Dependencies,
-  request: Request<ImportSkill>,
-): Promise<ImportedSkill> {
+export async function importSkill(context: SkillContext, request: Request<ImportSkill>): Promise<ImportedSkill> {
   const { row, files } = await draft(context, request);
   const { stored, previous } = await record(context, request, row, files);
   if (stored.id !== row.id) await repairSkill(context, stored, files);
@@ -139,7 +177,7 @@ export async function importSkill(
     warnings.push(`The secret ${name} is not in the vault yet. ${howToStore(name, skill.agent)}`);
   }
   if (skill.entry || skill.agent) {
-    await dependencies.ensure(request, stored).catch((error) => {
+    await ensureDependencies(context, request, stored).catch((error) => {
       if (!(error instanceof SandpenError)) throw error;
       warnings.push(`${error.message}\n${error.hint}\nThe first run will try again.`);
     });

@@ -4,13 +4,7 @@ import type { Database, ExecRow } from '../../../platform/database/schema.js';
 import type { RunRow } from '../../../platform/database/skill-tables.js';
 import { GrowableBuffer } from '../../../platform/util/growable-buffer.js';
 import type { SkillContext } from '../context.js';
-import { findRun, runTopic } from './rows.js';
-
-/** The end of all that a run printed, its output aside. */
-export interface Logs {
-  total: number;
-  tail: Uint8Array;
-}
+import { findRun, type Logs, runTopic } from './rows.js';
 
 export function execOf(db: Database, run: RunRow): Promise<ExecRow | undefined> {
   return db.selectFrom('execs').selectAll().where('id', '=', run.exec_id).executeTakeFirst();

@@ -1,24 +1,28 @@
+import { posix } from 'node:path';
 import { hasCode, ignore, SandpenError } from '../../../../api/errors.js';
 import { MiB } from '../../../../api/limits.js';
-import { formatDuration } from '../../../../api/units.js';
+import type { Definition } from '../../../../api/skills.js';
+import { formatDuration, formatSize } from '../../../../api/units.js';
 import type { Caller } from '../../../platform/calls.js';
 import type { ExecRow } from '../../../platform/database/schema.js';
-import type { RevisionRow, RunRow } from '../../../platform/database/skill-tables.js';
+import type { ObjectRow, RevisionRow, RunRow } from '../../../platform/database/skill-tables.js';
+import { newId } from '../../../platform/util/ids.js';
 import { refusalOf } from '../../../resources/auth/keys.js';
 import { readBox } from '../../../sandbox/boxes/rows.js';
-import { BoxClient } from '../../../sandbox/execs/box-client.js';
+import { BoxClient, quoted } from '../../../sandbox/execs/box-client.js';
 import { Overdue, waitForExec, withDeadline } from '../../../sandbox/execs/deadline.js';
+import { EXPLANATIONS, presentExec } from '../../../sandbox/execs/rows.js';
+import { limited, peek } from '../bytes.js';
+import { faultOf } from '../check/index.js';
 import type { SkillContext } from '../context.js';
-import { type Dependencies, INSTALL_SECONDS } from '../dependencies.js';
+import { ensureDependencies, INSTALL_SECONDS, unpackDependencies } from '../dependencies.js';
+import { extensionOf } from '../formats.js';
+import { refusedHosts } from '../hints.js';
 import { INPUT_DIR, OUTPUT_DIR, skillDirOf } from '../layout.js';
-import { definitionOf, findRevision } from '../revisions.js';
-import { faultOf } from '../schemas.js';
-import { readSkill } from '../stored.js';
-import { collect } from './collect.js';
-import { CANCELLED, type Outcome } from './ending.js';
-import { maxOutputOf, planLaunch } from './launch.js';
+import { definitionOf, findRevision, readSkill } from '../revisions.js';
+import { maxOutputOf, outputPathOf, planLaunch } from './launch.js';
 import { execOf, logsOf } from './logs.js';
-import { runTopic } from './rows.js';
+import { CANCELLED, type Logs, type Outcome, runTopic } from './rows.js';
 
 const KILL_MS = 5000;
 /** Enough to pull an image and copy a large input. Each install has its own time on top. */
@@ -26,21 +30,85 @@ const START_SECONDS = 1800;
 /** Collecting has this long, and the time that the largest output would take at this rate. */
 const COLLECT = { seconds: 60, bytesPerSecond: 8 * MiB };
 
-/** Starts or resumes a run, and returns its outcome. Both signals abort when the lease is lost, and `cancel` at a cancel too. */
-export type Perform = (run: RunRow, cancel: AbortSignal, lost: AbortSignal) => Promise<Outcome>;
+interface Exited {
+  run: RunRow;
+  definition: Definition;
+  exec: ExecRow;
+  logs: Logs;
+}
 
-export function createPerform(context: SkillContext, dependencies: Dependencies): Perform {
+function overLimit(max: number): SandpenError {
+  const hint = "Raise the skill's --max-output, or the server's --max-run-output.";
+  return new SandpenError('too_large', `The output is over its limit of ${formatSize(max)}.`, hint);
+}
+
+async function explainFailure(client: BoxClient, { run, definition, exec, logs }: Exited): Promise<Outcome> {
+  let said = Buffer.from(logs.tail).toString();
+  if (!said.trim() && !definition.output) {
+    // Some scripts, and Claude Code, give their complaint on stdout.
+    await using stdout = await peek(client.read(outputPathOf(definition))).catch(ignore('not_found', 'file_error'));
+    said = stdout?.head.toString() ?? '';
+  }
+  const quote = `${quoted(said)}${refusedHosts(presentExec(exec))}`;
+  if (exec.reason === 'timed_out') {
+    const limit = formatDuration(run.timeout_ms / 1000);
+    return { state: 'timed_out', error: `The run timed out after ${limit}. Give it longer with --timeout.`, quote };
+  }
+  const why =
+    exec.message === EXPLANATIONS.out_of_memory
+      ? 'The run ran out of memory. Import the skill with more --memory.'
+      : (exec.message ?? `The skill exited with code ${exec.exit_code}.`);
+  return { state: 'failed', error: why, quote };
+}
+
+async function storeOutput(
+  context: SkillContext,
+  client: BoxClient,
+  { run, definition }: Exited,
+  isFolder: boolean,
+): Promise<ObjectRow> {
+  const path = outputPathOf(definition);
+  const max = maxOutputOf(context, definition);
+  await using content = await peek(
+    limited(isFolder ? client.pack(path) : client.read(path), max, () => overLimit(max)),
+  );
+  const name = definition.output
+    ? `${posix.basename(path)}${isFolder ? '.tar' : ''}`
+    : `${run.skill}${extensionOf(definition.output_format, content.head)}`;
+  return await context.storage.write({ id: newId('object'), org_id: run.org_id, name }, content.all);
+}
+
+/** The outcome of a command that has exited. Its output is kept only if it succeeded and the output is valid. */
+async function collect(context: SkillContext, client: BoxClient, exited: Exited): Promise<Outcome> {
+  const { definition, exec, logs } = exited;
+  const { storage } = context;
+  const max = maxOutputOf(context, definition);
+  const found = await client.stat(outputPathOf(definition)).catch(ignore('not_found'));
+  if (found?.type === 'file' && found.size > max) throw overLimit(max);
+  if (exec.exit_code !== 0) return explainFailure(client, exited);
+  if (!found) {
+    const quote = quoted(Buffer.from(logs.tail).toString());
+    return { state: 'failed', error: `The skill exited with code 0, and left no ${outputPathOf(definition)}.`, quote };
+  }
+
+  const output = await storeOutput(context, client, exited, found.type === 'directory');
+  const fault = await faultOf('output', definition.output_format, output.size, storage.read(output));
+  if (!fault) return { state: 'completed', output };
+  await storage.discard(output);
+  const [what, ...particulars] = fault.split(': ');
+  return { state: 'failed', error: `The output ${what}.`, quote: quoted(particulars.join(': ')) };
+}
+
+/** Starts or resumes a run, and returns its outcome. Both signals abort when the lease is lost, and `cancel` at a cancel too. */
+export function createPerform(context: SkillContext) {
   const { db, boxes, execs, storage, log, clock } = context;
 
   async function requireKey({ key_id }: Caller): Promise<void> {
     const key = await db.selectFrom('keys').selectAll().where('id', '=', key_id).executeTakeFirst();
     const why = key ? refusalOf(key, clock.now())?.message : 'The key is gone.';
     if (!why) return;
-    throw new SandpenError(
-      'unauthorized',
-      `The key that asked for this run no longer works. ${why}`,
-      'Run it with another.',
-    );
+    const message = `The key that asked for this run no longer works. ${why}`;
+    throw new SandpenError('unauthorized', message, 'Run it with another.');
   }
 
   /** All of this may be done again after a crash, because the skill has not begun until its command is recorded. */
@@ -50,12 +118,10 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
     await requireKey(caller);
     const input = await storage.find(run.org_id, run.input_key);
     const fault = await faultOf('input', definition.input_format, input.size, storage.read(input));
-    if (fault)
-      throw new SandpenError(
-        'invalid_request',
-        `The input ${fault}.`,
-        `See what it takes: sandpen skill get ${run.skill}`,
-      );
+    if (fault) {
+      const hint = `See what it takes: sandpen skill get ${run.skill}`;
+      throw new SandpenError('invalid_request', `The input ${fault}.`, hint);
+    }
     signal.throwIfAborted();
 
     // The box is not a throwaway, which could expire while the server is down. The run's job deletes it instead.
@@ -66,8 +132,8 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
     const client = new BoxClient(context, caller, box, signal);
 
     if (revision.install !== null) {
-      await dependencies.ensure({ caller, signal }, revision, client);
-      await dependencies.unpack(revision, client);
+      await ensureDependencies(context, { caller, signal }, revision, client);
+      await unpackDependencies(context, revision, client);
     }
     await Promise.all([
       // After the dependencies, so that the reviewed files replace any that an install script changed.
@@ -130,7 +196,7 @@ export function createPerform(context: SkillContext, dependencies: Dependencies)
     return "The server failed. Its log has the details, under this run's id.";
   }
 
-  return async (run, cancel, lost) => {
+  return async (run: RunRow, cancel: AbortSignal, lost: AbortSignal): Promise<Outcome> => {
     try {
       cancel.throwIfAborted();
       return await finish(run, cancel);

@@ -8,11 +8,9 @@ import { authenticate, requireScopes } from '../../../resources/auth/keys.js';
 import { parseJson, readText } from '../../http/body.js';
 import { whenOver } from '../../http/exchange.js';
 import { sendWhole } from '../../http/reply.js';
-import type { E2bContext } from '../context.js';
-import { unsupported } from '../errors.js';
-import { check, type E2bExchange } from '../exchange.js';
+import type { E2bContext, E2bExchange } from '../context.js';
+import { check, unsupported } from '../errors.js';
 import { nativeAs } from '../native.js';
-import { creationOperations } from './create.js';
 import { lifecycleOperations } from './lifecycle.js';
 import { queryOperations } from './queries.js';
 import { snapshotOperations } from './snapshots.js';
@@ -31,9 +29,7 @@ function decode(segment: string): string {
 export function createControl(context: E2bContext): (exchange: E2bExchange) => Promise<void> {
   const { settings, ports } = context;
   const operations = new Map(
-    [creationOperations, lifecycleOperations, queryOperations, snapshotOperations].flatMap((table) =>
-      Object.entries(table(context)),
-    ),
+    [lifecycleOperations, queryOperations, snapshotOperations].flatMap((table) => Object.entries(table(context))),
   );
 
   function originOf({ headers: { host }, socket }: IncomingMessage): string {

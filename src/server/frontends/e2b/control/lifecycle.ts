@@ -1,23 +1,143 @@
 import { z } from 'zod';
+import { CreateBox } from '../../../../api/boxes.js';
 import { SandpenError } from '../../../../api/errors.js';
-import { findBox } from '../../../sandbox/boxes/rows.js';
+import { Labels, text, Variables } from '../../../../api/fields.js';
+import { isWithin } from '../../../../api/hosts.js';
+import { LIMITS } from '../../../../api/limits.js';
+import type { Caller } from '../../../platform/calls.js';
+import { findEnvironment, templateOf } from '../../../resources/environments/index.js';
+import type { InTransaction } from '../../../sandbox/boxes/create.js';
+import { findBox, readBox } from '../../../sandbox/boxes/rows.js';
+import { allowsPublicPorts } from '../../../sandbox/boxes/settings.js';
 import type { E2bContext } from '../context.js';
-import { DEFAULT_TIMEOUT, isUp, readSandbox, rowOf } from '../sandboxes.js';
-import { Timeout } from './create.js';
-import { Egress, internetFor, networkFor, recordOf } from './network.js';
-import { type Call, type Operations, operation } from './operation.js';
-import { handleOf } from './present.js';
+import { check, httpErrorOf, unsupported } from '../errors.js';
+import { BASE_TEMPLATE, DEFAULT_TIMEOUT, isUp, readSandbox, rowOf, type Sandbox, untagged } from '../sandboxes.js';
+import { Egress, internetFor, isOpen, networkFor, recordOf } from './network.js';
+import { type Call, type Operations, operation, type Wire } from './operation.js';
+import { handleOf } from './queries.js';
+
+const Timeout = z.int().min(0).max(LIMITS.durationSeconds);
+
+const NewSandbox = z.strictObject({
+  templateID: text(100).min(1).transform(untagged).default(BASE_TEMPLATE),
+  timeout: Timeout.default(DEFAULT_TIMEOUT),
+  metadata: Labels.nullish(),
+  envVars: Variables.nullish(),
+  autoPause: z.boolean().nullish(),
+  autoPauseMemory: z.boolean().nullish(),
+  autoResume: z.strictObject({ enabled: z.boolean() }).nullish(),
+  allow_internet_access: z.boolean().nullish(),
+  network: Egress.omit({ allow_internet_access: true })
+    .extend({
+      allowPublicTraffic: z.boolean().nullish(),
+      maskRequestHost: z
+        .string()
+        .regex(/^[\w.:${}[\]-]{1,300}$/, 'must be a host, such as localhost:3000')
+        .nullish(),
+      httpsPorts: z.array(z.int().min(1).max(65_535)).max(LIMITS.hostRules).nullish(),
+    })
+    .nullish(),
+  /** Every sandbox has tokens. The package uses them whatever it asked for. */
+  secure: z.boolean().nullish(),
+  mcp: z.unknown().optional(),
+  iam: z.unknown().optional(),
+  volumeMounts: z.array(z.unknown()).nullish(),
+});
+
+const Fork = z.strictObject({
+  count: z.int().min(1).max(LIMITS.forks).default(1),
+  timeout: Timeout.default(DEFAULT_TIMEOUT),
+});
+
+function refuseUnsupported({ mcp, iam, volumeMounts }: z.output<typeof NewSandbox>): void {
+  if (mcp) throw unsupported("E2B's MCP gateway", 'Start the MCP server yourself, with commands.run().');
+  if (iam) throw unsupported("E2B's workload identity (iam)", 'Give the template a secret from its vault.');
+  if (volumeMounts?.length) throw unsupported("E2B's volumes");
+}
 
 const access = 'boxes:write';
 /** False keeps, or uses, only the disk. */
 const memory = z.boolean().nullish();
 
-/** What changes a sandbox once it exists. */
+/** What makes a sandbox, and what changes one. */
 export function lifecycleOperations(context: E2bContext): Operations {
   const { db, boxes, tokens, settings } = context;
   const find = async ({ caller, id }: Call) => readSandbox(db, await findBox(db, caller.org_id, id));
 
+  /** A box and its sandbox are recorded together, so that no crash leaves one without the other. */
+  const recording =
+    (sandbox: Omit<Sandbox, 'box'>, { key_id }: Caller): InTransaction =>
+    async (trx, box) => {
+      await trx
+        .insertInto('e2b_sandboxes')
+        .values(rowOf({ ...sandbox, box }))
+        .execute();
+      await tokens.record(trx, { box_id: box.id, key_id });
+    };
+
+  /** The version to start from. A box adds its rules to its environment's, which must not undo a closed network. */
+  async function environmentFor({ org_id }: Caller, template: string, egress: Egress, rules: string[]) {
+    if (template === BASE_TEMPLATE) return { rules };
+    const row = await findEnvironment(db, org_id, template);
+    const { allow } = templateOf(row);
+    const wider = isOpen(egress) ? undefined : allow.find((rule) => !isWithin(rules, rule));
+    if (!wider) return { environment: `${row.name}@${row.version}`, rules: [...new Set([...allow, ...rules])] };
+    const message = `The template ${template} lets its sandboxes reach ${wider}, and this network would not.`;
+    throw new SandpenError('invalid_request', message, 'Allow that too, or change its rules: sandpen environment set');
+  }
+
   return {
+    'POST /sandboxes': operation({ access, body: NewSandbox, status: 201 }, async (call) => {
+      const { caller, body } = call;
+      refuseUnsupported(body);
+      const { allowPublicTraffic, maskRequestHost, httpsPorts, ...network } = body.network ?? {};
+      const asked = { ...network, allow_internet_access: body.allow_internet_access };
+      const { allow, deny, headers } = networkFor(asked, internetFor(settings, caller));
+      const { environment, rules } = await environmentFor(caller, body.templateID, asked, allow);
+      const sleep = body.autoPauseMemory === false ? 'stop' : 'pause';
+      const sandbox: Omit<Sandbox, 'box'> = {
+        template: body.templateID,
+        timeout: body.timeout,
+        onTimeout: body.autoPause ? sleep : 'delete',
+        autoResume: body.autoResume?.enabled ?? false,
+        maskRequestHost: maskRequestHost ?? undefined,
+        httpsPorts: httpsPorts ?? undefined,
+        egress: recordOf(asked, rules, deny),
+      };
+      const wanted = check(CreateBox, {
+        environment,
+        allow,
+        deny,
+        headers,
+        env: body.envVars ?? undefined,
+        labels: body.metadata ?? undefined,
+        idle_timeout: 0,
+        deadline: { after: body.timeout, action: sandbox.onTimeout },
+        public_ports: allowPublicTraffic ?? allowsPublicPorts(settings),
+      } satisfies z.input<typeof CreateBox>);
+      const box = await boxes.create(caller, await call.newBoxId(), wanted, recording(sandbox, caller));
+      return handleOf(context, { ...sandbox, box }, call);
+    }),
+
+    'POST /sandboxes/{id}/fork': operation(
+      { access, body: Fork, status: 201 },
+      async (call): Promise<Wire['SandboxForkResult'][]> => {
+        const { caller, body } = call;
+        const { box_id } = await boxes.target(caller, call.id);
+        const sandbox = { ...(await readSandbox(db, await readBox(db, box_id))), timeout: body.timeout };
+        const deadline = { after: body.timeout, action: sandbox.onTimeout };
+        const extra = { deadline, inTransaction: recording(sandbox, caller) };
+        try {
+          const forks = await boxes.fork(caller, box_id, await call.newBoxId(), body.count, extra);
+          return forks.map((box) => ({ sandbox: handleOf(context, { ...sandbox, box }, call) }));
+        } catch (error) {
+          // The package expects an outcome for each fork. Here they succeed or fail together.
+          if (!(error instanceof SandpenError)) throw error;
+          return Array(body.count).fill({ error: httpErrorOf(error) });
+        }
+      },
+    ),
+
     'POST /sandboxes/{id}/connect': operation(
       { access, body: z.strictObject({ timeout: Timeout.default(DEFAULT_TIMEOUT), memory }) },
       async (call) => {

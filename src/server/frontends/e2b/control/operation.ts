@@ -3,7 +3,7 @@ import type { z } from 'zod';
 import { Empty } from '../../../../api/fields.js';
 import type { Scope } from '../../../../api/scopes.js';
 import type { Caller } from '../../../platform/calls.js';
-import { check } from '../exchange.js';
+import { check } from '../errors.js';
 import type { Native } from '../native.js';
 
 /** E2B's own types, by which the compiler checks each reply. */

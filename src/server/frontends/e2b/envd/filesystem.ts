@@ -1,16 +1,68 @@
+import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { ignore, SandpenError } from '../../../../api/errors.js';
-import { Path } from '../../../../api/fields.js';
+import { Path, text } from '../../../../api/fields.js';
+import type { FileEntry, FileEvent } from '../../../../api/files.js';
 import { LIMITS, MiB } from '../../../../api/limits.js';
-import { entryInfoOf, stat } from './entries.js';
-import type { EnvdCall } from './request.js';
-import { type Methods, unary } from './rpc.js';
+import { guestReplies, type WatchSpec } from '../../../../protocol/guest.js';
+import { fileEvents } from '../../../sandbox/files/watch.js';
+import type { E2bContext } from '../context.js';
+import { check } from '../errors.js';
+import { type EnvdCall, type Methods, streaming, unary } from './rpc.js';
 
+/** E2B keeps a file's metadata in extended attributes under `user.e2b.` */
+export const METADATA_PREFIX = 'e2b.';
 /** A listing is one message, so it is all in memory at once. */
 const MAX_LISTING_BYTES = 32 * MiB;
 
-export const At = z.strictObject({ path: Path.default('.') });
+const LETTERS = { file: '-', directory: 'd', symlink: 'L' };
+
+/** The pairs whose names have the prefix, without it. */
+export function under<Value>(prefix: string, record: Record<string, Value> = {}): [string, Value][] {
+  return Object.entries(record).flatMap(([name, value]) =>
+    name.startsWith(prefix) ? [[name.slice(prefix.length), value]] : [],
+  );
+}
+
+export function metadataOf({ attributes }: FileEntry): Record<string, string> {
+  return Object.fromEntries(under(METADATA_PREFIX, attributes));
+}
+
+function stat({ native, box }: EnvdCall, path: string, follow: boolean): Promise<FileEntry> {
+  return native('GET /v1/{holder}/{id}/files/stat', { params: { id: box.id }, query: { path, follow } });
+}
+
+/**
+ * A link takes the type of its target, as it does at E2B, and a broken link counts as a file. Clients before 2.36 know
+ * only these two types, and drop any other entry from a listing.
+ */
+async function typeOf(call: EnvdCall, path: string, entry: FileEntry): Promise<string> {
+  const reached =
+    entry.type === 'symlink' ? await stat(call, path, true).catch(ignore('not_found', 'file_error')) : entry;
+  return reached?.type === 'directory' ? 'FILE_TYPE_DIRECTORY' : 'FILE_TYPE_FILE';
+}
+
+/** `path` is absolute. */
+async function entryInfoOf(call: EnvdCall, path: string, entry: FileEntry): Promise<object> {
+  const { name, size, mode, owner, group, modified_at, target } = entry;
+  const rights = [...'rwxrwxrwx'].map((right, index) => (mode & (0o400 >> index) ? right : '-'));
+  return {
+    name,
+    path,
+    type: await typeOf(call, path, entry),
+    size: `${size}`,
+    mode: mode & 0o777,
+    permissions: `${LETTERS[entry.type]}${rights.join('')}`,
+    owner,
+    group,
+    modifiedTime: modified_at,
+    metadata: metadataOf(entry),
+    ...(target !== undefined && { isSymlink: true, symlinkTarget: posix.resolve(posix.dirname(path), target) }),
+  };
+}
+
+const At = z.strictObject({ path: Path.default('.') });
 
 async function describe(call: EnvdCall, path: string): Promise<{ entry: object }> {
   return { entry: await entryInfoOf(call, path, await stat(call, path, false)) };
@@ -86,3 +138,58 @@ export const filesystemMethods: Methods = {
     },
   ),
 };
+
+const Watch = At.extend({
+  recursive: z.boolean().default(false),
+  includeEntry: z.boolean().default(false),
+  /** Accepted and ignored: Sandpen never refuses to watch a network mount. */
+  allowNetworkMounts: z.boolean().optional(),
+});
+
+/** A watcher's id is the guest's name for it and then its folder, so that the server need remember nothing. */
+const Watcher = z.strictObject({ watcherId: text(5000) }).transform(({ watcherId }) => {
+  const [, id = '', path = ''] = /^([^/]*)(.*)$/s.exec(watcherId) ?? [];
+  return { id, path };
+});
+
+function specOf({ resolve }: EnvdCall, { path, recursive, includeEntry }: z.output<typeof Watch>): WatchSpec {
+  return { path: check(Path, resolve(path)), recursive, entries: includeEntry };
+}
+
+async function eventOf(call: EnvdCall, folder: string, { type, path, entry }: FileEvent): Promise<object> {
+  return {
+    name: path,
+    type: `EVENT_TYPE_${type.toUpperCase()}`,
+    entry: entry && (await entryInfoOf(call, posix.join(folder, path), entry)),
+  };
+}
+
+export function watchMethods({ boxes }: E2bContext): Methods {
+  return {
+    'POST /filesystem.Filesystem/WatchDir': streaming(Watch, { keepalive: {} }, async function* (call, request) {
+      const spec = specOf(call, request);
+      const { signal } = call.exchange;
+      boxes.holdUntil(call.box.id, signal);
+      const events = await fileEvents(await call.guest.open('file.watch', spec, signal));
+      yield { start: {} };
+      for await (const event of events) yield { filesystem: await eventOf(call, spec.path, event) };
+    }),
+
+    // The rest is for clients that poll.
+    'POST /filesystem.Filesystem/CreateWatcher': unary(Watch, async (call, request) => {
+      const watcher = { ...specOf(call, request), id: randomUUID() };
+      await call.guest.ask('watcher.open', watcher, guestReplies.done, call.exchange.signal);
+      return { watcherId: `${watcher.id}${watcher.path}` };
+    }),
+
+    'POST /filesystem.Filesystem/GetWatcherEvents': unary(Watcher, async (call, { id, path }) => {
+      const { guest, exchange } = call;
+      const { events } = await guest.ask('watcher.take', { id }, guestReplies.fileEvents, exchange.signal);
+      return { events: await Promise.all(events.map((event) => eventOf(call, path, event))) };
+    }),
+
+    'POST /filesystem.Filesystem/RemoveWatcher': unary(Watcher, ({ guest, exchange }, { id }) =>
+      guest.ask('watcher.close', { id }, guestReplies.done, exchange.signal),
+    ),
+  };
+}

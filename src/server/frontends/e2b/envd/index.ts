@@ -1,18 +1,82 @@
-import { hasCode } from '../../../../api/errors.js';
+import { posix } from 'node:path';
+import { hasCode, messageOf, SandpenError } from '../../../../api/errors.js';
+import { text } from '../../../../api/fields.js';
+import { guestReplies } from '../../../../protocol/guest.js';
+import { DEFAULT_USER } from '../../../../protocol/paths.js';
+import type { Caller } from '../../../platform/calls.js';
+import type { BoxRow } from '../../../platform/database/schema.js';
 import { createWatchlist } from '../../../platform/net/watchlist.js';
-import { boxTopic, readBox } from '../../../sandbox/boxes/rows.js';
+import { requireGrants } from '../../../resources/auth/grants.js';
+import type { Guest } from '../../../sandbox/boxes/guest-client.js';
+import { boxTopic, findLiveBox, readBox, settingsOf } from '../../../sandbox/boxes/rows.js';
 import { whenOver } from '../../http/exchange.js';
-import type { E2bContext } from '../context.js';
-import { notRunning, unsupported } from '../errors.js';
-import type { E2bExchange } from '../exchange.js';
-import { isUp } from '../sandboxes.js';
-import { filesystemMethods } from './filesystem.js';
+import type { E2bContext, E2bExchange } from '../context.js';
+import { check, notRunning, unsupported } from '../errors.js';
+import { nativeAs } from '../native.js';
+import { isUp, requireRunning } from '../sandboxes.js';
+import { filesystemMethods, watchMethods } from './filesystem.js';
 import { processMethods } from './processes.js';
-import { admit, begin } from './request.js';
+import type { EnvdCall } from './rpc.js';
 import { allowBrowsers, transferMethods } from './transfers.js';
-import { watchMethods } from './watches.js';
 
 const ENVD_PORT = '49983';
+
+const User = text(64);
+
+async function credentialsOf({ tokens, clock }: E2bContext, { request, path, query }: E2bExchange) {
+  const { signature, signature_expiration: expiration, username = '' } = query;
+  if (path !== '/files' || signature === undefined)
+    return { box_id: `${request.headers['e2b-sandbox-id']}`, token: request.headers['x-access-token']?.toString() };
+
+  // The message is exactly envd's, since the holder of a signed URL has no package to interpret another.
+  if (expiration !== undefined && !(/^\d+$/.test(expiration) && Number(expiration) * 1000 + 999 >= clock.now()))
+    throw new SandpenError('unauthorized', 'signature is already expired', '');
+  const operation = request.method === 'POST' ? 'write' : 'read';
+  const signer = await tokens.findSigner({ path: query.path ?? '', operation, username, expiration, signature });
+  if (signer) return signer;
+  const hint = 'Make a new one with downloadUrl() or uploadUrl().';
+  throw new SandpenError('unauthorized', 'The signature is not for this URL, or its sandbox has gone.', hint);
+}
+
+async function admit(context: E2bContext, exchange: E2bExchange): Promise<{ caller: Caller; box: BoxRow }> {
+  const { box_id, token } = await credentialsOf(context, exchange);
+  const caller = await context.tokens.callerOf('access', box_id, token);
+  if (!caller) {
+    const message = "The request lacks this sandbox's access token.";
+    throw new SandpenError('unauthorized', message, 'Get it with Sandbox.connect().');
+  }
+  whenOver(exchange, context.keyWatch.watch(caller.key_id, exchange));
+  const box = await findLiveBox(context.db, box_id);
+  if (!box) throw notRunning(box);
+  await requireGrants(context, caller, settingsOf(box));
+  return { caller, box };
+}
+
+/** The package names the box's user in a Basic authorization header, which authenticates nothing. */
+function userOf({ request, query }: E2bExchange): string {
+  const [, basic = ''] = /^Basic +(\S+)$/i.exec(request.headers.authorization ?? '') ?? [];
+  const named = query.signature === undefined ? Buffer.from(basic, 'base64').toString().split(':')[0] : undefined;
+  return check(User, query.username || named || DEFAULT_USER.name, 'query');
+}
+
+async function homeOf(guest: Guest, user: string, signal: AbortSignal): Promise<string> {
+  if (user === DEFAULT_USER.name) return DEFAULT_USER.home;
+  try {
+    return (await guest.ask('user.find', { user }, guestReplies.user, signal)).home;
+  } catch (error) {
+    if (!hasCode(error, 'invalid_request')) throw error;
+    throw new SandpenError('unauthorized', messageOf(error), 'Use `user` or `root`, or add it: sudo useradd -m NAME');
+  }
+}
+
+async function begin(context: E2bContext, exchange: E2bExchange, caller: Caller, found: BoxRow): Promise<EnvdCall> {
+  const box = await requireRunning(context, caller, found);
+  const guest = context.boxes.guestOf(box);
+  const user = userOf(exchange);
+  const home = await homeOf(guest, user, exchange.signal);
+  const resolve = (path: string) => posix.resolve('/', home, path.replace(/^~(?=\/|$)/, '.'));
+  return { exchange, caller, box, guest, user, resolve, native: nativeAs(context, caller, exchange.signal) };
+}
 
 /** Stands in for envd, E2B's guest, in every sandbox. Nothing of it runs in a box. */
 export function createEnvd(context: E2bContext): (exchange: E2bExchange) => Promise<void> {
@@ -30,7 +94,7 @@ export function createEnvd(context: E2bContext): (exchange: E2bExchange) => Prom
     },
   });
 
-  async function answer(exchange: E2bExchange): Promise<void> {
+  return async (exchange) => {
     const { request, response, path } = exchange;
     if ((request.headers['e2b-sandbox-port'] ?? ENVD_PORT) !== ENVD_PORT)
       throw unsupported("E2B's code interpreter", 'Run code with commands.run(), and reach a port at getHost().');
@@ -55,7 +119,5 @@ export function createEnvd(context: E2bContext): (exchange: E2bExchange) => Prom
       const now = hasCode(error, 'not_found', 'wrong_state', 'box_failed') && (await readBox(db, box.id));
       throw now && !isUp(now) ? notRunning(now) : error;
     }
-  }
-
-  return answer;
+  };
 }

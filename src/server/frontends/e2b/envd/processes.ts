@@ -8,11 +8,9 @@ import type { ExecRow } from '../../../platform/database/schema.js';
 import { newId } from '../../../platform/util/ids.js';
 import { runningExecs } from '../../../sandbox/execs/rows.js';
 import type { E2bContext } from '../context.js';
-import { messageWithHint, unsupported } from '../errors.js';
-import { check } from '../exchange.js';
+import { check, messageWithHint, unsupported } from '../errors.js';
 import { requireRunning, variablesOf } from '../sandboxes.js';
-import type { EnvdCall } from './request.js';
-import { type Methods, streaming, unary } from './rpc.js';
+import { type EnvdCall, type Methods, streaming, unary } from './rpc.js';
 
 /** How long a command that has ended can still be connected to. */
 const REMEMBERED_MS = 30_000;

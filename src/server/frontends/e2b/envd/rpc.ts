@@ -1,22 +1,78 @@
 import { once } from 'node:events';
 import type { z } from 'zod';
-import type { SandpenError } from '../../../../api/errors.js';
+import { SandpenError } from '../../../../api/errors.js';
+import { LIMITS } from '../../../../api/limits.js';
+import { formatSize } from '../../../../api/units.js';
+import type { Caller } from '../../../platform/calls.js';
+import type { BoxRow } from '../../../platform/database/schema.js';
+import type { Guest } from '../../../sandbox/boxes/guest-client.js';
 import { chunksOf, parseJson, readText } from '../../http/body.js';
 import { whenOver } from '../../http/exchange.js';
 import { sendWhole } from '../../http/reply.js';
-import { httpErrorOf, rpcErrorOf, unsupported } from '../errors.js';
-import { check, type E2bExchange } from '../exchange.js';
-import { envelope, openEnvelopes } from './envelopes.js';
-import type { EnvdCall } from './request.js';
+import type { E2bExchange } from '../context.js';
+import { check, httpErrorOf, rpcErrorOf, unsupported } from '../errors.js';
+import type { Native } from '../native.js';
 
 // envd speaks the Connect protocol, with JSON for a codec.
+// In a stream, each message is a byte of flags, a 4-byte big-endian length, and JSON.
 
+const HEADER_BYTES = 5;
+const END_OF_STREAM = 2;
 const STREAM_TYPE = 'application/connect+json';
 /** The package asks for a keepalive every 50 seconds. */
 const KEEPALIVE_MS = 25_000;
 
+export function envelope(message: object, last = false): Buffer {
+  const json = JSON.stringify(message);
+  const bytes = Buffer.allocUnsafe(HEADER_BYTES + Buffer.byteLength(json));
+  bytes.writeUInt8(last ? END_OF_STREAM : 0);
+  bytes.writeUInt32BE(bytes.write(json, HEADER_BYTES), 1);
+  return bytes;
+}
+
+export async function* openEnvelopes(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<unknown, void> {
+  let held: Uint8Array[] = [];
+  let bytes = 0;
+  let needed = HEADER_BYTES;
+  for await (const chunk of chunks) {
+    held.push(chunk);
+    bytes += chunk.length;
+    if (bytes < needed) continue;
+    let rest = Buffer.concat(held);
+    for (needed = lengthOfFirst(rest); rest.length >= needed; needed = lengthOfFirst(rest)) {
+      yield parseJson(rest.toString('utf8', HEADER_BYTES, needed));
+      rest = rest.subarray(needed);
+    }
+    held = [rest];
+    bytes = rest.length;
+  }
+  if (bytes > 0) throw new SandpenError('invalid_request', 'The request ends in the middle of a message.');
+}
+
+/** The length of the first message with its header, or of a header alone if even that has not all arrived. */
+function lengthOfFirst(bytes: Buffer): number {
+  if (bytes.length < HEADER_BYTES) return HEADER_BYTES;
+  if (bytes[0] !== 0) throw new SandpenError('invalid_request', 'A message is compressed, or has no envelope.');
+  const length = bytes.readUInt32BE(1);
+  if (length <= LIMITS.bodyBytes) return HEADER_BYTES + length;
+  throw new SandpenError('too_large', `A message is over ${formatSize(LIMITS.bodyBytes)}.`, 'Send it in parts.');
+}
+
+/** A request to a sandbox that runs, from somebody who may make it. */
+export interface EnvdCall {
+  exchange: E2bExchange;
+  caller: Caller;
+  box: BoxRow;
+  guest: Guest;
+  native: Native;
+  /** Whom it acts as, in the box. */
+  user: string;
+  /** A relative path, or one that starts with `~`, starts at the user's home. */
+  resolve(path: string): string;
+}
+
 /** Answers one request. Its key in a table is its path. */
-export type Method = (call: EnvdCall) => Promise<void>;
+type Method = (call: EnvdCall) => Promise<void>;
 export type Methods = Record<string, Method>;
 
 function requireJson({ request }: E2bExchange): void {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { openDatabase } from '../../../platform/database/database.js';
 import { openHelper, runScript } from '../workspaces/helper.js';
-import { jobsOf, scan } from './scan.js';
+import { jobsOf, scan } from './index.js';
 
 // A real helper box cannot be made to answer just after the lock's lease has lapsed.
 vi.mock('../workspaces/helper.js');

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { BOX_STATES, canReach, hasEnded } from '../../../api/states.js';
-import { stepAfter } from './states.js';
+import { stepAfter } from './events.js';
 
 const change = fc.record({
   state: fc.constantFrom(...BOX_STATES),

@@ -1,7 +1,7 @@
 import { sql } from 'kysely';
 import { expect, test } from 'vitest';
 import { openDatabase } from '../../platform/database/database.js';
-import { RULES } from './rules.js';
+import { RULES } from './index.js';
 
 test('no row that refers to an old one can block its removal', async () => {
   const db = await openDatabase({ file: ':memory:' }, () => {});

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { share } from './fairness.js';
+import { share } from './queue.js';
 
 test('with one place, the org that was served longest ago goes next, however old the backlog of another', () => {
   const big = { waiting: ['r1', 'r2', 'r3'], running: 0, served_at: 20 };
