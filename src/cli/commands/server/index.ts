@@ -23,7 +23,7 @@ import { readKept, readSettings, traceSetting } from '../../settings.js';
 import { requireSetUp } from '../../setup.js';
 import { backup } from './backup.js';
 
-export const start: Register = (group, context) => {
+const start: Register = (group, context) => {
   const command = group.command('start').description('run a server in the foreground');
   const options = SETTING_NAMES.map((name) => {
     const { value, help } = SETTINGS[name];
@@ -183,7 +183,7 @@ const config: Register = (parent, context) => {
     .action(() => context.print({ items: SETTING_NAMES.map(show), next_cursor: null }, settingTable));
 };
 
-export const keys: Register = (group, context) => {
+const keys: Register = (group, context) => {
   group
     .command('keys')
     .description('make the keys that several servers share, for --keys-dir')
