@@ -46,7 +46,7 @@ test('the person and the agent edit the same files, and a box sees only its own 
   const [own, other] = [await workspace(), await workspace()];
   own.write('note', 'person\n');
   const { run } = await terminal(`${own.name}/memory`);
-  const { status, output } = await run('echo agent >>../note && echo new >made && ls -A ../..');
+  const { status, output } = await run('echo agent >>../note && echo new >made && echo && ls -A ../..');
   expect([status, own.read('note')]).toEqual(['done', 'person\nagent\n']);
   expect(output).toContain(`\n${own.name}\n`);
   expect(output).not.toMatch(new RegExp(`${other.name}|\\.git`));
