@@ -1,12 +1,85 @@
 import { QueryClientProvider } from '@tanstack/react-query';
+import { Compass } from 'lucide-react';
 import { createRoot } from 'react-dom/client';
-import { Router } from 'wouter';
+import { Link, Route, Router, Switch } from 'wouter';
 import { navigate, usePathname, useSearch } from 'wouter/use-browser-location';
 import { CONSOLE_PATH } from '../api/console-paths.js';
-import { App } from './app.js';
-import { queries } from './data.js';
-import { followLink } from './sign-in.js';
+import { hasCode } from '../api/errors.js';
+import { queries, token, useIdentity } from './data.js';
+import { Frame } from './frame.js';
+import { followLink, SignIn } from './sign-in.js';
+import { Page } from './ui/page.js';
+import { Empty, Loaded } from './ui/states.js';
 import { applyTheme } from './ui/theme.js';
+import { Access } from './views/access.js';
+import { BoxView } from './views/boxes/box.js';
+import { Boxes } from './views/boxes/list.js';
+import { Environments } from './views/environments.js';
+import { Images } from './views/images.js';
+import { Overview } from './views/overview.js';
+import { Sessions, SessionView } from './views/sessions.js';
+import { NewPipeline, PipelineView } from './views/skills/pipeline.js';
+import { Runs, RunView } from './views/skills/runs.js';
+import { Skills, SkillView } from './views/skills/skills.js';
+import { Storage } from './views/storage.js';
+import { Terminals } from './views/terminals/grid.js';
+import { TerminalView } from './views/terminals/terminal.js';
+import { Vault } from './views/vault.js';
+
+function Views() {
+  return (
+    <Switch>
+      <Route path="/" component={Overview} />
+      <Route path="/terminals" component={Terminals} />
+      <Route path="/terminals/:id/:tab?">
+        {({ id, tab }) => <TerminalView key={id} id={decodeURIComponent(id)} tab={tab} />}
+      </Route>
+      <Route path="/boxes" component={Boxes} />
+      <Route<{ id: string; tab?: string; item?: string }> path="/boxes/:id/:tab?/:item?">
+        {({ id, tab, item }) => <BoxView key={id} id={decodeURIComponent(id)} tab={tab} item={item} />}
+      </Route>
+      <Route path="/sessions" component={Sessions} />
+      <Route path="/sessions/:id">{({ id }) => <SessionView key={id} id={decodeURIComponent(id)} />}</Route>
+      <Route path="/skills" component={Skills} />
+      <Route path="/skills/:name/:tab?">
+        {({ name, tab }) => <SkillView name={decodeURIComponent(name)} tab={tab} />}
+      </Route>
+      <Route path="/runs" component={Runs} />
+      <Route path="/runs/pipelines/new" component={NewPipeline} />
+      <Route path="/runs/pipelines/:id">{({ id }) => <PipelineView key={id} id={id} />}</Route>
+      <Route path="/runs/:id">{({ id }) => <RunView key={id} id={id} />}</Route>
+      <Route path="/environments" component={Environments} />
+      <Route path="/images" component={Images} />
+      <Route path="/storage" component={Storage} />
+      <Route path="/vault" component={Vault} />
+      <Route path="/access/:tab?">{({ tab }) => <Access tab={tab} />}</Route>
+      <Route>
+        <Page title="Not found">
+          <Empty icon={Compass} title="There is no such page">
+            Go to the <Link href="/">overview</Link>.
+          </Empty>
+        </Page>
+      </Route>
+    </Switch>
+  );
+}
+
+function App({ linkProblem }: { linkProblem: unknown }) {
+  const identity = useIdentity();
+  const { data, error } = identity;
+  if (hasCode(error, 'unauthorized')) return <SignIn problem={linkProblem ?? (token.read() && error)} />;
+  if (!data)
+    return (
+      <main className="alone">
+        <Loaded query={identity}>{() => null}</Loaded>
+      </main>
+    );
+  return (
+    <Frame key={data.key_id} org={data.org.name} away={error !== null}>
+      <Views />
+    </Frame>
+  );
+}
 
 /**
  * wouter runs `decodeURI` over the path and the query before they are parsed, so a name that holds `%20` would be

@@ -18,15 +18,12 @@ interface Look {
   needs?: Scope;
 }
 
-export function Button({
-  label,
-  icon: Icon,
-  tone,
-  compact,
-  needs,
-  busy,
-  onClick,
-}: Look & { busy?: boolean; onClick(): void }) {
+interface ButtonProps extends Look {
+  busy?: boolean;
+  onClick(): void;
+}
+
+export function Button({ label, icon: Icon, tone, compact, needs, busy, onClick }: ButtonProps) {
   if (!useCan()(needs)) return null;
   return (
     <button

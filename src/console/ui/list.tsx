@@ -12,35 +12,50 @@ const PAGE_SIZE = 50;
 export interface Column<Item> {
   title: string;
   cell(item: Item): ReactNode;
-  /** `main` takes the room that is left, `extra` is left out on a phone, and `actions` hides its title. */
-  kind?: 'main' | 'extra' | 'actions';
+  /** A second, smaller line. Text is also its own tooltip, since it may be cut off. */
+  note?(item: Item): ReactNode;
+  /** `main` takes the room that is left, and `extra` is left out on a phone. */
+  kind?: 'main' | 'extra';
 }
 
 interface TableProps<Item> {
   columns: Column<Item>[];
   keyOf(item: Item): string;
+  /** The buttons at the end of a row. */
+  actions?(item: Item): ReactNode;
 }
 
-export function Table<Item>({ items, columns, keyOf }: TableProps<Item> & { items: Item[] }) {
+function Note({ children }: { children: ReactNode }) {
+  return children ? <small title={typeof children === 'string' ? children : undefined}>{children}</small> : null;
+}
+
+export function Table<Item>({ items, columns, keyOf, actions }: TableProps<Item> & { items: Item[] }) {
   return (
     <table>
       <thead>
         <tr>
           {columns.map(({ title, kind }) => (
             <th key={title} className={kind && `${kind}-cell`}>
-              {kind === 'actions' ? <span className="unseen">{title}</span> : title}
+              {title}
             </th>
           ))}
+          {actions && (
+            <th className="actions-cell">
+              <span className="unseen">Actions</span>
+            </th>
+          )}
         </tr>
       </thead>
       <tbody>
         {items.map((item) => (
           <tr key={keyOf(item)}>
-            {columns.map(({ title, kind, cell }) => (
+            {columns.map(({ title, kind, cell, note }) => (
               <td key={title} className={kind && `${kind}-cell`}>
                 {cell(item)}
+                <Note>{note?.(item)}</Note>
               </td>
             ))}
+            {actions && <td className="actions-cell">{actions(item)}</td>}
           </tr>
         ))}
       </tbody>

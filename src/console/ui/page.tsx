@@ -32,17 +32,14 @@ export function Page({ title, parent, badge, about, actions, children }: PagePro
   );
 }
 
-export function Card({
-  title,
-  aside,
-  flush,
-  children,
-}: {
+interface CardProps {
   title?: ReactNode;
   aside?: ReactNode;
   flush?: boolean;
   children: ReactNode;
-}) {
+}
+
+export function Card({ title, aside, flush, children }: CardProps) {
   return (
     <section className="card">
       {title && (

@@ -1,4 +1,5 @@
 import { type ReactNode, useSyncExternalStore } from 'react';
+import { Link } from 'wouter';
 import { span } from '../text.js';
 
 const TONES: Record<string, 'good' | 'busy' | 'warn' | 'bad'> = {
@@ -56,6 +57,14 @@ export function None({ children = '–' }: { children?: ReactNode }) {
   return <span className="muted">{children}</span>;
 }
 
+export function CodeLink({ href, text }: { href: string; text: string }) {
+  return (
+    <Link href={href}>
+      <code>{text}</code>
+    </Link>
+  );
+}
+
 export function Tags({ items, none }: { items: readonly string[]; none?: string }) {
   if (items.length === 0) return <None>{none}</None>;
   return (
@@ -82,17 +91,14 @@ export function Facts({ facts }: { facts: Record<string, ReactNode> }) {
   );
 }
 
-export function Meter({
-  label,
-  used,
-  total,
-  children,
-}: {
+interface MeterProps {
   label: string;
   used: number;
   total: number;
   children: ReactNode;
-}) {
+}
+
+export function Meter({ label, used, total, children }: MeterProps) {
   const share = Math.min(1, Math.max(0, total ? used / total : 1));
   return (
     <div className="meter">

@@ -2,8 +2,7 @@ import { Ban, KeyRound, Plus, ScrollText, Ticket } from 'lucide-react';
 import type { ReactNode } from 'react';
 import type { Key } from '../../api/access.js';
 import { DEFAULT_SCOPES, SCOPES, type Scope } from '../../api/scopes.js';
-import { client } from '../client.js';
-import { useCan, useIdentity } from '../data.js';
+import { client, useCan, useIdentity } from '../data.js';
 import { visible } from '../text.js';
 import { Ask } from '../ui/actions.js';
 import { type Answers, Field, Select, Tick } from '../ui/form.js';
@@ -147,18 +146,16 @@ function Keys() {
           cell: ({ id, name }) => (
             <>
               <b>{name ?? 'No label'}</b> {id === own && <None>(yours)</None>}
-              <small>
-                <code>{id}</code>
-              </small>
             </>
           ),
+          note: ({ id }) => <code>{id}</code>,
         },
         { title: 'Scopes', kind: 'extra', cell: ({ scopes }) => <Tags items={scopes} /> },
         { title: 'State', cell: (key) => <State state={stateOf(key)} /> },
         { title: 'Created', kind: 'extra', cell: ({ created_at }) => <When time={created_at} /> },
         { title: 'Expires', kind: 'extra', cell: ({ expires_at }) => <When time={expires_at} /> },
-        { title: 'Actions', kind: 'actions', cell: (key) => stateOf(key) === 'active' && revoke(key) },
       ]}
+      actions={(key) => stateOf(key) === 'active' && revoke(key)}
       empty={<Empty icon={KeyRound} title="No keys yet" command="sandpen key create" />}
     />
   );
@@ -180,12 +177,8 @@ function AuditLog() {
         {
           title: 'Action',
           kind: 'main',
-          cell: ({ action, details }) => (
-            <>
-              <b>{action}</b>
-              <small title={inWords(details)}>{inWords(details)}</small>
-            </>
-          ),
+          cell: ({ action }) => <b>{action}</b>,
+          note: ({ details }) => inWords(details),
         },
         { title: 'Subject', kind: 'extra', cell: ({ subject }) => <code>{subject}</code> },
         {

@@ -2,7 +2,7 @@ import { Layers, Pencil } from 'lucide-react';
 import { useState } from 'react';
 import { Link, useSearchParams } from 'wouter';
 import type { Environment } from '../../api/environments.js';
-import { client } from '../client.js';
+import { client } from '../data.js';
 import { commandLine, to } from '../text.js';
 import { Ask, Delete } from '../ui/actions.js';
 import { type Answers, Field } from '../ui/form.js';
@@ -81,12 +81,8 @@ export function Environments() {
           {
             title: 'Name',
             kind: 'main',
-            cell: ({ name, warnings }) => (
-              <>
-                {named ? <b>{name}</b> : <Link href={to`/environments?name=${name}`}>{name}</Link>}
-                {warnings.length > 0 && <small title={warnings.join(' ')}>{warnings.join(' ')}</small>}
-              </>
-            ),
+            cell: ({ name }) => (named ? <b>{name}</b> : <Link href={to`/environments?name=${name}`}>{name}</Link>),
+            note: ({ warnings }) => warnings.join(' '),
           },
           { title: 'Version', cell: ({ version }) => version },
           { title: 'Image', kind: 'extra', cell: ({ image }) => image },
@@ -96,12 +92,8 @@ export function Environments() {
             cell: ({ allow, secrets }) => <Tags items={[...allow, ...secrets]} />,
           },
           { title: 'Promoted', kind: 'extra', cell: ({ created_at }) => <When time={created_at} /> },
-          {
-            title: 'Actions',
-            kind: 'actions',
-            cell: (item) => <EnvironmentActions environment={item} whole={!named} />,
-          },
         ]}
+        actions={(item) => <EnvironmentActions environment={item} whole={!named} />}
         empty={
           <Empty icon={Layers} title="No environments yet" command="sandpen box promote BOX --name app">
             Prepare a box once and promote it. Every later box starts there.

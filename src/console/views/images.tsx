@@ -2,7 +2,7 @@ import { CloudDownload, Disc3, Upload } from 'lucide-react';
 import { useState } from 'react';
 import type { Image } from '../../api/images.js';
 import { chunksOf } from '../bytes.js';
-import { client, noRetryClient } from '../client.js';
+import { client, noRetryClient } from '../data.js';
 import { short, size } from '../text.js';
 import { Ask, Delete } from '../ui/actions.js';
 import { type Answers, Field } from '../ui/form.js';
@@ -93,8 +93,8 @@ export function Images() {
           },
           { title: 'Size', kind: 'extra', cell: (image) => (image.size === null ? <None /> : size(image.size)) },
           { title: 'Added', kind: 'extra', cell: ({ created_at }) => <When time={created_at} /> },
-          { title: 'Actions', kind: 'actions', cell: (image) => <ImageActions image={image} /> },
         ]}
+        actions={(image) => <ImageActions image={image} />}
         empty={<Empty icon={Disc3} title="No images yet" command="sandpen image pull debian:12" />}
       />
     </Page>

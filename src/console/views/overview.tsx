@@ -3,8 +3,7 @@ import type { ReactNode } from 'react';
 import { Link } from 'wouter';
 import type { Summary } from '../../api/console.js';
 import type { Terminal } from '../../api/terminals.js';
-import { client } from '../client.js';
-import { useCan, useLive, useSummary } from '../data.js';
+import { client, useCan, useLive, useSummary } from '../data.js';
 import { size, to } from '../text.js';
 import { useHoldsText } from '../ui/line-form.js';
 import { Card, Page } from '../ui/page.js';
@@ -122,17 +121,14 @@ function Entries({ entries, empty }: { entries: Entry[]; empty: ReactNode }) {
   );
 }
 
-function Tile({
-  title,
-  href,
-  counts,
-  others,
-}: {
+interface TileProps {
   title: string;
   href: string;
   counts: Record<string, number> | null;
   others: string[];
-}) {
+}
+
+function Tile({ title, href, counts, others }: TileProps) {
   if (!counts) return null;
   return (
     <Link className="card tile" href={href}>

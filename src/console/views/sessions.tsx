@@ -4,14 +4,13 @@ import { Link } from 'wouter';
 import type { SessionEvent, Session as SessionInfo } from '../../api/sessions.js';
 import { hasEnded, SESSION_STATES } from '../../api/states.js';
 import type { Session } from '../../sdk/session.js';
-import { client } from '../client.js';
-import { queries, useCan, useLive, useSummary } from '../data.js';
+import { client, queries, useCan, useLive, useSummary } from '../data.js';
 import { between, commandLine, counted, span, to } from '../text.js';
 import { Action, Ask, Button } from '../ui/actions.js';
 import { List, StateFilter, useStateFilter } from '../ui/list.js';
 import { Card, Page } from '../ui/page.js';
 import { Empty, Loaded, Warning } from '../ui/states.js';
-import { Facts, Meter, State, Ticking, When } from '../ui/values.js';
+import { CodeLink, Facts, Meter, State, Ticking, When } from '../ui/values.js';
 import { NewToken } from './access.js';
 import { CommandOutput, Ending } from './boxes/commands.js';
 
@@ -200,11 +199,7 @@ export function SessionView({ id }: { id: string }) {
               <Facts
                 facts={{
                   Id: <code>{info.id}</code>,
-                  Box: hasBox && (
-                    <Link href={to`/boxes/${info.box_id}`}>
-                      <code>{info.box_id}</code>
-                    </Link>
-                  ),
+                  Box: hasBox && <CodeLink href={to`/boxes/${info.box_id}`} text={info.box_id} />,
                   Folder: <code>{info.cwd}</code>,
                   Pauses: info.idle_timeout ? `after ${span(info.idle_timeout)} idle` : 'never',
                   Started: <When time={info.created_at} />,

@@ -1,6 +1,6 @@
 import { Database, Download } from 'lucide-react';
 import { chunksOf, saveAs } from '../bytes.js';
-import { client } from '../client.js';
+import { client } from '../data.js';
 import { short, size, visible } from '../text.js';
 import { Action, Delete, UploadFiles } from '../ui/actions.js';
 import { List } from '../ui/list.js';
@@ -26,31 +26,21 @@ export function Storage() {
           {
             title: 'Object',
             kind: 'main',
-            cell: ({ name, key }) => (
-              <>
-                <b>{visible(name)}</b>
-                <small>
-                  <code>{key}</code>
-                </small>
-              </>
-            ),
+            cell: ({ name }) => <b>{visible(name)}</b>,
+            note: ({ key }) => <code>{key}</code>,
           },
           { title: 'Size', cell: (object) => size(object.size) },
           { title: 'SHA-256', kind: 'extra', cell: ({ sha256 }) => <code title={sha256}>{short(sha256)}</code> },
           { title: 'Stored', kind: 'extra', cell: ({ created_at }) => <When time={created_at} /> },
-          {
-            title: 'Actions',
-            kind: 'actions',
-            cell: ({ name, key }) => (
-              <>
-                <Action compact label={`Download ${visible(name)}`} icon={Download} run={() => downloadObject(key)} />
-                <Delete compact name={visible(name)} needs="storage:write" run={() => client.storage.remove(key)}>
-                  Its bytes are gone for good. Runs that used it stay listed.
-                </Delete>
-              </>
-            ),
-          },
         ]}
+        actions={({ name, key }) => (
+          <>
+            <Action compact label={`Download ${visible(name)}`} icon={Download} run={() => downloadObject(key)} />
+            <Delete compact name={visible(name)} needs="storage:write" run={() => client.storage.remove(key)}>
+              Its bytes are gone for good. Runs that used it stay listed.
+            </Delete>
+          </>
+        )}
         empty={<Empty icon={Database} title="Nothing is stored yet" command="sandpen storage put data.csv" />}
       />
     </Page>

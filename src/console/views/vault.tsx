@@ -2,7 +2,7 @@ import { LockKeyhole, Pencil, Plus } from 'lucide-react';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
 import type { Secret } from '../../api/vault.js';
-import { client } from '../client.js';
+import { client } from '../data.js';
 import { Ask, Delete } from '../ui/actions.js';
 import { type Answers, Field, TextArea, Tick } from '../ui/form.js';
 import { List } from '../ui/list.js';
@@ -102,8 +102,8 @@ export function Vault() {
             cell: ({ plain }) => (plain ? <State state="waiting">the value</State> : 'a placeholder'),
           },
           { title: 'Changed', kind: 'extra', cell: ({ updated_at }) => <When time={updated_at} /> },
-          { title: 'Actions', kind: 'actions', cell: (secret) => <SecretActions secret={secret} /> },
         ]}
+        actions={(secret) => <SecretActions secret={secret} />}
         empty={
           <Empty
             icon={LockKeyhole}

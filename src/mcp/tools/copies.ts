@@ -1,4 +1,5 @@
-import { stat } from 'node:fs/promises';
+import { lstat, realpath, stat } from 'node:fs/promises';
+import { isAbsolute, join, relative, resolve, sep } from 'node:path';
 import { z } from 'zod';
 import { ignore, SandpenError } from '../../api/errors.js';
 import { Path } from '../../api/fields.js';
@@ -6,9 +7,30 @@ import { formatSize } from '../../api/units.js';
 import type { Files } from '../../sdk/files.js';
 import type { Uploaded } from '../../sdk/upload-types.js';
 import { boxFor } from '../boxes.js';
-import { pathWithin } from '../folder.js';
 import { type Call, tool } from '../tool.js';
 import { At } from './files.js';
+
+export async function openFolder(path: string): Promise<string> {
+  if ((await stat(path).catch(ignore('ENOENT', 'ENOTDIR')))?.isDirectory()) return realpath(path);
+  throw new SandpenError('invalid_request', `${path} is not a folder.`, 'Give --files a folder that exists.');
+}
+
+/** No link is followed, since an earlier download may have made it. */
+async function pathWithin(folder: string, given: string): Promise<string> {
+  const way = relative(folder, resolve(folder, given));
+  const names = way.split(sep);
+  const hint = `Give a path within ${folder}, with no link in it.`;
+  if (names[0] === '..' || isAbsolute(way))
+    throw new SandpenError('forbidden', `${given} is outside the folder.`, hint);
+
+  let path = folder;
+  for (const name of names) {
+    path = join(path, name);
+    const found = await lstat(path).catch(ignore('ENOENT', 'ENOTDIR'));
+    if (found?.isSymbolicLink()) throw new SandpenError('forbidden', `${path} is a link.`, hint);
+  }
+  return path;
+}
 
 type Copy = (files: Files, path: string, local: string, call: Call) => Promise<Partial<Uploaded>>;
 

@@ -1,8 +1,7 @@
 import { messageOf, SandpenError } from '../../api/errors.js';
 import { newSecret } from '../platform/util/ids.js';
 import { newOwnerKey, OWNER_KEY } from '../resources/auth/owner.js';
-import { keyFolderOf, lacksKey, writeKey } from '../resources/vault/key-folder.js';
-import { MASTER_KEY, rotateMasterKey } from '../resources/vault/keyring.js';
+import { keyFolderOf, lacksKey, MASTER_KEY, rotateMasterKey, writeKey } from '../resources/vault/keyring.js';
 import { CA_KEY, newAuthority } from '../sandbox/egress/authority.js';
 
 const MAKERS = { [MASTER_KEY]: newSecret, [CA_KEY]: () => newAuthority(Date), [OWNER_KEY]: newOwnerKey };

@@ -2,10 +2,9 @@ import { PostgresAdapter, sql } from 'kysely';
 import { webhookContext } from '../features/agents/webhooks/index.js';
 import { eraseDeleted, makeDurable } from '../platform/database/durability.js';
 import type { Database } from '../platform/database/schema.js';
-import { headerContext } from '../resources/vault/headers.js';
 import { secretContext } from '../resources/vault/index.js';
 import type { Keyring } from '../resources/vault/keyring.js';
-import { type Variables, variableContext } from '../resources/vault/variables.js';
+import { headerContext, type Variables, variableContext } from '../resources/vault/seals.js';
 import type { StoredSettings } from '../sandbox/boxes/rows.js';
 
 /** The parts of a JSON column that may hold sealed values. A promotion that is under way has them in `carried`. */

@@ -4,8 +4,7 @@ import type { Box } from '../../../api/boxes.js';
 import { ignore } from '../../../api/errors.js';
 import type { TerminalSize } from '../../../api/execs.js';
 import type { Sample } from '../../../api/usage.js';
-import { client } from '../../client.js';
-import { useCan, useLive } from '../../data.js';
+import { client, useCan, useLive } from '../../data.js';
 import { Screen } from '../../screen/index.js';
 import { counted, size, span, to } from '../../text.js';
 import { Ask, Button } from '../../ui/actions.js';
@@ -161,6 +160,7 @@ function Shell({ id }: { id: string }) {
   );
 }
 
+/** Shown in place of a tab whose requests would wake the box. */
 function Asleep({ box }: { box: Box }) {
   return (
     <Card>
@@ -171,7 +171,6 @@ function Asleep({ box }: { box: Box }) {
   );
 }
 
-/** Shown in place of a tab whose requests would wake the box. */
 function Tab({ box, tab, item }: { box: Box; tab?: string; item?: string }) {
   const whenAwake = (view: ReactNode) => (box.state === 'running' ? view : <Asleep box={box} />);
   switch (tab) {

@@ -3,7 +3,7 @@ import { useLocation } from 'wouter';
 import type { Box } from '../../../api/boxes.js';
 import { hostOf } from '../../../api/hosts.js';
 import { LIMITS } from '../../../api/limits.js';
-import { client } from '../../client.js';
+import { client } from '../../data.js';
 import { counted, to } from '../../text.js';
 import { Action, Ask, Delete } from '../../ui/actions.js';
 import { type Answers, Field } from '../../ui/form.js';

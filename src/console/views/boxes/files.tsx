@@ -19,8 +19,7 @@ import { LIMITS } from '../../../api/limits.js';
 import { WORKSPACE } from '../../../protocol/paths.js';
 import type { Files as BoxFiles } from '../../../sdk/files.js';
 import { chunksOf, excerptOf, saveAs } from '../../bytes.js';
-import { client } from '../../client.js';
-import { queries, useCan, useLive } from '../../data.js';
+import { client, queries, useCan, useLive } from '../../data.js';
 import { size, to, visible } from '../../text.js';
 import { Action, Ask, Delete, UploadFiles } from '../../ui/actions.js';
 import { confirmed, mayReplace } from '../../ui/dialog.js';
@@ -265,8 +264,8 @@ function Listing({ id, path }: Place) {
         { title: 'Size', cell: (entry) => (entry.type === 'file' ? size(entry.size) : <None />) },
         { title: 'Mode', kind: 'extra', cell: ({ mode }) => <code>{mode.toString(8).padStart(3, '0')}</code> },
         { title: 'Changed', kind: 'extra', cell: ({ modified_at }) => <When time={modified_at} /> },
-        { title: 'Actions', kind: 'actions', cell: actions },
       ]}
+      actions={actions}
       empty={
         <Empty icon={FolderOpen} title="This folder is empty" command={`sandpen box cp ./project ${id}:${WORKSPACE}`} />
       }

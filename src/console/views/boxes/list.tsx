@@ -2,8 +2,7 @@ import { Box as BoxIcon, Plus } from 'lucide-react';
 import { Link, useLocation } from 'wouter';
 import { SandpenError } from '../../../api/errors.js';
 import { BOX_STATES } from '../../../api/states.js';
-import { client } from '../../client.js';
-import { useCan, useLive, useSummary } from '../../data.js';
+import { client, useCan, useLive, useSummary } from '../../data.js';
 import { size, to } from '../../text.js';
 import { Ask } from '../../ui/actions.js';
 import { type Answers, Field, TextArea } from '../../ui/form.js';
@@ -142,17 +141,13 @@ export function Boxes() {
           { title: 'From', kind: 'extra', cell: ({ environment, image }) => environment ?? image },
           { title: 'Memory', kind: 'extra', cell: ({ memory }) => (memory ? size(memory) : <None />) },
           { title: 'Last active', kind: 'extra', cell: ({ active_at }) => <When time={active_at} /> },
-          {
-            title: 'Actions',
-            kind: 'actions',
-            cell: (box) => (
-              <>
-                <PauseOrWake compact box={box} />
-                <DeleteBox compact box={box} />
-              </>
-            ),
-          },
         ]}
+        actions={(box) => (
+          <>
+            <PauseOrWake compact box={box} />
+            <DeleteBox compact box={box} />
+          </>
+        )}
         empty={<Empty icon={BoxIcon} title="No boxes yet" command="sandpen box create --name dev" />}
       />
     </Page>

@@ -2,8 +2,7 @@ import { Check, Globe, X } from 'lucide-react';
 import type { Box } from '../../../api/boxes.js';
 import { portsOf } from '../../../api/hosts.js';
 import type { EgressEntry } from '../../../api/network.js';
-import { client } from '../../client.js';
-import { useCan } from '../../data.js';
+import { client, useCan } from '../../data.js';
 import { wordsOf } from '../../text.js';
 import { Action, Ask } from '../../ui/actions.js';
 import { LineForm } from '../../ui/line-form.js';
@@ -84,19 +83,15 @@ export function Network({ box: { id, allow } }: { box: Box }) {
           {
             title: 'Host',
             kind: 'main',
-            cell: ({ host, port, reason }) => (
-              <>
-                <b className="uncut">{port ? `${host}:${port}` : host}</b>
-                {reason && <small title={reason}>{reason}</small>}
-              </>
-            ),
+            cell: ({ host, port }) => <b className="uncut">{port ? `${host}:${port}` : host}</b>,
+            note: ({ reason }) => reason,
           },
           { title: 'Outcome', cell: ({ allowed }) => <State state={allowed ? 'allowed' : 'refused'} /> },
           { title: 'Secrets sent', kind: 'extra', cell: ({ secrets }) => <Tags items={secrets} /> },
           { title: 'Times', kind: 'extra', cell: ({ count }) => count.toLocaleString() },
           { title: 'Last', kind: 'extra', cell: ({ last_at }) => <When time={last_at} /> },
-          { title: 'Actions', kind: 'actions', cell: offer },
         ]}
+        actions={offer}
         empty={
           <Empty
             icon={Globe}

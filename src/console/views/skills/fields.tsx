@@ -1,8 +1,7 @@
 import { useState } from 'react';
 import type { Parameter, Skill } from '../../../api/skills.js';
 import { chunksOf } from '../../bytes.js';
-import { client } from '../../client.js';
-import { useCan, useLive } from '../../data.js';
+import { client, useCan, useLive } from '../../data.js';
 import { size, visible } from '../../text.js';
 import { type Answers, Field, Select } from '../../ui/form.js';
 

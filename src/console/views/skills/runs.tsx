@@ -3,8 +3,7 @@ import { Link } from 'wouter';
 import type { Run } from '../../../api/runs.js';
 import { isOver, RUN_STATES } from '../../../api/skill-terms.js';
 import { excerptOf } from '../../bytes.js';
-import { client } from '../../client.js';
-import { useCan, useLive, useSummary } from '../../data.js';
+import { client, useCan, useLive, useSummary } from '../../data.js';
 import { between, short, size, to } from '../../text.js';
 import { append, startingAt, type Transcript } from '../../transcript.js';
 import { Action, Ask } from '../../ui/actions.js';
@@ -12,7 +11,7 @@ import { List, StateFilter, useStateFilter } from '../../ui/list.js';
 import { LiveTranscript, LoadedText } from '../../ui/output.js';
 import { Card, Page } from '../../ui/page.js';
 import { Empty, Loaded, Problem } from '../../ui/states.js';
-import { Facts, None, State, Tags, When } from '../../ui/values.js';
+import { CodeLink, Facts, None, State, Tags, When } from '../../ui/values.js';
 import { downloadObject } from '../storage.js';
 
 export const fileNameOf = (key: string): string => key.slice(key.lastIndexOf('/') + 1);
@@ -139,15 +138,9 @@ function Details({ run }: { run: Run }) {
       <Facts
         facts={{
           Id: <code>{run.id}</code>,
-          Revision: (
-            <Link href={to`/skills/${run.skill}@${revision}`}>
-              <code>{revision}</code>
-            </Link>
-          ),
+          Revision: <CodeLink href={to`/skills/${run.skill}@${revision}`} text={revision} />,
           Pipeline: run.pipeline_id && (
-            <Link href={to`/runs/pipelines/${run.pipeline_id}`}>
-              <code>{run.pipeline_id}</code>
-            </Link>
+            <CodeLink href={to`/runs/pipelines/${run.pipeline_id}`} text={run.pipeline_id} />
           ),
           Input: fileNameOf(run.input_key),
           Parameters: <Tags items={parametersOf(run)} none="none" />,

@@ -2,8 +2,7 @@ import { Download, Play, Puzzle } from 'lucide-react';
 import { Link, useLocation, useSearchParams } from 'wouter';
 import type { Format, Skill } from '../../../api/skills.js';
 import { excerptOf, saveAs } from '../../bytes.js';
-import { client } from '../../client.js';
-import { useLive } from '../../data.js';
+import { client, useLive } from '../../data.js';
 import { commandLine, counted, short, size, span, to, visible } from '../../text.js';
 import { Action, Ask, Delete } from '../../ui/actions.js';
 import type { Answers } from '../../ui/form.js';
@@ -11,7 +10,7 @@ import { type Column, List, Table } from '../../ui/list.js';
 import { LoadedText } from '../../ui/output.js';
 import { Card, Page, Tabs } from '../../ui/page.js';
 import { Empty, Loaded, Warning } from '../../ui/states.js';
-import { Facts, None, Tags, When } from '../../ui/values.js';
+import { CodeLink, Facts, None, Tags, When } from '../../ui/values.js';
 import { InputFields, inputKeyOf, ParameterFields, stepOf } from './fields.js';
 import { NewPipelineLink, RunList } from './runs.js';
 
@@ -106,12 +105,8 @@ function Review({ skill }: { skill: Skill }) {
               {
                 title: 'Name',
                 kind: 'main',
-                cell: ([name, { description }]) => (
-                  <>
-                    <b>{name}</b>
-                    <small title={description}>{description}</small>
-                  </>
-                ),
+                cell: ([name]) => <b>{name}</b>,
+                note: ([, { description }]) => description,
               },
               { title: 'Type', kind: 'extra', cell: ([, parameter]) => parameter.enum?.join(' | ') ?? parameter.type },
               {
@@ -174,11 +169,7 @@ function Revisions({ slug }: { slug: string }) {
         {
           title: 'Revision',
           kind: 'main',
-          cell: ({ revision }) => (
-            <Link href={to`/skills/${slug}@${short(revision)}`}>
-              <code>{short(revision)}</code>
-            </Link>
-          ),
+          cell: ({ revision }) => <CodeLink href={to`/skills/${slug}@${short(revision)}`} text={short(revision)} />,
         },
         REACH,
         {

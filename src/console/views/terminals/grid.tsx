@@ -3,8 +3,7 @@ import { Link, useLocation, useSearchParams } from 'wouter';
 import { SandpenError } from '../../../api/errors.js';
 import { TERMINAL_STATUSES, TERMINAL_TYPES, type TerminalType } from '../../../api/terminal-terms.js';
 import type { Terminal } from '../../../api/terminals.js';
-import { client } from '../../client.js';
-import { useLive } from '../../data.js';
+import { client, useLive } from '../../data.js';
 import { counted, span, to } from '../../text.js';
 import { Ask } from '../../ui/actions.js';
 import { type Answers, Field, Select, TextArea } from '../../ui/form.js';
@@ -13,9 +12,7 @@ import { StateFilter, Table, useAmended, useStateFilter } from '../../ui/list.js
 import { Card, Page } from '../../ui/page.js';
 import { Empty, Loaded, Warning } from '../../ui/states.js';
 import { State } from '../../ui/values.js';
-import { Composer } from './composer.js';
-import { countsOf, useTerminals } from './live.js';
-import { TerminalPreview } from './preview.js';
+import { Composer, countsOf, TerminalPreview, useTerminals } from './live.js';
 
 const needs = 'terminals:write';
 

@@ -3,20 +3,17 @@ import { useMemo, useState } from 'react';
 import { Link, useLocation, useSearchParams } from 'wouter';
 import type { TerminalSize } from '../../../api/execs.js';
 import type { Terminal } from '../../../api/terminals.js';
-import { client } from '../../client.js';
-import { useCan, useLive } from '../../data.js';
+import { client, useCan, useLive } from '../../data.js';
 import { Screen } from '../../screen/index.js';
 import { counted, to, visible } from '../../text.js';
 import { Ask, Button } from '../../ui/actions.js';
 import { Output } from '../../ui/output.js';
 import { Card, Page, Tabs } from '../../ui/page.js';
 import { Empty, Loaded, Problem, Warning } from '../../ui/states.js';
-import { Facts, State, When } from '../../ui/values.js';
-import { Composer, Forward } from './composer.js';
+import { CodeLink, Facts, State, When } from '../../ui/values.js';
 import { type FileDiff, filesOf } from './diff.js';
 import { progressOf } from './grid.js';
-import { killTerminal } from './live.js';
-import { TerminalPreview } from './preview.js';
+import { Composer, Forward, killTerminal, TerminalPreview } from './live.js';
 
 const SHOWN_FILES = 300;
 const SHOWN_LINES = 5000;
@@ -118,11 +115,7 @@ function Watch({ terminal }: { terminal: Terminal }) {
             facts={{
               Workspace: workspace,
               Folder: <code>{visible(workdir)}</code>,
-              Box: can('boxes:read') && (
-                <Link href={to`/boxes/${box_id}`}>
-                  <code>{box_id}</code>
-                </Link>
-              ),
+              Box: can('boxes:read') && <CodeLink href={to`/boxes/${box_id}`} text={box_id} />,
               'Exit code': exit_code,
               Started: <When time={created_at} />,
             }}

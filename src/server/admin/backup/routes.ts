@@ -19,7 +19,7 @@ import type { Platform } from '../../platform/index.js';
 import type { Bundles } from '../../resources/bundles/index.js';
 import type { LayerGC } from '../../resources/images/layer-gc.js';
 import { BACKUP_LOCK } from '../../resources/storage/blob-tracker.js';
-import type { KeyFolder } from '../../resources/vault/key-folder.js';
+import type { KeyFolder } from '../../resources/vault/keyring.js';
 import type { Archive } from '../../runtime/archive.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { addBlobs, addDisks, addKeys, addWorkspaces } from './contents.js';

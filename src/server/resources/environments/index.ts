@@ -5,7 +5,7 @@ import type { Database, EnvironmentRow } from '../../platform/database/schema.js
 import type { Driver } from '../../runtime/driver.js';
 import type { Reach } from '../auth/grants.js';
 import { indexImage, indexLayers } from '../images/rows.js';
-import type { Variables } from '../vault/variables.js';
+import type { Variables } from '../vault/seals.js';
 
 /** What a box starts from. Nothing in it makes a box one particular box. */
 export interface Template extends Reach {

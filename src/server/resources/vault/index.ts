@@ -7,9 +7,8 @@ import type { SecretRow } from '../../platform/database/schema.js';
 import { AsyncEvent } from '../../platform/events.js';
 import type { Platform } from '../../platform/index.js';
 import { newId } from '../../platform/util/ids.js';
-import { createHeaderSeal } from './headers.js';
 import type { Keyring } from './keyring.js';
-import { createVariableSeal } from './variables.js';
+import { createHeaderSeal, createVariableSeal } from './seals.js';
 
 export interface StoredSecret {
   name: string;

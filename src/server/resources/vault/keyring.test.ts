@@ -3,8 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { afterAll, expect, test } from 'vitest';
-import { keyFolderOf } from './key-folder.js';
-import { openKeyring } from './keyring.js';
+import { keyFolderOf, openKeyring } from './keyring.js';
 
 const folder = mkdtempSync(join(tmpdir(), 'sandpen-keys-'));
 afterAll(() => rmSync(folder, { recursive: true }));

@@ -1,9 +1,42 @@
 import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from 'node:crypto';
-import { existsSync, rmSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { SandpenError } from '../../../api/errors.js';
+import { messageOf, SandpenError } from '../../../api/errors.js';
+import { readIfPresent } from '../../../api/home.js';
+import { writePrivately } from '../../platform/util/files.js';
 import { newSecret } from '../../platform/util/ids.js';
-import { type KeyFolder, lacksKey, readKey, writeKey } from './key-folder.js';
+
+/** A folder of the server's own keys. One that the operator gave is shared, so no server may add to it. */
+export interface KeyFolder {
+  path: string;
+  given: boolean;
+}
+
+export function keyFolderOf(given: string | undefined, dataDir: string): KeyFolder {
+  return { path: given ?? join(dataDir, 'keys'), given: given !== undefined };
+}
+
+export function readKey({ path }: KeyFolder, name: string): string {
+  const hint = `To add what it lacks: sandpen server keys ${path}`;
+  let content: string | undefined;
+  try {
+    content = readIfPresent(join(path, name));
+  } catch (cause) {
+    const message = `${join(path, name)} cannot be read: ${messageOf(cause)}`;
+    throw new SandpenError('setup_failed', message, "Let the server's user read it.", { cause });
+  }
+  if (content === undefined) throw new SandpenError('setup_failed', `The keys folder ${path} has no ${name}.`, hint);
+  return content.trim();
+}
+
+export function lacksKey({ path, given }: KeyFolder, name: string): boolean {
+  return !given && !existsSync(join(path, name));
+}
+
+export function writeKey({ path }: KeyFolder, name: string, content: string): void {
+  mkdirSync(path, { recursive: true, mode: 0o700 });
+  writePrivately(join(path, name), `${content.trim()}\n`);
+}
 
 export const MASTER_KEY = 'master.key';
 /** Earlier master keys, one to a line. The file stays until all that they sealed has been sealed again. */

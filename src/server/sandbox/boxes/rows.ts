@@ -6,7 +6,7 @@ import type { Actor } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import { type Carried, type Template, warningsOf } from '../../resources/environments/index.js';
-import type { SealedHeaders } from '../../resources/vault/headers.js';
+import type { SealedHeaders } from '../../resources/vault/seals.js';
 import type { Driver, Limits, SharedFolder } from '../../runtime/driver.js';
 
 /** What the `settings` column holds. */

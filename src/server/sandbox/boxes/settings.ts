@@ -6,7 +6,7 @@ import { formatSize } from '../../../api/units.js';
 import type { Caller } from '../../platform/calls.js';
 import { isPrivate, msOf } from '../../platform/core.js';
 import { findEnvironment, layersOf, type Template, templateOf } from '../../resources/environments/index.js';
-import type { Variables } from '../../resources/vault/variables.js';
+import type { Variables } from '../../resources/vault/seals.js';
 import type { Driver, Limits } from '../../runtime/driver.js';
 import type { BoxContext } from './context.js';
 import { defaultsUnder, readOrg } from './quotas.js';

@@ -5,7 +5,7 @@ import { createSecureContext, type SecureContext } from 'node:tls';
 import { messageOf, SandpenError } from '../../../api/errors.js';
 import type { Clock } from '../../platform/core.js';
 import { bare } from '../../platform/net/upstream-proxy.js';
-import { type KeyFolder, lacksKey, readKey, writeKey } from '../../resources/vault/key-folder.js';
+import { type KeyFolder, lacksKey, readKey, writeKey } from '../../resources/vault/keyring.js';
 
 export const CA_KEY = 'ca.pem';
 

@@ -8,7 +8,7 @@ import type { BoxRow, Database } from '../../../platform/database/schema.js';
 import type { WorkspaceRow } from '../../../platform/database/terminal-tables.js';
 import { newId } from '../../../platform/util/ids.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
-import type { Variables } from '../../../resources/vault/variables.js';
+import type { Variables } from '../../../resources/vault/seals.js';
 import type { Boxes } from '../../../sandbox/boxes/index.js';
 import { findLiveBox, settingsOf } from '../../../sandbox/boxes/rows.js';
 import type { WorkspaceContext } from './context.js';
