@@ -5,10 +5,12 @@ import { openFront } from '../test/cluster/support/front.js';
 import { prepareImages } from '../test/cluster/support/images.js';
 import { kubectl, podsIn } from '../test/cluster/support/kubectl.js';
 import { installChart, newNamespace, prepareState, removeNamespace } from '../test/cluster/support/release.js';
-import { compare, expectOutput, type Row, speedUp, timed } from './measure.js';
+import { compare } from './measure.js';
+import { timeToOutput } from './programs.js';
+import { type Row, timesAsFast } from './rows.js';
+import { createToOutput, NODE_VERSION } from './server.js';
 
-const NODE = ['node', '-v'];
-const ROUNDS = Number(process.env.SANDPEN_BENCH_ROUNDS ?? 20);
+const ROUNDS = 20;
 const POOL = { replicas: 2, size: 2 };
 
 async function* measure(namespace: string, image: string, apiKey: string): AsyncGenerator<Row> {
@@ -28,35 +30,23 @@ async function* measure(namespace: string, image: string, apiKey: string): Async
   const ours = (options: { cpus?: number }) => async () => {
     await settle();
     const began = performance.now();
-    await using box = await client.boxes.create(options);
-    expectOutput((await box.exec(NODE)).stdout, 'v');
+    await using _ = await createToOutput(client, options);
     return performance.now() - began;
   };
 
   // Neither side is charged for its clean-up.
   async function theirs(): Promise<number> {
     await settle();
-    const run = [
-      'run',
-      'once',
-      `--image=${image}`,
-      '--restart=Never',
-      '--attach',
-      '--quiet',
-      '--command',
-      '--',
-      ...NODE,
-    ];
-    const ms = await timed(async () => expectOutput(await kubectl(namespace, ...run), 'v'));
+    const flags = [`--namespace=${namespace}`, `--image=${image}`, '--restart=Never', '--attach', '--quiet'];
+    const ms = await timeToOutput(['kubectl', 'run', 'once', ...flags, '--command', '--', ...NODE_VERSION], 'v');
     await kubectl(namespace, 'delete', 'pod', 'once');
     return ms;
   }
 
   // A box with limits of its own does not fit the pool.
   const [pooled, cold, bare] = await compare(ROUNDS, ours({}), ours({ cpus: 1 }), theirs);
-  if (!pooled || !cold || !bare) return;
-  yield speedUp('Create to the output of `node -v`, from the pool', '5 ×', '`kubectl run`', [pooled, bare]);
-  yield speedUp('The same, with a new pod and volume claim', '', '`kubectl run`', [cold, bare]);
+  yield timesAsFast('Create to the first output of `node -v`, from a pool of pods', '`kubectl run`', [pooled, bare]);
+  yield timesAsFast('The same, with a new pod and volume claim', '`kubectl run`', [cold, bare]);
 }
 
 /** It takes a cluster and an image as `npm run test:cluster` does. */

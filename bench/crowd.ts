@@ -1,72 +1,53 @@
 import { join } from 'node:path';
-import type { Box } from '../src/sdk/index.js';
-import { besidePodman, compare, expectOutput, type Row, type Sample, timed, timesAsLong } from './measure.js';
-import type { Podman } from './podman.js';
-import { type Server, startServer } from './server.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { compare, type Sample, timed } from './measure.js';
+import { bytesIn, readProc } from './proc.js';
+import { inMb, type Row, timesAsLong } from './rows.js';
+import { createToOutput, NO_POOL, type Server, startServer, timeCreate, timeEcho } from './server.js';
 
-const AT_ONCE = 100;
-const CROWDS = [50, 500];
-const NODE = ['node', '-v'];
+const FEW = 50;
+const MANY = 1000;
+const IDLE_MS = 3000;
 
-async function firstOutput({ client }: Server): Promise<Box> {
-  const box = await client.boxes.create();
-  expectOutput((await box.exec(NODE)).stdout, 'v');
-  return box;
+/** The whole host's memory. What is neither free, cached from files nor a process's is the kernel's. */
+async function hostMemory(): Promise<Record<'used' | 'processes' | 'cache', number>> {
+  await sleep(IDLE_MS);
+  const info = readProc('meminfo');
+  const field = (name: string) => bytesIn(info, name);
+  const cache = field('Cached') + field('Buffers') - field('Shmem');
+  return { used: field('MemTotal') - field('MemFree') - cache, processes: field('AnonPages') + field('Shmem'), cache };
 }
 
-async function burst(server: Server, podman: Podman): Promise<Row> {
-  const names = Array.from({ length: AT_ONCE }, (_, index) => `burst${index}`);
-  async function ours(): Promise<number> {
-    await server.settle();
-    const boxes: Box[] = [];
-    const ms = await timed(() => Promise.all(names.map(async () => boxes.push(await firstOutput(server)))));
-    await Promise.all(boxes.map((box) => box.delete()));
-    return ms;
-  }
-  async function theirs(): Promise<number> {
-    await server.settle();
-    const once = async (name: string) =>
-      expectOutput(await podman.run('run', `--name=${name}`, ...podman.container, ...NODE), 'v');
-    return timed(() => Promise.all(names.map(once))).finally(() => podman.run('rm', ...names));
-  }
-  return besidePodman(
-    `${AT_ONCE} creates to the output of \`node -v\`, at once`,
-    '2.5 ×',
-    `${AT_ONCE} boxes at once`,
-    await compare(2, ours, theirs),
-  );
-}
-
-async function costs(server: Server): Promise<Sample[]> {
-  async function create(): Promise<number> {
-    await server.settle();
-    const began = performance.now();
-    await using _ = await firstOutput(server);
-    return performance.now() - began;
-  }
+async function costs(server: Server): Promise<Record<'create' | 'command' | 'list', Sample>> {
+  const [create] = await compare(20, () => timeCreate(server));
   await using box = await server.client.boxes.create();
-  return [
-    ...(await compare(30, create)),
-    ...(await compare(300, () => timed(() => box.exec(['echo', 'hi'])))),
-    ...(await compare(300, () => timed(() => server.client.boxes.list({ limit: 50 })))),
-  ];
+  const [command] = await compare(500, () => timeEcho(box));
+  const [list] = await compare(300, () => timed(() => server.client.boxes.list({ limit: FEW })));
+  return { create, command, list };
 }
 
-export async function* benchCrowd(folder: string, podman: Podman): AsyncGenerator<Row> {
-  await using server = await startServer(join(folder, 'home'));
-  yield await burst(server, podman);
-
-  const samples: Sample[][] = [];
+export async function* benchCrowd(folder: string): AsyncGenerator<Row> {
+  await using server = await startServer(join(folder, 'home'), NO_POOL);
   let live = 0;
-  for (const crowd of CROWDS) {
-    for (; live < crowd; live += 2) await Promise.all([firstOutput(server), firstOutput(server)]);
-    samples.unshift(await costs(server));
+  async function growTo(count: number): Promise<void> {
+    for (; live < count; live += 2) await Promise.all([createToOutput(server.client), createToOutput(server.client)]);
   }
-  for (const [index, work] of ['Create to first output', 'A command', 'List 50 boxes'].entries())
-    yield timesAsLong(
-      `${work}, among ${CROWDS[1]} live boxes`,
-      'About 1 ×',
-      `Among ${CROWDS[0]},`,
-      samples.flatMap((each) => each[index] ?? []),
-    );
+
+  const before = await hostMemory();
+  await growTo(FEW);
+  const few = await costs(server);
+  await growTo(MANY);
+  const after = await hostMemory();
+  const many = await costs(server);
+
+  const each = (part: keyof typeof before) => (after[part] - before[part]) / MANY;
+  yield {
+    work: "The host's memory for each of 1,000 live boxes",
+    ours: inMb(each('used')),
+    theirs: `Processes ${inMb(each('processes'))}, kernel ${inMb(each('used') - each('processes'))}`,
+    result: `And ${inMb(each('cache'))} of file cache`,
+  };
+  const works = { create: 'A create with no pool, to first output', command: 'A command', list: 'A list of 50 boxes' };
+  for (const [name, work] of Object.entries(works) as [keyof typeof works, string][])
+    yield timesAsLong(`${work}, among 1,000`, `Among ${FEW},`, [many[name], few[name]]);
 }

@@ -1,16 +1,15 @@
 import { join } from 'node:path';
 import { Sandbox } from 'e2b';
-import { compare, expectOutput, inMs, type Row, run, type Sample, timed } from './measure.js';
+import { compare, expectOutput, timed } from './measure.js';
+import { run } from './programs.js';
+import { type Row, timesAsLong } from './rows.js';
 import { CLI, startServer } from './server.js';
 
-const ROUNDS = Number(process.env.BENCH_ROUNDS ?? 100);
-/** The package runs every command so. What that costs through Sandpen's own SDK is left out of the door's time. */
+const ROUNDS = 100;
+/** The package runs every command in a login shell, so Sandpen's own SDK is given one too. */
 const LOGIN_ECHO = ['/bin/bash', '-l', '-c', 'echo hi'];
 
-function overhead(work: string, goal: string, [door, own]: (Sample | undefined)[]): Row {
-  const result = `${((door?.median ?? 0) / (own?.median ?? 1)).toFixed(2)} × the time`;
-  return { work: `${work}, through e2b`, ours: inMs(door), theirs: `its own SDK ${inMs(own)}`, result, goal };
-}
+const OWN = "Sandpen's SDK";
 
 export async function* benchE2b(folder: string): AsyncGenerator<Row> {
   await using server = await startServer(join(folder, 'home'));
@@ -31,21 +30,18 @@ export async function* benchE2b(folder: string): AsyncGenerator<Row> {
     creating(() => Sandbox.create().then((sandbox) => () => sandbox.kill())),
     creating(() => boxes.create().then((box) => () => box.delete())),
   );
-  yield overhead('Create', 'at most 2 ×', creates);
+  yield timesAsLong('A create from the pool, through `e2b`', OWN, creates);
 
   const [sandbox, box] = [await Sandbox.create(), await boxes.create()];
   await server.settle();
   const echoing = (echo: () => Promise<{ stdout: string }>) => () =>
     timed(async () => expectOutput((await echo()).stdout, 'hi'));
-  const [door, login, plain] = await compare(
+  const commands = await compare(
     ROUNDS,
     echoing(() => sandbox.commands.run('echo hi')),
     echoing(() => box.exec(LOGIN_ECHO)),
-    echoing(() => box.exec('echo hi')),
   );
-  const shellMs = Math.max(0, (login?.median ?? 0) - (plain?.median ?? 0));
-  const net = door && { median: door.median - shellMs, p95: door.p95 - shellMs };
-  yield overhead(`A command, less ${shellMs.toFixed(1)} ms of login shell`, 'at most 2 ×', [net, plain]);
+  yield timesAsLong('`echo hi` in a login shell, through `e2b`', OWN, commands);
 
   const copying = (write: () => Promise<unknown>, read: () => Promise<string>) => () =>
     timed(async () => expectOutput(await write().then(read), 'hi'));
@@ -60,5 +56,5 @@ export async function* benchE2b(folder: string): AsyncGenerator<Row> {
       () => box.files.readText('file'),
     ),
   );
-  yield overhead('Write and read a small file', '', files);
+  yield timesAsLong('Write and read a small file, through `e2b`', OWN, files);
 }

@@ -1,59 +1,72 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
 import { availableParallelism, cpus, release, tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { benchBoxes } from './boxes.js';
-import { benchBytes } from './bytes.js';
-import { drawChart } from './chart.js';
-import { benchCluster } from './cluster.js';
-import { benchCrowd } from './crowd.js';
-import { benchE2b } from './e2b.js';
-import { benchLasting } from './lasting.js';
-import { benchMcp } from './mcp.js';
-import type { Bars, Row } from './measure.js';
-import { benchNetwork } from './network.js';
-import { benchPeers } from './peers.js';
-import { preparePodman } from './podman.js';
-import { benchScale } from './scale.js';
-import { benchSkills } from './skills.js';
-import { benchTerminals } from './terminals.js';
+import { disposable, disposeAll } from './cleanup.js';
+import { options } from './options.js';
+import { MACHINE_PREFIX, publish } from './publish.js';
+import { formatRow, type Suite, TABLE_HEAD } from './rows.js';
 
-const SUITES: Record<string, (folder: string) => AsyncGenerator<Row>> = {
-  async *boxes(folder) {
-    yield* benchBoxes(folder, await preparePodman(join(folder, 'podman')));
-  },
-  cluster: benchCluster,
-  async *crowd(folder) {
-    yield* benchCrowd(folder, await preparePodman(join(folder, 'podman')));
-  },
-  peers: benchPeers,
-  bytes: benchBytes,
-  network: benchNetwork,
-  lasting: benchLasting,
-  scale: benchScale,
-  terminals: benchTerminals,
-  mcp: benchMcp,
-  e2b: benchE2b,
-  async *skills(folder) {
-    yield* benchSkills(folder, await preparePodman(join(folder, 'podman')));
-  },
+/** Each is loaded only if it runs, since some import the whole server. */
+type Suites = Record<string, () => Promise<Suite>>;
+
+const CORE: Suites = {
+  pool: async () => (await import('./create.js')).benchPool,
+  environment: async () => (await import('./create.js')).benchEnvironment,
+  image: async () => (await import('./create.js')).benchImage,
+  cold: async () => (await import('./create.js')).benchCold,
+  command: async () => (await import('./command.js')).benchCommand,
+  burst: async () => (await import('./burst.js')).benchBurst,
+  fairness: async () => (await import('./burst.js')).benchFairness,
+  memory: async () => (await import('./memory.js')).benchMemory,
+  cpu: async () => (await import('./cpu.js')).benchCpu,
+  cli: async () => (await import('./command.js')).benchCli,
+  output: async () => (await import('./bytes.js')).benchOutput,
+  files: async () => (await import('./bytes.js')).benchSmallFiles,
 };
 
-if (process.getuid?.() !== 0) throw new Error('Run the benchmark as root, so that both sides have their limits.');
-// The cluster's suite installs into whatever cluster kubectl points at, so it runs only when it is named.
-const usual = Object.keys(SUITES).filter((name) => name !== 'cluster');
-const chosen = process.argv.length > 2 ? process.argv.slice(2) : usual;
+const USUAL: Suites = {
+  ...CORE,
+  gigabyte: async () => (await import('./bytes.js')).benchLargeFile,
+  crowd: async () => (await import('./crowd.js')).benchCrowd,
+  peers: async () => (await import('./peers.js')).benchPeers,
+  network: async () => (await import('./network.js')).benchNetwork,
+  lasting: async () => (await import('./lasting.js')).benchLasting,
+  skills: async () => (await import('./skills.js')).benchSkills,
+  terminals: async () => (await import('./terminals.js')).benchTerminals,
+  e2b: async () => (await import('./e2b.js')).benchE2b,
+  mcp: async () => (await import('./mcp.js')).benchMcp,
+  scale: async () => (await import('./scale.js')).benchScale,
+};
 
-console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Linux ${release()}, Node ${process.version}\n`);
-console.log('| Work | Sandpen | Beside | Result | Goal |\n| --- | --- | --- | --- | --- |');
-const charted: Bars[] = [];
-for (const name of chosen) {
+/** The cluster's suite installs into whatever cluster kubectl points at, so it runs only when it is named. */
+const SUITES: Suites = { ...USUAL, cluster: async () => (await import('./cluster.js')).benchCluster };
+
+function choose(name: string): Suites[string][] {
+  if (name === 'core') return Object.values(CORE);
   const suite = SUITES[name];
-  if (!suite) throw new Error(`The suites are: ${Object.keys(SUITES).join(', ')}.`);
-  const folder = mkdtempSync(join(tmpdir(), 'sandpen-bench-'));
-  for await (const { work, ours, theirs, result, goal, bars } of suite(folder)) {
-    if (bars) charted.push(bars);
-    console.log(`| ${[work, ours, theirs, result, goal].join(' | ')} |`);
-  }
-  rmSync(folder, { recursive: true });
+  if (!suite) throw new Error(`There is no suite ${name}. There are: core, ${Object.keys(SUITES).join(', ')}.`);
+  return [suite];
 }
-if (chosen.includes('boxes') && chosen.includes('crowd')) writeFileSync('docs/speed.svg', drawChart(charted));
+
+async function runSuite(suite: Suite): Promise<void> {
+  const folder = mkdtempSync(join(tmpdir(), 'sandpen-bench-'));
+  await using _ = disposable(() => rm(folder, { recursive: true }));
+  for await (const row of suite(folder)) console.log(formatRow(row));
+}
+
+async function measure(): Promise<void> {
+  const chosen = options.suites.length > 0 ? options.suites.flatMap(choose) : Object.values(USUAL);
+  if (process.getuid?.() !== 0) throw new Error('Run the benchmark as root, so that both sides have their limits.');
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => disposeAll().then(() => process.exit(1)));
+  const machine = `${availableParallelism()} cores of ${cpus()[0]?.model}, with Linux ${release().split('-')[0]}`;
+  console.log(`${MACHINE_PREFIX}${machine} and Node ${process.versions.node}.\n\n${TABLE_HEAD}`);
+  try {
+    for (const load of chosen) await runSuite(await load());
+  } finally {
+    await disposeAll();
+  }
+}
+
+if (options.publish) publish(readFileSync(options.publish, 'utf8'));
+else await measure();

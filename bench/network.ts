@@ -5,7 +5,10 @@ import { createServer as createTlsServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { GiB } from '../src/api/limits.js';
-import { compare, expectOutput, inMs, type Row, run, timed } from './measure.js';
+import { compare, expectOutput, type Trial, timed } from './measure.js';
+import { peakMemory } from './proc.js';
+import { run, timeToExit } from './programs.js';
+import { inMb, type Row, timesAsFast } from './rows.js';
 import { startServer } from './server.js';
 
 const CURL = ['curl', '-sS', '-o', '/dev/null', '-w', '%{size_download}'];
@@ -19,10 +22,6 @@ const serveGigabyte: RequestListener = async (_, response) => {
   }
   response.end();
 };
-
-function peakMemory(pid: number): number {
-  return Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]) / 1024;
-}
 
 export async function* benchNetwork(folder: string): AsyncGenerator<Row> {
   const [cert, key] = [join(folder, 'cert.pem'), join(folder, 'key.pem')];
@@ -55,23 +54,23 @@ export async function* benchNetwork(folder: string): AsyncGenerator<Row> {
   const onHost =
     (...args: string[]) =>
     () =>
-      timed(async () => expectOutput(await run([...CURL, ...args], server.env), `${GiB}`));
+      timeToExit([...CURL, ...args], `${GiB}`, { env: server.env });
   const line = `${CURL.join(' ')} --noproxy '' -H "Authorization: $TOKEN" https://${host}`;
   const inBox = (box: typeof brokered) => () =>
     timed(async () => expectOutput((await box.exec(line)).stdout, `${GiB}`));
   const direct = onHost('--cacert', cert, `https://${host}`);
-  const ways = {
+  const ways: Record<string, [Trial, Trial]> = {
     'through the proxy, tunnelled': [inBox(tunnelled), direct],
     'through the proxy, with a credential': [inBox(brokered), direct],
     'through the gate': [onHost('-H', `Sandpen-Ticket: ${ticket}`, url), onHost(`http://127.0.0.1:${plainPort}`)],
   };
 
   const before = peakMemory(server.pid);
-  for (const [way, trials] of Object.entries(ways)) {
-    const [ours, theirs] = await compare(3, ...trials);
-    const result = `${((theirs?.median ?? 0) / (ours?.median ?? 1)).toFixed(2)} of direct`;
-    yield { work: `1 GB ${way}`, ours: inMs(ours), theirs: `Direct ${inMs(theirs)}`, result, goal: '0.33' };
-  }
-  const ours = `${before.toFixed(0)} MB before, ${peakMemory(server.pid).toFixed(0)} MB after`;
-  yield { work: "The server's peak memory, over those 12 GB", ours, theirs: '', result: '', goal: 'flat' };
+  for (const [way, trials] of Object.entries(ways))
+    yield timesAsFast(`1 GB ${way}`, 'Direct', await compare(3, ...trials));
+  yield {
+    work: "The server's peak memory, after those downloads",
+    ours: inMb(peakMemory(server.pid)),
+    theirs: `Before, ${inMb(before)}`,
+  };
 }

@@ -3,8 +3,10 @@ import { once } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { compare, expectOutput, type Row, run, speedUp, timed } from './measure.js';
-import { startServer } from './server.js';
+import { compare, expectOutput } from './measure.js';
+import { run, timeToOutput } from './programs.js';
+import { type Row, timesAsFast } from './rows.js';
+import { NODE_VERSION, startServer, timeCreate } from './server.js';
 
 const SANDBOX_RUNTIME = '@anthropic-ai/sandbox-runtime@0.0.78';
 const BUBBLEWRAP = [
@@ -12,7 +14,10 @@ const BUBBLEWRAP = [
   ...['bin', 'lib', 'lib64'].flatMap((name) => ['--symlink', `usr/${name}`, `/${name}`]),
 ];
 
-/** As a library it starts its proxies once, as Sandpen does its server. Each line in is a command, and out its output. */
+/**
+ * As a library it starts its proxies once, as Sandpen does its server. Each line in is a command. The command prints
+ * straight to the benchmark, and an empty line follows once it has ended.
+ */
 const DRIVER = `import { execSync } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { SandboxManager } from '@anthropic-ai/sandbox-runtime';
@@ -20,11 +25,14 @@ await SandboxManager.initialize({
   network: { allowedDomains: [], deniedDomains: [] },
   filesystem: { denyRead: [], allowWrite: ['.'], denyWrite: [] },
 });
-for await (const line of createInterface({ input: process.stdin }))
-  process.stdout.write(execSync(await SandboxManager.wrapWithSandbox(line), { stdio: ['ignore', 'pipe', 'inherit'] }));
+console.log();
+for await (const line of createInterface({ input: process.stdin })) {
+  execSync(await SandboxManager.wrapWithSandbox(line), { stdio: ['ignore', 'inherit', 'inherit'] });
+  console.log();
+}
 await SandboxManager.reset();`;
 
-async function startSandboxRuntime(folder: string): Promise<{ run(line: string): Promise<string> } & AsyncDisposable> {
+async function startSandboxRuntime(folder: string): Promise<{ timeToOutput(): Promise<number> } & AsyncDisposable> {
   mkdirSync(folder);
   await run(['npm', 'install', '--prefix', folder, '--ignore-scripts', '--no-audit', '--no-fund', SANDBOX_RUNTIME]);
   writeFileSync(join(folder, 'driver.mjs'), DRIVER);
@@ -32,10 +40,15 @@ async function startSandboxRuntime(folder: string): Promise<{ run(line: string):
   const env = { PATH: process.env.PATH, HOME: folder };
   const child = spawn('unshare', offline, { cwd: folder, env, stdio: ['pipe', 'pipe', 'inherit'] });
   const [lines, exited] = [createInterface({ input: child.stdout })[Symbol.asyncIterator](), once(child, 'exit')];
+  await lines.next();
   return {
-    async run(line) {
-      child.stdin.write(`${line}\n`);
-      return (await lines.next()).value ?? '';
+    async timeToOutput() {
+      const began = performance.now();
+      child.stdin.write(`${NODE_VERSION.join(' ')}\n`);
+      expectOutput((await lines.next()).value ?? '', 'v');
+      const ms = performance.now() - began;
+      await lines.next();
+      return ms;
     },
     async [Symbol.asyncDispose]() {
       child.stdin.end();
@@ -51,24 +64,12 @@ export async function* benchPeers(folder: string): AsyncGenerator<Row> {
   );
   await using server = await startServer(join(folder, 'home'));
   await using runtime = await startSandboxRuntime(join(folder, 'peer'));
-  const settled = (trial: () => Promise<number>) => () => server.settle().then(trial);
-  const versionBy = (work: () => Promise<string>) => settled(() => timed(async () => expectOutput(await work(), 'v')));
-  const [ours, ...peers] = await compare(
+  const [ours, bubblewrap, library] = await compare(
     30,
-    settled(async () => {
-      const began = performance.now();
-      await using box = await server.client.boxes.create();
-      expectOutput((await box.exec(['node', '-v'])).stdout, 'v');
-      return performance.now() - began;
-    }),
-    versionBy(() => run([...BUBBLEWRAP, 'node', '-v'])),
-    versionBy(() => runtime.run('node -v')),
+    () => timeCreate(server),
+    () => server.settle().then(() => timeToOutput([...BUBBLEWRAP, ...NODE_VERSION], 'v')),
+    () => server.settle().then(runtime.timeToOutput),
   );
-  for (const [index, peer] of ['bubblewrap', 'sandbox-runtime'].entries())
-    yield speedUp(
-      'Create to the output of `node -v`, from the pool',
-      '',
-      peer,
-      [ours, peers[index]].flatMap((each) => each ?? []),
-    );
+  yield timesAsFast('From the pool, beside the floor', 'bubblewrap', [ours, bubblewrap]);
+  yield timesAsFast('From the pool, beside a library', '`sandbox-runtime`', [ours, library]);
 }

@@ -11,48 +11,46 @@ import type { BoxParts } from '../src/server/sandbox/boxes/context.js';
 import { createBoxes } from '../src/server/sandbox/boxes/index.js';
 import { createExecs } from '../src/server/sandbox/execs/index.js';
 import { createDatabase, startPostgres } from '../test/support/postgres.js';
-import { compare, inMs, type Row, run, timed } from './measure.js';
+import { compare, timed } from './measure.js';
 import { addRecords, bringToLife, idAt } from './records.js';
-import { CLI, startServer } from './server.js';
+import { type Row, timesAsLong } from './rows.js';
+import { NO_POOL, type Server, startServer } from './server.js';
 
 const SIZES = [
   { boxes: 1000, events: 10_000 },
   { boxes: 10_000, events: 1_000_000 },
 ];
 
-/** How its time may grow with ten times the boxes, and how often to try it. */
-const WORK = {
-  'get a box': { growth: 1, rounds: 200 },
-  'list 100 boxes': { growth: 1, rounds: 100 },
-  'list the failed boxes': { growth: 1, rounds: 100 },
-  "a session's last 100 events": { growth: 1, rounds: 100 },
-  "a box's audit trail": { growth: 1, rounds: 100 },
-  'create a real box, with no pool': { growth: 1, rounds: 10 },
-  'a pass over the deadlines': { growth: 1, rounds: 100 },
-  'a pass that checks every box': { growth: 10, rounds: 10 },
-  'a pass that looks for commands to adopt': { growth: 10, rounds: 10 },
-  'a pass with every box held awake': { growth: 10, rounds: 10 },
-  'the same, when every hold is due a write': { growth: 10, rounds: 5 },
+/** How often each is tried. */
+const ROUNDS = {
+  'get a box': 200,
+  'list 100 boxes': 100,
+  'list the failed boxes': 100,
+  "a session's last 100 events": 100,
+  "a box's audit trail": 100,
+  'create a real box, with no pool': 10,
+  'a pass over the deadlines': 100,
+  'a pass that checks every box': 10,
+  'a pass that looks for commands to adopt': 10,
+  'a pass with every box held awake': 10,
+  'the same, when every hold is due a write': 5,
 };
 
-type Trials = Partial<Record<keyof typeof WORK, () => Promise<number>>>;
+type Trials = Partial<Record<keyof typeof ROUNDS, () => Promise<number>>>;
 
 /** One database of one size. First a real server answers from it, and then the timers run on it in this process. */
 async function prepare(home: string, url: string | undefined, { boxes, events }: (typeof SIZES)[number]) {
-  const server = await startServer(home, { SANDPEN_POOL_SIZE: '0', ...(url && { SANDPEN_DATABASE_URL: url }) });
+  const server = await startServer(home, { ...NO_POOL, ...(url && { SANDPEN_DATABASE_URL: url }) });
   await (await server.client.boxes.create()).delete();
-  const stop = () => run([...CLI, 'server', 'stop', '--all'], server.env);
-  await stop();
+  await server[Symbol.asyncDispose]();
   const db = await openDatabase(url ? { url } : { file: join(home, 'store/sandpen.db') }, console.error);
   await addRecords(db, boxes, events);
-  return { home, db, stop, env: server.env, boxes, events };
+  return { home, db, env: server.env, boxes, events };
 }
 
 type Prepared = Awaited<ReturnType<typeof prepare>>;
 
-async function requests({ home, env, boxes, events }: Prepared): Promise<Trials> {
-  const { client } = await startServer(home, env as Record<string, string>);
-  const { url } = await client.server.status();
+function requests({ client, url, settle }: Server, { home, boxes, events }: Prepared): Trials {
   const headers = { authorization: `Bearer ${readFileSync(join(home, 'owner.key'), 'utf8').trim()}` };
   const get = (path: string) => () =>
     timed(async () => {
@@ -68,8 +66,11 @@ async function requests({ home, env, boxes, events }: Prepared): Promise<Trials>
     "a box's audit trail": get(`audit?subject=${idAt('b', 1)}`),
     async 'create a real box, with no pool'() {
       const began = performance.now();
-      await using _ = await client.boxes.create();
-      return performance.now() - began;
+      const box = await client.boxes.create();
+      const ms = performance.now() - began;
+      await box.delete();
+      await settle();
+      return ms;
     },
   };
 }
@@ -101,30 +102,28 @@ async function passes({ home, db, boxes: count }: Prepared, signal: AbortSignal)
 }
 
 async function* measure(database: string, [small = {}, large = {}]: Trials[]): AsyncGenerator<Row> {
-  for (const work of Object.keys(WORK) as (keyof typeof WORK)[]) {
-    const [{ growth, rounds }, few, many] = [WORK[work], small[work], large[work]];
-    if (!few || !many) continue;
-    const [before, after] = await compare(rounds, few, many);
-    yield {
-      work: `${database}, 10,000 boxes: ${work}`,
-      ours: inMs(after),
-      theirs: `1,000 boxes ${inMs(before)}`,
-      result: `${((after?.median ?? 0) / (before?.median ?? 1)).toFixed(2)} × the time`,
-      goal: `about ${growth} ×`,
-    };
+  for (const work of Object.keys(ROUNDS) as (keyof typeof ROUNDS)[]) {
+    const [few, many] = [small[work], large[work]];
+    if (few && many) yield timesAsLong(`${database}: ${work}`, 'With 1,000,', await compare(ROUNDS[work], many, few));
   }
+}
+
+async function* measureRequests(database: string, [small, large]: Prepared[]): AsyncGenerator<Row> {
+  if (!small || !large) return;
+  await using few = await startServer(small.home, small.env);
+  await using many = await startServer(large.home, large.env);
+  yield* measure(database, [requests(few, small), requests(many, large)]);
 }
 
 async function* benchDatabase(name: string, folder: string, newUrl?: () => Promise<string>): AsyncGenerator<Row> {
   const [all, stopping] = [[] as Prepared[], new AbortController()];
   try {
     for (const size of SIZES) all.push(await prepare(join(folder, `${name}-${size.boxes}`), await newUrl?.(), size));
-    yield* measure(name, await Promise.all(all.map(requests)));
-    for (const { stop } of all) await stop();
+    yield* measureRequests(name, all);
     yield* measure(name, await Promise.all(all.map((each) => passes(each, stopping.signal))));
   } finally {
     stopping.abort();
-    for (const { stop, db } of all) await Promise.allSettled([stop(), db.destroy()]);
+    await Promise.allSettled(all.map(({ db }) => db.destroy()));
   }
 }
 

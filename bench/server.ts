@@ -1,38 +1,73 @@
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Sandpen } from '../src/sdk/index.js';
-import { run } from './measure.js';
+import type { BoxOptions } from '../src/sdk/box.js';
+import { type Box, Sandpen } from '../src/sdk/index.js';
+import { disposable } from './cleanup.js';
+import { expectOutput, sum, timed } from './measure.js';
+import { cpuMs, descendantsOf } from './proc.js';
+import { run } from './programs.js';
 
 export const CLI = [process.execPath, '--', resolve('dist/cli.cjs')];
+export const NODE_VERSION = ['node', '-v'];
+export const NO_POOL = { SANDPEN_POOL_SIZE: '0' };
+
+/** A server is at rest when it and its children use no more CPU than this in that time, and none of them starts or ends. */
+const REST = { forMs: 40, cpuMs: 1 };
+const SETTLE_TIMEOUT_MS = 60_000;
 
 export interface Server extends AsyncDisposable {
   client: Sandpen;
+  url: string;
+  home: string;
   env: NodeJS.ProcessEnv;
   pid: number;
-  /** Waits until the pool is full, and deleted boxes have had time to go. */
+  /** Waits until the pools are full and the server is at rest, so that its refills and deletes fall in nobody's time. */
   settle(): Promise<void>;
 }
 
+async function isAtRest(pid: number): Promise<boolean> {
+  const family = () => [pid, ...descendantsOf(pid)];
+  const before = family();
+  const used = sum(before.map(cpuMs));
+  await sleep(REST.forMs);
+  return family().join() === before.join() && sum(before.map(cpuMs)) - used <= REST.cpuMs;
+}
+
 /** A server as a first use starts it, but for the settings given. */
-export async function startServer(home: string, settings: Record<string, string> = {}): Promise<Server> {
+export async function startServer(home: string, settings: NodeJS.ProcessEnv = {}): Promise<Server> {
   const env = { PATH: process.env.PATH, SANDPEN_HOME: home, SANDPEN_PORT: '0', ...settings };
+  const stopping = disposable(() => run([...CLI, 'server', 'stop', '--all'], env));
   await run([...CLI, 'box', 'list'], env);
   const { url, pid } = JSON.parse(await run([...CLI, 'server', 'status', '--json'], env));
   const client = new Sandpen({ url, apiKey: readFileSync(resolve(home, 'owner.key'), 'utf8') });
-  return {
-    client,
-    env,
-    pid,
-    async settle() {
-      const isFull = ({ pool }: { pool: { ready: number; size: number } }) => pool.ready >= pool.size;
-      do await sleep(100);
-      while (!isFull(await client.server.status()));
-    },
-    async [Symbol.asyncDispose]() {
-      for (const { id } of (await client.boxes.list({ limit: 1000 })).items)
-        await (await client.boxes.get(id)).delete();
-      await run([...CLI, 'server', 'stop', '--all'], env);
-    },
-  };
+
+  async function settle(): Promise<void> {
+    for (const deadline = Date.now() + SETTLE_TIMEOUT_MS; Date.now() < deadline; ) {
+      const { pool } = await client.server.status();
+      if ((await isAtRest(pid)) && pool.ready >= pool.size) return;
+    }
+    throw new Error('The server does not come to rest with its pools full.');
+  }
+
+  return { client, url, home, env, pid, settle, ...stopping };
+}
+
+/** `exec` returns once the command has ended, which is never before its first byte could have been read. */
+export async function createToOutput(client: Sandpen, options?: BoxOptions, command = NODE_VERSION): Promise<Box> {
+  const box = await client.boxes.create(options);
+  expectOutput((await box.exec(command)).stdout, 'v');
+  return box;
+}
+
+/** Times one create on a settled server. The box is deleted afterwards. */
+export async function timeCreate(server: Server, options?: BoxOptions): Promise<number> {
+  await server.settle();
+  const began = performance.now();
+  await using _ = await createToOutput(server.client, options);
+  return performance.now() - began;
+}
+
+export function timeEcho(box: Box): Promise<number> {
+  return timed(async () => expectOutput((await box.exec(['echo', 'hi'])).stdout, 'hi'));
 }

@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { compare, expectOutput, inMs, type Row, speedUp, timed } from './measure.js';
-import type { Podman } from './podman.js';
+import { compare, expectOutput, timed } from './measure.js';
+import { type Podman, startPodman } from './podman.js';
+import { peakMemory } from './proc.js';
+import { inMb, type Row, timesAsFast, timesAsLong } from './rows.js';
 import { type Server, startServer } from './server.js';
 
 const MB = 1e6;
@@ -28,9 +30,9 @@ async function trivialRun(server: Server, podman: Podman, folder: string, script
   async function theirs(): Promise<number> {
     await server.settle();
     const args = ['run', '--rm', `--volume=${folder}:/skill:ro`, ...podman.container, program, `/skill/${script}`];
-    return timed(async () => expectOutput(await podman.run(...args), 'hello'));
+    return podman.timeToOutput(args, 'hello');
   }
-  return speedUp(`A trivial skill run (${program}), to its output`, '2 ×', 'Podman', await compare(20, ours, theirs));
+  return timesAsFast(`A trivial \`${program}\` skill, to its output`, 'Podman', await compare(20, ours, theirs));
 }
 
 /** Stores the input, copies it through a skill, and gives the time and the server's peak memory so far. */
@@ -47,10 +49,11 @@ async function passThrough(server: Server, megabytes: number): Promise<{ ms: num
   const ms = performance.now() - began;
   expectOutput(output.sha256, stored.sha256);
   for (const { key } of [stored, output]) await storage.remove(key);
-  return { ms, peak: Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${server.pid}/status`, 'utf8'))?.[1]) * 1024 };
+  return { ms, peak: peakMemory(server.pid) };
 }
 
-export async function* benchSkills(folder: string, podman: Podman): AsyncGenerator<Row> {
+export async function* benchSkills(folder: string): AsyncGenerator<Row> {
+  await using podman = await startPodman(join(folder, 'podman'));
   const skill = join(folder, 'hello');
   mkdirSync(skill);
   writeFileSync(join(skill, 'SKILL.md'), '---\nname: hello\ndescription: Says hello.\n---\n');
@@ -68,18 +71,6 @@ export async function* benchSkills(folder: string, podman: Podman): AsyncGenerat
   const [small] = await compare(3, pass(100));
   const smallPeak = peak;
   const [large] = await compare(3, pass(1000));
-  yield {
-    work: 'Store 1 GB, and copy it through a skill',
-    ours: inMs(large),
-    theirs: `100 MB ${inMs(small)}`,
-    result: `${((large?.median ?? 0) / (small?.median ?? 1)).toFixed(1)} × the time`,
-    goal: 'about 10 ×',
-  };
-  yield {
-    work: "The server's peak memory after 1 GB",
-    ours: `${(peak / MB).toFixed(0)} MB`,
-    theirs: `100 MB: ${(smallPeak / MB).toFixed(0)} MB`,
-    result: `${(peak / smallPeak).toFixed(2)} ×`,
-    goal: 'flat',
-  };
+  yield timesAsLong('Store 1 GB, and copy it through a skill', '100 MB,', [large, small]);
+  yield { work: "The server's peak memory, after that", ours: inMb(peak), theirs: `After 100 MB, ${inMb(smallPeak)}` };
 }

@@ -1,6 +1,8 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { compare, type Row, run, type Sample, timed, timesAsLong } from './measure.js';
+import { compare, type Sample, timed } from './measure.js';
+import { run } from './programs.js';
+import { type Row, timesAsLong } from './rows.js';
 import { startServer } from './server.js';
 
 const ROUNDS = 30;
@@ -11,7 +13,7 @@ async function until(read: () => Promise<string>, expected: RegExp): Promise<voi
 
 export async function* benchTerminals(folder: string): AsyncGenerator<Row> {
   await using server = await startServer(join(folder, 'home'));
-  const { url } = await server.client.server.status();
+  const { url } = server;
   const { path: dir } = await server.client.workspaces.create({ name: 'bench' });
   async function api(route: string, fields: Record<string, string> = {}): Promise<string> {
     const reply = await fetch(`${url}/api/${route}?${new URLSearchParams(fields)}`);
@@ -31,12 +33,14 @@ export async function* benchTerminals(folder: string): AsyncGenerator<Row> {
   let count = 0;
   yield timesAsLong(
     '`create` to a ready bash, in a live box',
-    '',
     'tmux',
     await compare(
       ROUNDS,
-      () => timed(() => create('brief')).finally(() => api('kill', { session: 'brief' })),
-      () => timed(() => createBare(`brief${++count}`)).finally(() => tmux(`brief${count}`, 'kill-server')),
+      () => timed(() => create('brief')).finally(() => api('kill', { session: 'brief' }).then(server.settle)),
+      () =>
+        timed(() => createBare(`brief${++count}`)).finally(() =>
+          tmux(`brief${count}`, 'kill-server').then(server.settle),
+        ),
     ),
   );
 
@@ -44,7 +48,6 @@ export async function* benchTerminals(folder: string): AsyncGenerator<Row> {
     timed(() => send(`echo $((${++count} + 0))th`).then(() => until(read, new RegExp(`${count}th`))));
   yield timesAsLong(
     '`send` to its output',
-    '',
     'tmux',
     await compare(
       ROUNDS,
@@ -60,10 +63,13 @@ export async function* benchTerminals(folder: string): AsyncGenerator<Row> {
   );
   await tmux('kept', 'kill-server');
 
-  const lists: Sample[] = [];
-  for (let made = 2; made <= 100; made++) {
-    await create(`many${made}`);
-    if (made === 10 || made === 100) lists.unshift(...(await compare(300, () => timed(() => api('sessions')))));
+  let made = 1;
+  async function listOf(terminals: number): Promise<Sample> {
+    while (made < terminals) await create(`many${++made}`);
+    await server.settle();
+    const [sample] = await compare(300, () => timed(() => api('sessions')));
+    return sample;
   }
-  yield timesAsLong('`/api/sessions` with 100 terminals', 'About 1 ×, for each terminal', 'With 10,', lists, 1 / 10);
+  const few = await listOf(10);
+  yield timesAsLong('`/api/sessions` with 100 terminals', 'With 10,', [await listOf(100), few]);
 }

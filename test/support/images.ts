@@ -128,7 +128,7 @@ export function dockerArchive(images: Record<string, BuiltImage>, layout: 'new' 
     const Layers = image.tars.map((_, at) => `${hexOf(json([number, at]))}/layer.tar`);
     entries.push({ name: Config, content: image.config.bytes });
     for (const [at, name] of Layers.entries()) {
-      const first = image.ids.indexOf(image.ids[at]);
+      const first = image.ids.indexOf(image.ids[at] ?? '');
       entries.push(
         first < at ? { name, type: 'symlink', linkname: `../${Layers[first]}` } : { name, content: image.tars[at] },
       );
@@ -170,7 +170,7 @@ export async function pushImage(
 
 /** The folder in which a server keeps its layers. */
 export function layersFolder(home: string) {
-  return join(home, 'layers', readdirSync(join(home, 'layers'))[0]);
+  return join(home, 'layers', readdirSync(join(home, 'layers'))[0] ?? '');
 }
 
 export const hasRegistry = existsSync('/usr/bin/docker-registry');
