@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { Empty, Time } from './fields.js';
 import type { Route } from './route.js';
-import { RUN_STATES } from './skill-terms.js';
 import { BOX_STATES, SESSION_STATES } from './states.js';
+import { RUN_STATES } from './terms.js';
 
 const countsOf = <State extends string>(states: readonly [State, ...State[]]) =>
   z.partialRecord(z.enum(states), z.int()).nullable();

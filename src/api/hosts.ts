@@ -50,11 +50,8 @@ export function normalizeRule(text: string): string {
   if (host && (port === undefined || isPort(port)) && !(wildcard && isAddress(host))) {
     return `${wildcard}${host}${port === undefined ? '' : `:${port}`}`;
   }
-  throw new SandpenError(
-    'invalid_request',
-    `${JSON.stringify(text.slice(0, 300))} is not a host.`,
-    'Give one host, with no scheme or path: example.com, *.example.com or example.com:22',
-  );
+  const hint = 'Give one host, with no scheme or path: example.com, *.example.com or example.com:22';
+  throw new SandpenError('invalid_request', `${JSON.stringify(text.slice(0, 300))} is not a host.`, hint);
 }
 
 export function isAddress(host: string): boolean {

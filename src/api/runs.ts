@@ -2,8 +2,8 @@ import { z } from 'zod';
 import { Duration, PageQuery, PositiveDuration, pageOf, QueryCount, Time, text } from './fields.js';
 import { LIMITS } from './limits.js';
 import type { Route } from './route.js';
-import { RUN_STATES } from './skill-terms.js';
 import { ParameterValue } from './skills.js';
+import { RUN_STATES } from './terms.js';
 
 const Run = z
   .object({

@@ -3,7 +3,7 @@ import { BoxSettings } from './boxes.js';
 import { PageQuery, Path, PositiveDuration, pageOf, Size, Time, text } from './fields.js';
 import { KiB, LIMITS } from './limits.js';
 import type { Route } from './route.js';
-import { AGENT_TYPES, PARAMETER_TYPES } from './skill-terms.js';
+import { AGENT_TYPES, PARAMETER_TYPES } from './terms.js';
 
 export const ParameterValue = z.union(
   [text(LIMITS.argumentBytes), z.number(), z.boolean()],

@@ -3,7 +3,7 @@ import { Exec, TerminalSize } from './execs.js';
 import { Duration, Empty, PageQuery, Path, pageOf, QueryFlag, Time, text } from './fields.js';
 import { LIMITS } from './limits.js';
 import type { Route } from './route.js';
-import { TERMINAL_STATUSES, TERMINAL_TYPES } from './terminal-terms.js';
+import { TERMINAL_STATUSES, TERMINAL_TYPES } from './terms.js';
 
 /** Only the keys that a terminal can encode. For any other, such as S-Enter, tmux would type the key's name. */
 const NAMED_KEY = new RegExp(

@@ -9,11 +9,8 @@ export function parseDuration(text: string): number {
   const [, amount, unit = ''] = /^(\d+(?:\.\d*)?|\.\d+) ?(ms|s|m|h|d)?$/.exec(text.trim()) ?? [];
   const seconds = Number(amount) * (SECONDS[unit] ?? Number.NaN);
   if (seconds <= LIMITS.durationSeconds) return seconds;
-  throw new SandpenError(
-    'invalid_request',
-    `${JSON.stringify(text)} is not a duration of at most a year.`,
-    'Give seconds (90, 0.5), or a number and a unit: 30s, 5m, 2h, 7d.',
-  );
+  const hint = 'Give seconds (90, 0.5), or a number and a unit: 30s, 5m, 2h, 7d.';
+  throw new SandpenError('invalid_request', `${JSON.stringify(text)} is not a duration of at most a year.`, hint);
 }
 
 /** Returns bytes. `G`, `Gi`, `GB` and `GiB` all mean 1024³. */
@@ -21,11 +18,8 @@ export function parseSize(text: string): number {
   const [, amount, unit = ''] = /^(\d+(?:\.\d*)?|\.\d+) ?(?:([kmgt])i?)?b?$/.exec(text.trim().toLowerCase()) ?? [];
   const bytes = Math.round(Number(amount) * (BYTES[unit] ?? Number.NaN));
   if (Number.isSafeInteger(bytes)) return bytes;
-  throw new SandpenError(
-    'invalid_request',
-    `${JSON.stringify(text)} is not a size.`,
-    'Give a number and a unit: 512M, 2G or 2Gi.',
-  );
+  const hint = 'Give a number and a unit: 512M, 2G or 2Gi.';
+  throw new SandpenError('invalid_request', `${JSON.stringify(text)} is not a size.`, hint);
 }
 
 export function parseCount(text: string, max: number = Number.MAX_SAFE_INTEGER): number {

@@ -4,8 +4,8 @@ import { Name, Path, pageOf, SecretName, Time, text } from './fields.js';
 import { FileEntry } from './files.js';
 import type { Route } from './route.js';
 import { BOX_STATES } from './states.js';
-import { TERMINAL_STATUSES, TERMINAL_TYPES } from './terminal-terms.js';
 import { Folder } from './terminals.js';
+import { TERMINAL_STATUSES, TERMINAL_TYPES } from './terms.js';
 
 const WorkspaceSettings = BoxSettings.omit({ repo: true, lifetime: true });
 export type WorkspaceSettings = z.output<typeof WorkspaceSettings>;

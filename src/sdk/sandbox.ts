@@ -1,7 +1,7 @@
 import type { Page } from '../api/fields.js';
 import type { Input } from '../api/routes.js';
 import type { Pipeline, Run, RunLogs } from '../api/runs.js';
-import { isOver, type RunState } from '../api/skill-terms.js';
+import { isOver, type RunState } from '../api/terms.js';
 import type { Abortable, Transport } from './transport.js';
 
 /** Short enough that no reverse proxy times the request out. */

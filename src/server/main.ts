@@ -9,7 +9,7 @@ import type { Home } from '../api/home.js';
 import { KiB } from '../api/limits.js';
 import type { Settings } from '../api/settings.js';
 import { VERSION } from '../api/version.js';
-import { boundLogFile } from './admin/retention/log-file.js';
+import { boundLogFile } from './admin/retention/index.js';
 import { createApp, listen } from './frontends/app.js';
 import { holdDataFolder } from './platform/data-folder.js';
 import { installationId, openDatabase } from './platform/database/database.js';

@@ -1,8 +1,8 @@
 import type { Home } from '../api/home.js';
 import { backupHandlers } from './admin/backup/routes.js';
 import { withDiskQuota } from './admin/disk-quota.js';
+import { resealAll } from './admin/keys.js';
 import { createMetrics } from './admin/metrics.js';
-import { resealAll } from './admin/reseal.js';
 import { runRetention } from './admin/retention/index.js';
 import { serverHandlers } from './admin/routes.js';
 import { providerOf } from './features/agents/adapters/index.js';
@@ -24,12 +24,11 @@ import type { Blobs } from './platform/blobs/blobs.js';
 import { openBlobs } from './platform/blobs/open.js';
 import type { Core } from './platform/core.js';
 import { createPlatform } from './platform/index.js';
-import { joinServers } from './platform/membership.js';
+import { describeSetup, joinServers } from './platform/membership.js';
 import { createDialler } from './platform/net/dialler.js';
-import { describeSetup } from './platform/shared-setup.js';
 import { inBackground, repeat } from './platform/util/async.js';
 import { forgetOldAttempts } from './resources/auth/idempotency.js';
-import { createKeyWatch } from './resources/auth/key-watch.js';
+import { createKeyWatch } from './resources/auth/keys.js';
 import { ensureOwner, OWNER_KEY } from './resources/auth/owner.js';
 import { accessHandlers } from './resources/auth/routes.js';
 import { bundleHandlers } from './resources/bundles/routes.js';
@@ -43,10 +42,10 @@ import { createVault } from './resources/vault/index.js';
 import { keyFolderOf, openKeyring, readKey } from './resources/vault/keyring.js';
 import { vaultHandlers } from './resources/vault/routes.js';
 import type { BoxParts } from './sandbox/boxes/context.js';
+import type { FindTarget } from './sandbox/boxes/index.js';
 import { type Boxes, createBoxes } from './sandbox/boxes/index.js';
 import { reindexLayers, unusedLayers } from './sandbox/boxes/layers.js';
 import { boxHandlers, snapshotHandlers } from './sandbox/boxes/routes.js';
-import type { FindTarget } from './sandbox/boxes/target.js';
 import { type Authority, createAuthority } from './sandbox/egress/authority.js';
 import { createFirewall } from './sandbox/egress/firewall.js';
 import { createProxy } from './sandbox/egress/proxy.js';
@@ -71,7 +70,7 @@ export interface Services extends Service {
   finish(): Promise<void>;
 }
 
-/** Builds the floors from the ground up, and takes over what an earlier server left. */
+/** Builds the layers from the lowest up, and takes over what an earlier server left. */
 export async function createServices(
   core: Core,
   home: Home,
@@ -109,6 +108,7 @@ export async function createServices(
 
   const skills = createSkills({ ...platform, boxes, execs, storage, vault, driver });
   const workspaces = createWorkspaces({ ...platform, boxes, execs, vault }, home, owner.org_id);
+  const { places } = workspaces.context;
   const webhooks = createWebhooks(platform, keyring, owner);
   const terminals = createTerminals({ ...workspaces.context, webhooks });
   const cronjobs = createCronjobs(workspaces.context, terminals);
@@ -151,16 +151,7 @@ export async function createServices(
       ...consoleHandlers(platform, signIns, driver),
       ...usageHandlers(platform, boxes, findTarget),
       ...sessionHandlers(platform, boxes, sessions),
-      ...backupHandlers(platform, {
-        home,
-        owner,
-        keys,
-        blobs,
-        bundles,
-        images,
-        boxes,
-        places: workspaces.context.places,
-      }),
+      ...backupHandlers(platform, { home, owner, keys, blobs, bundles, images, boxes, places }),
       ...serverHandlers(platform, { boxes, driver, bundles, metrics, stop }),
       ...storageHandlers(platform, storage, (upload, stated) =>
         bounded(upload, { stated, max: platform.settings['max-upload'], requireCapacity: boxes.requireCapacity }),

@@ -88,7 +88,8 @@ test(`through ${KILLS} kills of the server, killed guests and cut connections, n
   for (const { id, name, state } of (await boxes.list()).items)
     if (name === `workspace-${WORKSPACE}` || (state === 'failed' && world.struck.includes(id)))
       await (await boxes.get(id)).delete();
-  await expect.poll(async () => (await boxes.list()).items).toEqual([]);
+  // The helper box of a killed server stays until its keepalive has run out.
+  await expect.poll(async () => (await boxes.list()).items, { ...STUCK, interval: 500 }).toEqual([]);
   // What is left then is the one instance of the pool.
   await expect.poll(() => server.instances, STUCK).toHaveLength(1);
   // The search must be able to find something: here, that instance.

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
 import { ERRORS, SandpenError } from '../../api/errors.js';
 import type { Pipeline, Run } from '../../api/runs.js';
-import { isOver, RUN_STATES, type RunState } from '../../api/skill-terms.js';
+import { isOver, RUN_STATES, type RunState } from '../../api/terms.js';
 import { formatDuration, formatSize } from '../../api/units.js';
 import type { Context, Register } from '../context.js';
 import { exitCodeOf, writeTo } from '../exec/sinks.js';

@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { AGENT_TYPES, type AgentType, PARAMETER_TYPES } from '../../api/skill-terms.js';
 import type { Changes, Format, FoundSkill, Parameter, Skill, SkillFile } from '../../api/skills.js';
+import { AGENT_TYPES, type AgentType, PARAMETER_TYPES } from '../../api/terms.js';
 import { formatDuration, formatSize, parseSize } from '../../api/units.js';
 import type { UploadFilter } from '../../sdk/upload-types.js';
 import type { Register } from '../context.js';

@@ -1,8 +1,8 @@
 import { buffer } from 'node:stream/consumers';
 import { Argument, type Command } from 'commander';
 import { SandpenError } from '../../api/errors.js';
-import { TERMINAL_TYPES, type TerminalType } from '../../api/terminal-terms.js';
 import type { Readiness, Terminal } from '../../api/terminals.js';
+import { TERMINAL_TYPES, type TerminalType } from '../../api/terms.js';
 import { formatDuration } from '../../api/units.js';
 import type { Context, Register } from '../context.js';
 import { attachInput, terminalSize } from '../exec/attach.js';

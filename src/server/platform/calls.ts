@@ -60,3 +60,8 @@ export type HandlersOf<Table> = Handlers<keyof Table & RouteKey>;
 export function theServer({ org_id }: { org_id: string }): Actor {
   return { org_id, key_id: null };
 }
+
+/** The chunks of a download in newline-delimited JSON. */
+export async function* asLines(events: AsyncIterable<object>): AsyncGenerator<string> {
+  for await (const event of events) yield `${JSON.stringify(event)}\n`;
+}

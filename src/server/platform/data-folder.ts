@@ -1,10 +1,10 @@
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { messageOf, SandpenError } from '../../api/errors.js';
+import Libsql from 'libsql';
+import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
 import { type Home, readIfPresent, readServerFile, type ServerFile, startOf } from '../../api/home.js';
 import { isNewer, VERSION } from '../../api/version.js';
 import { releaseSpare } from './database/headroom.js';
-import { tryLock } from './database/lock.js';
 import { writePrivately } from './util/files.js';
 import { newSecret } from './util/ids.js';
 
@@ -95,4 +95,17 @@ function lock(home: Home, storeDir: string): () => void {
   const where = other?.alive ? ` at ${other.url} (pid ${other.pid})` : '';
   const hint = 'Stop it with `sandpen server stop`, or set SANDPEN_HOME to another folder.';
   throw new SandpenError('already_exists', `A server already runs on ${home.data}${where}.`, hint);
+}
+
+/** Takes a file lock, and returns its release, or nothing if it is taken. The kernel releases it if the process dies. */
+function tryLock(path: string): (() => void) | undefined {
+  const file = new Libsql(path);
+  try {
+    file.exec('pragma journal_mode = off; pragma busy_timeout = 200; begin exclusive');
+    return () => file.close();
+  } catch (error) {
+    file.close();
+    if (hasCode(error, 'SQLITE_BUSY')) return undefined;
+    throw error;
+  }
 }

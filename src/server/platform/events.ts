@@ -16,31 +16,23 @@ interface Changes {
   'egress.refused': { box_id: string; refusal: Exec['refused'][number] };
 }
 
+type Listener<Type extends keyof Changes> = (trx: Database, event: Changes[Type]) => Promise<void>;
+
 /**
  * How a lower layer tells the layers above it of a change. Listeners run in turn: what they write commits with the
  * change, and what they throw undoes it.
  */
-export interface Bus {
-  on<Type extends keyof Changes>(type: Type, listener: (trx: Database, event: Changes[Type]) => Promise<void>): void;
-  announce<Type extends keyof Changes>(trx: Database, type: Type, event: Changes[Type]): Promise<void>;
-}
+export class Bus {
+  readonly #listeners: { [Type in keyof Changes]?: Listener<Type>[] } = {};
 
-export function createBus(): Bus {
-  const listeners: { [Type in keyof Changes]: ((trx: Database, event: Changes[Type]) => Promise<void>)[] } = {
-    'box.changed': [],
-    'repo.asked': [],
-    'exec.started': [],
-    'exec.ended': [],
-    'egress.refused': [],
-  };
-  return {
-    on(type, listener) {
-      listeners[type].push(listener);
-    },
-    async announce(trx, type, event) {
-      for (const listener of listeners[type]) await listener(trx, event);
-    },
-  };
+  on<Type extends keyof Changes>(type: Type, listener: Listener<Type>): void {
+    const listeners: { [Each in Type]?: Listener<Each>[] } = this.#listeners;
+    listeners[type] = [...(listeners[type] ?? []), listener];
+  }
+
+  async announce<Type extends keyof Changes>(trx: Database, type: Type, event: Changes[Type]): Promise<void> {
+    for (const listener of this.#listeners[type] ?? []) await listener(trx, event);
+  }
 }
 
 /**

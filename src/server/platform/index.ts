@@ -1,6 +1,6 @@
 import { type Audit, createAudit } from './audit.js';
 import type { Core } from './core.js';
-import { type Bus, createBus } from './events.js';
+import { Bus } from './events.js';
 import { createJobs, type Jobs } from './jobs.js';
 import { createLeaseBook, type LeaseBook } from './leases.js';
 import { createLocks, type Exclusively } from './locks.js';
@@ -22,7 +22,7 @@ export function createPlatform(core: Core): Platform {
   const notifier = createNotifier(core);
   return {
     ...core,
-    bus: createBus(),
+    bus: new Bus(),
     notifier,
     jobs: createJobs(core, leases, notifier),
     audit: createAudit(core.clock),

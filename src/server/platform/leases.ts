@@ -1,8 +1,7 @@
 import { type Kysely, type RawBuilder, sql } from 'kysely';
 import type { Core } from './core.js';
-import { BATCH, inBatches } from './database/batches.js';
-import type { Tables } from './database/schema.js';
-import type { LeaseColumns } from './database/server-tables.js';
+import { BATCH, inBatches } from './database/paging.js';
+import type { LeaseColumns, Tables } from './database/schema.js';
 import { repeat } from './util/async.js';
 
 /** How long a dead server's work waits before another server may take it. */
@@ -42,13 +41,9 @@ export interface Leases<Row> {
   release(id: string): Promise<void>;
 }
 
-export interface LeaseBook {
-  on<Table extends LeasedTable>(table: Table): Leases<Tables[Table]>;
-  /** Lets all of this server's leases lapse at once. Call it as the server starts, and as it stops. */
-  giveUp(): Promise<void>;
-}
+export type LeaseBook = ReturnType<typeof createLeaseBook>;
 
-export function createLeaseBook(core: Core): LeaseBook {
+export function createLeaseBook(core: Core) {
   const { clock, serverId, signal } = core;
   // Kysely cannot type a query on a table that is itself a type parameter.
   const db = core.db as unknown as Kysely<Record<string, Leased>>;
@@ -127,7 +122,8 @@ export function createLeaseBook(core: Core): LeaseBook {
 
   return {
     on: <Table extends LeasedTable>(table: Table) => on(table) as Leases<Tables[Table]>,
-    async giveUp() {
+    /** Lets all of this server's leases lapse at once. Call it as the server starts, and as it stops. */
+    async giveUp(): Promise<void> {
       for (const table of keptIn.keys()) await ours(table).set({ lease_until: 0 }).execute();
     },
   };

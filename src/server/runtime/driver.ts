@@ -1,8 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
+import type { Manifest } from '../../api/backup.js';
 import type { Enforced } from '../../api/boxes.js';
-import type { Archive } from './archive.js';
-import type { Layers } from './layers.js';
 
 /** Null where the host cannot enforce it. */
 export interface Limits {
@@ -168,4 +167,50 @@ export interface Driver {
   readonly runtime: Runtime;
   readonly disks: Disks;
   readonly host: HostInfo;
+}
+
+/** The read-only parts of boxes' disks. An id has at most 64 lower-case letters and digits. */
+export interface Layers {
+  /**
+   * Unpacks an OCI layer, whole or not at all. It reads `tar` to its end first, so a source that throws there, over
+   * a wrong digest say, adds nothing. A layer that exists is kept.
+   */
+  add(id: string, tar: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<void>;
+  has(id: string): Promise<boolean>;
+  list(): Promise<string[]>;
+  remove(id: string): Promise<void>;
+}
+
+type Bytes = AsyncIterable<Uint8Array>;
+
+export interface PackedTree {
+  /** `tar` is what 0.1.0 wrote. */
+  format: NonNullable<Manifest['trees']> | 'tar';
+  bytes: Bytes;
+}
+
+/** Reads trees that boxes wrote, of any depth and with all that they bear: owners, modes, links and overlay's marks. */
+export interface Archive {
+  runBy: Manifest['run_by'];
+  packLayer(id: string, read: (tree: Bytes) => Promise<void>): Promise<void>;
+  /**
+   * Boxes may be writing to it meanwhile. No folder above it may be a link. If some entries could not be read, the
+   * tree holds the others, and the result says which.
+   */
+  packPath(path: string, read: (tree: Bytes) => Promise<void>): Promise<string | undefined>;
+}
+
+/** Lays such trees out for a data folder on which no server runs. */
+export interface Unpacker {
+  runBy: Manifest['run_by'];
+  unpackLayer(id: string, tree: PackedTree): Promise<void>;
+  /** Makes a stopped instance from a snapshot of its disk. */
+  unpackDisk(instance: string, limit: number | null, tree: PackedTree): Promise<void>;
+  /** The path must be new, and no folder above it may be a link. */
+  unpackPath(path: string, tree: PackedTree): Promise<void>;
+  /** Renames a tree so that it survives a power cut. If the name is taken, removes the tree and returns false. */
+  publish(draft: string, path: string): Promise<boolean>;
+  erase(paths: string[]): Promise<void>;
+  /** Flushes the filesystems that hold these. */
+  sync(paths: string[]): Promise<void>;
 }

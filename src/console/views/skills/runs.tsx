@@ -1,7 +1,7 @@
 import { Ban, Download, Play, Workflow } from 'lucide-react';
 import { Link } from 'wouter';
 import type { Run } from '../../../api/runs.js';
-import { isOver, RUN_STATES } from '../../../api/skill-terms.js';
+import { isOver, RUN_STATES } from '../../../api/terms.js';
 import { excerptOf } from '../../bytes.js';
 import { client, useCan, useLive, useSummary } from '../../data.js';
 import { between, short, size, to } from '../../text.js';

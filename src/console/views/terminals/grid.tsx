@@ -1,8 +1,8 @@
 import { FolderPlus, ListFilter, Plus, SquareTerminal } from 'lucide-react';
 import { Link, useLocation, useSearchParams } from 'wouter';
 import { SandpenError } from '../../../api/errors.js';
-import { TERMINAL_STATUSES, TERMINAL_TYPES, type TerminalType } from '../../../api/terminal-terms.js';
 import type { Terminal } from '../../../api/terminals.js';
+import { TERMINAL_STATUSES, TERMINAL_TYPES, type TerminalType } from '../../../api/terms.js';
 import { client, useLive } from '../../data.js';
 import { counted, span, to } from '../../text.js';
 import { Ask } from '../../ui/actions.js';

@@ -11,7 +11,7 @@ import type { BoxRow, Database } from '../../platform/database/schema.js';
 import { newId } from '../../platform/util/ids.js';
 import { layersOf } from '../../resources/environments/index.js';
 import type { LayerGC } from '../../resources/images/layer-gc.js';
-import type { Archive } from '../../runtime/archive.js';
+import type { Archive } from '../../runtime/driver.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { listBoxes, rewriteBox, settingsOf } from '../../sandbox/boxes/rows.js';
 

@@ -9,7 +9,7 @@ import type { Settings } from '../../../api/settings.js';
 import { resolved } from '../../features/agents/workspaces/places.js';
 import type { Database } from '../../platform/database/schema.js';
 import { sha256 } from '../../platform/util/ids.js';
-import type { PackedTree, Unpacker } from '../../runtime/archive.js';
+import type { PackedTree, Unpacker } from '../../runtime/driver.js';
 import type { Origins } from './contents.js';
 
 /** In the data folder: the workspaces that could not go back where they were. */

@@ -17,7 +17,7 @@ import { newInstallationId, openDatabase } from '../../platform/database/databas
 import { makeDurable } from '../../platform/database/durability.js';
 import type { Database } from '../../platform/database/schema.js';
 import { writePrivately } from '../../platform/util/files.js';
-import type { PackedTree, Unpacker } from '../../runtime/archive.js';
+import type { PackedTree, Unpacker } from '../../runtime/driver.js';
 import { openLocalUnpacker } from '../../runtime/index.js';
 import { keyFileOf, type Origins } from './contents.js';
 import { type Placement, planPlacement, RECOVERED, relocate } from './placement.js';

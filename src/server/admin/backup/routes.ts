@@ -20,7 +20,7 @@ import type { Bundles } from '../../resources/bundles/index.js';
 import type { LayerGC } from '../../resources/images/layer-gc.js';
 import { BACKUP_LOCK } from '../../resources/storage/blob-tracker.js';
 import type { KeyFolder } from '../../resources/vault/keyring.js';
-import type { Archive } from '../../runtime/archive.js';
+import type { Archive } from '../../runtime/driver.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { addBlobs, addDisks, addKeys, addWorkspaces } from './contents.js';
 

@@ -1,7 +1,9 @@
+import { copyFileSync, statSync, truncateSync } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sql } from 'kysely';
+import { MiB } from '../../../api/limits.js';
 import { msOf } from '../../platform/core.js';
-import { BATCH } from '../../platform/database/batches.js';
+import { BATCH } from '../../platform/database/paging.js';
 import type { Database, Tables } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { repeat } from '../../platform/util/async.js';
@@ -91,4 +93,16 @@ export function runRetention(platform: Platform, driver: Driver): void {
     exclusively('retention', () => removeOldRows(platform)),
   );
   repeat(platform, 'removing unused programs', EVERY_MS.most, driver.host.prune);
+}
+
+const LOG_BYTES = 16 * MiB;
+
+/** The file is this process's stderr, so it cannot be swapped for another. With no await here, no line is lost. */
+export function boundLogFile(path: string): void {
+  if ((statSync(path, { throwIfNoEntry: false })?.size ?? 0) <= LOG_BYTES) return;
+  try {
+    copyFileSync(path, `${path}.1`);
+  } finally {
+    truncateSync(path);
+  }
 }

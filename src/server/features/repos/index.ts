@@ -51,11 +51,8 @@ export function requireCloned({ exit_code, stderr, refused, message }: ExecResul
     : `For a private repo, pass a --secret whose host is ${repo.url.host}.`;
   const hint =
     exit_code === 127 ? 'Use an image that has git.' : refusal ? `${refusal.message} ${refusal.hint}` : usual;
-  throw new SandpenError(
-    'clone_failed',
-    `The repo could not be cloned. ${stderr.trim().slice(-2000) || message}`,
-    hint,
-  );
+  const problem = `The repo could not be cloned. ${stderr.trim().slice(-2000) || message}`;
+  throw new SandpenError('clone_failed', problem, hint);
 }
 
 /** A clone is recorded with its box. So whichever server dies, the box ends up with its repo or deleted. */

@@ -1,7 +1,7 @@
 import { formatDuration } from '../../../api/units.js';
 import { type Actor, theServer } from '../../platform/calls.js';
 import { msOf } from '../../platform/core.js';
-import { BATCH } from '../../platform/database/batches.js';
+import { BATCH } from '../../platform/database/paging.js';
 import type { SessionRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { SERVERS_TOPIC } from '../../platform/jobs.js';

@@ -1,18 +1,17 @@
 import { posix } from 'node:path';
 import { messageOf } from '../../../api/errors.js';
-import type { Connect, Session, SessionEvent, sessionRoutes } from '../../../api/sessions.js';
+import type { Connect, Session, sessionRoutes } from '../../../api/sessions.js';
 import { guestReplies } from '../../../protocol/guest.js';
 import { WORKSPACE } from '../../../protocol/paths.js';
-import type { Call, Caller, HandlersOf } from '../../platform/calls.js';
+import { asLines, type Call, type Caller, type HandlersOf } from '../../platform/calls.js';
 import { msOf } from '../../platform/core.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { BoxRow, Database, SessionRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { newId } from '../../platform/util/ids.js';
 import { requireGrants } from '../../resources/auth/grants.js';
-import type { Boxes } from '../../sandbox/boxes/index.js';
+import type { Boxes, Target } from '../../sandbox/boxes/index.js';
 import { readBox, settingsOf } from '../../sandbox/boxes/rows.js';
-import type { Target } from '../../sandbox/boxes/target.js';
 import type { Execs } from '../../sandbox/execs/index.js';
 import { createEnding, EXPIRIES_TOPIC } from './ending.js';
 import { listen, logEvent, readEvents } from './events.js';
@@ -135,10 +134,6 @@ export function createSessions(platform: Platform, boxes: Boxes, execs: Execs) {
 }
 
 type Named = Pick<Call<'GET /v1/sessions/{id}'>, 'caller' | 'params'>;
-
-async function* asLines(events: AsyncIterable<SessionEvent>): AsyncGenerator<string> {
-  for await (const event of events) yield `${JSON.stringify(event)}\n`;
-}
 
 export function sessionHandlers(
   platform: Platform,

@@ -1,6 +1,6 @@
 import type { Exec } from '../../../api/execs.js';
 import { ruleFor } from '../../../api/hosts.js';
-import { AGENT_TYPES, type AgentType } from '../../../api/skill-terms.js';
+import { AGENT_TYPES, type AgentType } from '../../../api/terms.js';
 import { AGENTS } from '../agents/adapters/index.js';
 
 export const NO_WAY_TO_RUN = `Import it again with --entry 'python3 {skill}/SCRIPT {input}' to run a script, or with --agent ${AGENT_TYPES.join('|')} to have its instructions followed.`;

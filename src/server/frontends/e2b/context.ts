@@ -1,7 +1,7 @@
 import type { RouteKey } from '../../../api/routes.js';
 import type { Handlers } from '../../platform/calls.js';
 import type { Platform } from '../../platform/index.js';
-import type { KeyWatch } from '../../resources/auth/key-watch.js';
+import type { KeyWatch } from '../../resources/auth/keys.js';
 import type { Vault } from '../../resources/vault/index.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import type { Execs } from '../../sandbox/execs/index.js';

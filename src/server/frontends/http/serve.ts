@@ -7,7 +7,7 @@ import type { Call, Caller, Download, Handlers } from '../../platform/calls.js';
 import type { Core } from '../../platform/core.js';
 import { makeDurable } from '../../platform/database/durability.js';
 import { identify } from '../../resources/auth/idempotency.js';
-import type { KeyWatch } from '../../resources/auth/key-watch.js';
+import type { KeyWatch } from '../../resources/auth/keys.js';
 import { authenticate, requireScopes } from '../../resources/auth/keys.js';
 import type { Gate } from '../../sandbox/gate/index.js';
 import type { AdmitKeyless } from '../dispatch/keyless.js';

@@ -22,9 +22,6 @@ export function validate(schema: z.ZodType, value: unknown, part: 'body' | 'quer
   const result = schema.safeParse(value);
   if (result.success) return result.data;
   const problems = result.error.issues.slice(0, SHOWN_ISSUES).map((issue) => describe(issue, schema, part));
-  throw new SandpenError(
-    'invalid_request',
-    problems.join('; '),
-    'Correct that and try again. /openapi.json has each field.',
-  );
+  const hint = 'Correct that and try again. /openapi.json has each field.';
+  throw new SandpenError('invalid_request', problems.join('; '), hint);
 }

@@ -8,15 +8,6 @@ interface Digest {
   size: number;
 }
 
-/** Blobs whose SHA-256 is recorded as they are written, and checked whenever they are read. */
-export interface VerifiedBlobs extends Omit<Blobs, 'put'> {
-  put(key: string, content: Bytes): Promise<Digest>;
-  /** Reads all of it. False if it is damaged or gone. */
-  isIntact(key: string): Promise<boolean>;
-  /** Undefined for a blob that 0.1.0 stored, unless it is an object. */
-  digestOf(key: string): Promise<Digest | undefined>;
-}
-
 export function bytesAreDamaged(key: string): SandpenError {
   const message = `The stored bytes of ${key} are damaged: they do not match their hash.`;
   return new SandpenError('file_error', message, "Store or import it again, and check the server's disk or bucket.");
@@ -48,7 +39,11 @@ export async function* verified(key: string, chunks: Bytes, offset: number, expe
   if (held) yield held;
 }
 
-export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
+export type VerifiedBlobs = ReturnType<typeof verifiedBlobs>;
+
+/** Blobs whose SHA-256 is recorded as they are written, and checked whenever they are read. */
+export function verifiedBlobs(db: Database, blobs: Blobs) {
+  /** Undefined for a blob that 0.1.0 stored, unless it is an object. */
   async function digestOf(key: string): Promise<Digest | undefined> {
     const row = await db.selectFrom('blob_hashes').select(['sha256', 'size']).where('key', '=', key).executeTakeFirst();
     const [, kind, id = ''] = key.split('/');
@@ -79,7 +74,7 @@ export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
     read,
     digestOf,
 
-    async put(key, content) {
+    async put(key: string, content: Bytes): Promise<Digest> {
       const hash = createHash('sha256');
       let size = 0;
       async function* measured(): Bytes {
@@ -95,7 +90,8 @@ export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
       return { sha256, size };
     },
 
-    async isIntact(key) {
+    /** Reads all of it. False if it is damaged or gone. */
+    async isIntact(key: string): Promise<boolean> {
       try {
         for await (const _ of read(key, Infinity));
         return true;
@@ -105,7 +101,7 @@ export function verifiedBlobs(db: Database, blobs: Blobs): VerifiedBlobs {
       }
     },
 
-    async remove(key) {
+    async remove(key: string): Promise<void> {
       await blobs.remove(key);
       await db.deleteFrom('blob_hashes').where('key', '=', key).execute();
     },

@@ -2,6 +2,13 @@ import { type SelectQueryBuilder, sql } from 'kysely';
 import type { Page, PageQuery } from '../../../api/fields.js';
 import type { Tables } from './schema.js';
 
+/** Far below what either database binds in one statement, and short enough to hold few rows' locks at once. */
+export const BATCH = 500;
+
+export function* inBatches<Item>(items: Item[]): Generator<Item[]> {
+  for (let at = 0; at < items.length; at += BATCH) yield items.slice(at, at + BATCH);
+}
+
 /** Newest first. The cursor is the last id, so rows that come or go between pages shift nothing. */
 export async function fetchPage<Table extends keyof Tables, Row extends { id: string }, Item>(
   query: SelectQueryBuilder<Tables, Table, Row>,

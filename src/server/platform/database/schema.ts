@@ -1,8 +1,5 @@
 import type { Kysely } from 'kysely';
 import type { BoxState, DeadlineAction, ExecReason, ExecState, SessionState } from '../../../api/states.js';
-import type { ConsoleTables } from './console-tables.js';
-import type { E2bTables } from './e2b-tables.js';
-import type { ServerTables } from './server-tables.js';
 import type { SkillTables } from './skill-tables.js';
 import type { TerminalTables } from './terminal-tables.js';
 
@@ -209,3 +206,41 @@ export interface Tables extends SkillTables, TerminalTables, ServerTables, E2bTa
 
 /** The database, or a transaction on it. SQLite has one connection: inside a transaction, use only that. */
 export type Database = Kysely<Tables>;
+
+/** Work on the row is under way, or owed. Both are null when none is. */
+export interface LeaseColumns {
+  lease_owner: string | null;
+  lease_until: number | null;
+}
+
+/** What servers that share a database need to know of each other. */
+interface ServerTables {
+  servers: { id: string; version: string; setup: Json; alive_until: number };
+  locks: LeaseColumns & { id: string };
+  layer_holds: LeaseColumns & { id: string; purpose: 'use' | 'removal'; layers: Json };
+  /** MCP calls that their clients have given up. */
+  cancelled_calls: { id: string; created_at: number };
+  /** The `--repo` clones that have not finished, by the box's id. */
+  clones: LeaseColumns & { id: string; caller: Json; repo: string };
+  /** The bundles whose files are in the shared blob store. */
+  bundles: { hash: string; version: string; released_at: number };
+}
+
+interface E2bTables {
+  /** What the E2B frontend knows of a box that it made, beyond what any box has. `options` is JSON. */
+  e2b_sandboxes: { box_id: string; template: string; options: string };
+  /** The keys that were given a box's tokens. The tokens themselves are derived, and never stored. */
+  e2b_tokens: { box_id: string; key_id: string };
+}
+
+interface ConsoleTables {
+  /** A row starts as a one-time link. Using the link fills in the cookie's and the token's hashes, and extends the expiry. */
+  sign_ins: {
+    id: string;
+    key_id: string;
+    link_hash: string;
+    token_hash: string | null;
+    cookie_hash: string | null;
+    expires_at: number;
+  };
+}

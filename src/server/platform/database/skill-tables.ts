@@ -1,4 +1,4 @@
-import type { RunState } from '../../../api/skill-terms.js';
+import type { RunState } from '../../../api/terms.js';
 
 type Flag = 0 | 1;
 type Json = string;

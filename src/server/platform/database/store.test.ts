@@ -4,8 +4,8 @@ import { join } from 'node:path';
 import { sql } from 'kysely';
 import { expect, inject, onTestFinished, test } from 'vitest';
 import { createDatabase } from '../../../../test/support/postgres.js';
+import { tryLock } from '../data-folder.js';
 import { installationId, openDatabase } from './database.js';
-import { tryLock } from './lock.js';
 import { fetchPage } from './paging.js';
 
 function scratchFile() {

@@ -1,4 +1,4 @@
-import type { TerminalType } from '../../../api/terminal-terms.js';
+import type { TerminalType } from '../../../api/terms.js';
 
 type Json = string;
 type Flag = 0 | 1;

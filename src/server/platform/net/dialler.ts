@@ -23,19 +23,6 @@ interface HttpRoute {
   viaProxy?: Record<string, string>;
 }
 
-/** Every connection that the server makes on a caller's behalf goes through here. Failures are `refused` or `upstream_failed`. */
-export interface Dialler {
-  /** Refuses as `connect` would, without dialling. */
-  judge(to: Destination): Promise<unknown>;
-  /** `denied` are addresses and ranges that the caller's own rules close. */
-  connect(to: Destination, denied?: string[]): Promise<Socket>;
-  /** Starts TLS on a connection, and checks the certificate. */
-  secure(socket: Socket, to: Destination): Promise<TLSSocket>;
-  http(to: Destination, denied?: string[]): HttpRoute;
-  /** One request. It follows no redirect, so that the caller sends each one through here again. */
-  request(url: URL, options: RequestOptions): Promise<IncomingMessage>;
-}
-
 interface RequestOptions {
   method?: string;
   headers?: OutgoingHttpHeaders;
@@ -54,7 +41,10 @@ function isDenied(address: string, denied: string[]): boolean {
   return denied.some((range) => isInRange(address, whole(range)));
 }
 
-export function createDialler({ settings, ports }: Pick<Core, 'settings' | 'ports'>, env = process.env): Dialler {
+export type Dialler = ReturnType<typeof createDialler>;
+
+/** Every connection that the server makes on a caller's behalf goes through here. Failures are `refused` or `upstream_failed`. */
+export function createDialler({ settings, ports }: Pick<Core, 'settings' | 'ports'>, env = process.env) {
   const publicApi = settings['public-url'] && destinationOf(new URL(settings['public-url']));
 
   function refuse({ host, port }: Destination, kind: string, never: boolean): never {
@@ -134,49 +124,48 @@ export function createDialler({ settings, ports }: Pick<Core, 'settings' | 'port
     }
   }
 
-  const dialler: Dialler = {
-    judge: (to) => attempt(to, (signal) => resolve(to, [], signal)),
+  /** `denied` are addresses and ranges that the caller's own rules close. */
+  async function reach(to: Destination, denied: string[] = []): Promise<Socket> {
+    const proxy = proxyFor(env, 'https', to);
+    if (!proxy) return attempt(to, (signal) => direct(to, denied, signal));
+    return attempt(to, (signal) => judgeForProxy(to, denied, signal).then(() => tunnelThrough(proxy, to, signal)));
+  }
 
-    connect: (to, denied = []) =>
-      attempt(to, async (signal) => {
-        const proxy = proxyFor(env, 'https', to);
-        return proxy
-          ? judgeForProxy(to, denied, signal).then(() => tunnelThrough(proxy, to, signal))
-          : direct(to, denied, signal);
-      }),
+  /** Starts TLS on a connection, and checks the certificate. */
+  function secure(socket: Socket, to: Destination): Promise<TLSSocket> {
+    const host = bare(to.host);
+    const options = { socket, host, servername: isIP(host) ? undefined : host, ALPNProtocols: ['http/1.1'] };
+    // Explicit, so that NODE_TLS_REJECT_UNAUTHORIZED cannot hand a credential to an impostor.
+    return attempt(to, (signal) =>
+      established(connectTls({ ...options, rejectUnauthorized: true }), 'secureConnect', signal),
+    );
+  }
 
-    secure: (socket, to) =>
-      attempt(to, (signal) => {
-        const host = bare(to.host);
-        const options = { socket, host, servername: isIP(host) ? undefined : host, ALPNProtocols: ['http/1.1'] };
-        // Explicit, so that NODE_TLS_REJECT_UNAUTHORIZED cannot hand a credential to an impostor.
-        return established(connectTls({ ...options, rejectUnauthorized: true }), 'secureConnect', signal);
-      }),
+  function http(to: Destination, denied: string[] = []): HttpRoute {
+    const proxy = proxyFor(env, 'http', to);
+    if (!proxy) return { connect: () => attempt(to, (signal) => direct(to, denied, signal)) };
+    return {
+      connect: () => attempt(to, (signal) => judgeForProxy(to, denied, signal).then(() => reachProxy(proxy, signal))),
+      viaProxy: credentialsOf(proxy),
+    };
+  }
 
-    http(to, denied = []) {
-      const proxy = proxyFor(env, 'http', to);
-      if (!proxy) return { connect: () => attempt(to, (signal) => direct(to, denied, signal)) };
-      return {
-        connect: () => attempt(to, (signal) => judgeForProxy(to, denied, signal).then(() => reachProxy(proxy, signal))),
-        viaProxy: credentialsOf(proxy),
-      };
-    },
+  /** One request. It follows no redirect, so that the caller sends each one through here again. */
+  async function send(url: URL, { method = 'GET', headers, body, signal }: RequestOptions): Promise<IncomingMessage> {
+    const to = destinationOf(url);
+    const route: HttpRoute = url.protocol === 'http:' ? http(to) : { connect: async () => secure(await reach(to), to) };
+    const socket = await route.connect();
+    const path = `${route.viaProxy ? url.origin : ''}${url.pathname}${url.search}`;
+    const options = { method, path, headers: { Host: url.host, ...route.viaProxy, ...headers }, signal };
+    const outgoing = request({ ...options, createConnection: () => socket }).on('error', () => {});
+    const [incoming] = await attempt(to, () => once(outgoing.end(body), 'response')).finally(() =>
+      signal.throwIfAborted(),
+    );
+    return incoming;
+  }
 
-    async request(url, { method = 'GET', headers, body, signal }) {
-      const to = destinationOf(url);
-      const route: HttpRoute =
-        url.protocol === 'http:'
-          ? dialler.http(to)
-          : { connect: async () => dialler.secure(await dialler.connect(to), to) };
-      const socket = await route.connect();
-      const path = `${route.viaProxy ? url.origin : ''}${url.pathname}${url.search}`;
-      const options = { method, path, headers: { Host: url.host, ...route.viaProxy, ...headers }, signal };
-      const outgoing = request({ ...options, createConnection: () => socket }).on('error', () => {});
-      const [incoming] = await attempt(to, () => once(outgoing.end(body), 'response')).finally(() =>
-        signal.throwIfAborted(),
-      );
-      return incoming;
-    },
-  };
-  return dialler;
+  /** Refuses as `connect` would, without dialling. */
+  const judge = (to: Destination): Promise<unknown> => attempt(to, (signal) => resolve(to, [], signal));
+
+  return { judge, connect: reach, secure, http, request: send };
 }

@@ -18,11 +18,8 @@ export function proxyFor(env: Env, scheme: 'http' | 'https', to: Destination): U
   const url = text.includes('://') ? text : `http://${text}`;
   if (URL.canParse(url) && /^https?:/i.test(url)) return new URL(url);
   const variable = `${scheme.toUpperCase()}_PROXY`;
-  throw new SandpenError(
-    'upstream_failed',
-    `The server's ${variable} is not an HTTP proxy's URL.`,
-    'Correct it, and restart.',
-  );
+  const hint = 'Correct it, and restart.';
+  throw new SandpenError('upstream_failed', `The server's ${variable} is not an HTTP proxy's URL.`, hint);
 }
 
 function exempts(entry: string, { host, port }: Destination): boolean {

@@ -41,10 +41,7 @@ export async function requireGrants(
   const rules = [...allow, ...theirs.flatMap(({ hosts }): string[] => JSON.parse(hosts))];
   const rule = rules.find((each) => !isWithin(bounds, each));
   if (rule) {
-    throw new SandpenError(
-      'forbidden',
-      `This key may not open ${rule}.`,
-      `It may open: ${bounds.join(', ') || 'nothing'}.`,
-    );
+    const hint = `It may open: ${bounds.join(', ') || 'nothing'}.`;
+    throw new SandpenError('forbidden', `This key may not open ${rule}.`, hint);
   }
 }

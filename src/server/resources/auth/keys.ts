@@ -5,6 +5,7 @@ import type { Caller, Identity } from '../../platform/calls.js';
 import { type Core, timeOf } from '../../platform/core.js';
 import type { Database, GrantColumns, KeyRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
+import { createWatchlist, type Watchlist } from '../../platform/net/watchlist.js';
 import { sha256 } from '../../platform/util/ids.js';
 
 export const KEY_PREFIX = 'sp_';
@@ -13,7 +14,7 @@ export const TOKEN_PREFIX = 'spt_';
 export type Grant = GrantColumns & Pick<KeyRow, 'expires_at'>;
 
 /** Notified when the key is revoked. */
-export const keyTopic = (id: string): string => `key:${id}`;
+const keyTopic = (id: string): string => `key:${id}`;
 
 /** Keys are never deleted, so an id that was once a key's is always found. */
 export function readKeyRow(db: Database, id: string): Promise<KeyRow> {
@@ -105,5 +106,19 @@ export function revokeKey({ db, clock, audit, notifier }: Platform, caller: Call
     if (key.revoked_at !== null) return;
     await trx.updateTable('keys').set({ revoked_at: clock.now() }).where('id', '=', id).execute();
     await audit(trx, { ...caller, org_id: key.org_id }, 'key.revoke', id);
+  });
+}
+
+/** Ends what a key has open when it is revoked or expires, since a stream is authenticated only at its start. */
+export type KeyWatch = Watchlist;
+
+export function createKeyWatch(platform: Platform): KeyWatch {
+  return createWatchlist(platform, {
+    name: 'checking the key of open streams',
+    topics: (id) => [keyTopic(id)],
+    async check(id) {
+      const key = await readKeyRow(platform.db, id);
+      return refusalOf(key, platform.clock.now()) ?? key.expires_at;
+    },
   });
 }

@@ -48,11 +48,8 @@ export function requireEnforceable(quotas: Quotas, enforced: Enforced): void {
   for (const kind of ['memory', 'disk'] as const) {
     if (typeof quotas[`max_${kind}`] !== 'number' || enforced[kind]) continue;
     const hint = `Leave --max-${kind} out, or see what the host lacks: sandpen doctor`;
-    throw new SandpenError(
-      'unsupported',
-      `This host cannot enforce a limit on a box's ${kind}, nor so on an org's.`,
-      hint,
-    );
+    const message = `This host cannot enforce a limit on a box's ${kind}, nor so on an org's.`;
+    throw new SandpenError('unsupported', message, hint);
   }
 }
 

@@ -8,7 +8,7 @@ import { msOf, timeOf } from '../../platform/core.js';
 import { fetchPage } from '../../platform/database/paging.js';
 import type { Platform } from '../../platform/index.js';
 import { requireGrants } from './grants.js';
-import type { KeyWatch } from './key-watch.js';
+import type { KeyWatch } from './keys.js';
 import { type Grant, presentKey, requireScopes, revokeKey, storeKey, TOKEN_PREFIX } from './keys.js';
 import { createOrg, findOrg, presentOrg, requireEnforceable, setQuotas } from './orgs.js';
 import { spendToken, storeToken } from './tokens.js';

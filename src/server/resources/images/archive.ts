@@ -81,11 +81,8 @@ function choose<Item>(
   const found = exact ?? (isOneImage ? tagged[0] : undefined);
   if (found) return found;
   const names = items.flatMap((item) => describe(item).names).join(', ');
-  throw new SandpenError(
-    'invalid_request',
-    `The archive holds several images: ${names.slice(0, 500) || 'none has a name'}.`,
-    'Give one of their names as --name, or save only one.',
-  );
+  const message = `The archive holds several images: ${names.slice(0, 500) || 'none has a name'}.`;
+  throw new SandpenError('invalid_request', message, 'Give one of their names as --name, or save only one.');
 }
 
 const O_TMPFILE = 0o20000000 | constants.O_DIRECTORY;

@@ -8,9 +8,8 @@ import { KiB, MiB } from '../../../api/limits.js';
 import type { Settings } from '../../../api/settings.js';
 import { formatSize } from '../../../api/units.js';
 import { createSemaphore, withRetries } from '../../platform/util/async.js';
-import type { Driver } from '../../runtime/driver.js';
+import type { Driver, Layers } from '../../runtime/driver.js';
 import { findProgram } from '../../runtime/index.js';
-import type { Layers } from '../../runtime/layers.js';
 import { damaged, type Offer, verified } from './formats.js';
 import type { StoredLayer } from './rows.js';
 

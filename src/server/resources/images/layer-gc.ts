@@ -3,7 +3,7 @@ import type { Tables } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { createSemaphore, inBackground } from '../../platform/util/async.js';
 import { newSecret } from '../../platform/util/ids.js';
-import type { Layers } from '../../runtime/layers.js';
+import type { Layers } from '../../runtime/driver.js';
 
 /** Notified when a server has finished removing layers. */
 const REMOVALS_TOPIC = 'layer-removals';

@@ -1,7 +1,7 @@
 import type { Image } from '../../../api/images.js';
 import type { Actor } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
-import { inBatches } from '../../platform/database/batches.js';
+import { inBatches } from '../../platform/database/paging.js';
 import type { Database, ImageRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { parseReference } from './reference.js';

@@ -53,19 +53,13 @@ function missing(name: string): SandpenError {
 
 function check({ value, hosts = [], plain }: SetSecret): void {
   if (hosts.some(isOpenEnded)) {
-    throw new SandpenError(
-      'invalid_request',
-      'A box could send such a secret to anybody.',
-      'Name its hosts, in place of * or a range.',
-    );
+    const hint = 'Name its hosts, in place of * or a range.';
+    throw new SandpenError('invalid_request', 'A box could send such a secret to anybody.', hint);
   }
   if (!plain && /[^\t\P{Cc}]/u.test(value)) {
     const hint = 'Store it without that. If a program must hold the value itself, use --plain.';
-    throw new SandpenError(
-      'invalid_request',
-      'The value holds a line break or control character, which no header can.',
-      hint,
-    );
+    const message = 'The value holds a line break or control character, which no header can.';
+    throw new SandpenError('invalid_request', message, hint);
   }
 }
 

@@ -3,7 +3,7 @@ import type { Blobs, Bytes } from '../../platform/blobs/blobs.js';
 import { verifiedBlobs } from '../../platform/blobs/blobs-verified.js';
 import { makeDurable } from '../../platform/database/durability.js';
 import type { Database } from '../../platform/database/schema.js';
-import type { Layers } from '../layers.js';
+import type { Layers } from '../driver.js';
 
 /** A snapshot is one tar of a whole volume, in the blob store. */
 export interface Tars extends Layers {

@@ -2,7 +2,7 @@ import { existsSync, lstatSync, mkdirSync, realpathSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { messageOf } from '../../../api/errors.js';
 import { MiB } from '../../../api/limits.js';
-import type { Archive, PackedTree, Unpacker } from '../archive.js';
+import type { Archive, PackedTree, Unpacker } from '../driver.js';
 import { makeLimitedDisk, mountLimitedDisk, removeLimitedDisk, SPARE_ROOM } from './disk.js';
 import { createEnter, type Enter, type Step } from './enter.js';
 import { mountPublicUsr } from './host-usr.js';

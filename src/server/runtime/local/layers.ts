@@ -6,7 +6,7 @@ import { text } from 'node:stream/consumers';
 import { ignore, messageOf, SandpenError } from '../../../api/errors.js';
 import { tarEntries } from '../../../protocol/tar-entries.js';
 import { fsyncPath, shipped } from '../../platform/util/files.js';
-import type { Layers } from '../layers.js';
+import type { Layers } from '../driver.js';
 import type { Enter } from './enter.js';
 import { type IdMap, outerId } from './id-map.js';
 import { LayerPlan, type Operation } from './layer-plan.js';

@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
 import { RECONNECT_MS } from '../../../api/limits.js';
-import { inBatches } from '../../platform/database/batches.js';
+import { inBatches } from '../../platform/database/paging.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { createSemaphore } from '../../platform/util/async.js';
@@ -16,27 +16,11 @@ const WRITE_MS = 15_000;
 /** How long a throwaway box waits for a client that was seen to disconnect. */
 const AFTER_LEAVING_MS = 10_000;
 
-/** The deadlines after which a box pauses or, if it is a throwaway, is deleted. They live in the database. */
-export interface Activity {
-  /** Restarts the idle timeout. Returns the box, if it is running. */
-  touch(db: Database, id: string): Promise<BoxRow | undefined>;
-  /** Replaces the idle timeout, and restarts it. Null means that the box never pauses. */
-  setIdleTimeout(id: string, ms: number | null): Promise<void>;
-  /** Keeps a running box from pausing. Afterwards the timeout counts from the next `touch`, or from the last renewal. */
-  hold(id: string): Disposable;
-  holdUntil(id: string, signal: AbortSignal): void;
-  /** Keeps a throwaway box from being deleted while its client is connected. */
-  keepAlive(id: string): Promise<Disposable>;
-  /** Writes the holds and keepalives that are due, or with `all`, every one. While there are none, it makes no query. */
-  renew(options?: { all: boolean }): Promise<void>;
-}
+export type Activity = ReturnType<typeof createActivity>;
 
-export function createActivity({
-  db,
-  clock,
-  notifier,
-  signal,
-}: Pick<Platform, 'db' | 'clock' | 'notifier' | 'signal'>): Activity {
+/** The deadlines after which a box pauses or, if it is a throwaway, is deleted. They live in the database. */
+export function createActivity(platform: Pick<Platform, 'db' | 'clock' | 'notifier' | 'signal'>) {
+  const { db, clock, notifier, signal } = platform;
   const held = new RefCounter();
   const keptAlive = new RefCounter();
   /** The throwaway boxes whose clients have disconnected since the last renewal. */
@@ -54,6 +38,7 @@ export function createActivity({
       .where('deleted_at', 'is', null);
   }
 
+  /** Restarts the idle timeout. Returns the box, if it is running. */
   async function touch(on: Database, id: string): Promise<BoxRow | undefined> {
     const box = await restartIdle(on, 0).where('id', '=', id).returningAll().executeTakeFirst();
     // Only a timeout that is shorter than a hold can bring the deadline forward.
@@ -88,18 +73,21 @@ export function createActivity({
 
   return {
     touch,
-    async setIdleTimeout(id, idle_timeout_ms) {
+    /** Replaces the idle timeout, and restarts it. Null means that the box never pauses. */
+    async setIdleTimeout(id: string, idle_timeout_ms: number | null): Promise<void> {
       await db.updateTable('boxes').set({ idle_timeout_ms }).where('id', '=', id).execute();
       await touch(db, id);
       written.dueAt = 0;
       await notifier.notify(db, BOXES_TOPIC);
     },
-    hold: (id) => held.add(id),
-    holdUntil(id, until) {
+    /** Keeps a running box from pausing. Afterwards the timeout counts from the next `touch`, or from the last renewal. */
+    hold: (id: string): Disposable => held.add(id),
+    holdUntil(id: string, until: AbortSignal): void {
       until.throwIfAborted();
       until.addEventListener('abort', held.add(id)[Symbol.dispose], { once: true });
     },
-    async keepAlive(id) {
+    /** Keeps a throwaway box from being deleted while its client is connected. */
+    async keepAlive(id: string): Promise<Disposable> {
       await expireIn(RECONNECT_MS + WRITE_MS, [id]);
       const kept = keptAlive.add(id);
       return {
@@ -110,6 +98,7 @@ export function createActivity({
         },
       };
     },
+    /** Writes the holds and keepalives that are due, or with `all`, every one. While there are none, it makes no query. */
     renew: ({ all } = { all: false }) => inTurn(() => renew(all)),
   };
 }

@@ -25,22 +25,10 @@ import { type BoxRequest, resolveSettings } from './settings.js';
 /** Runs in the transaction that inserts the box, before the insert. If it throws, no box is made. */
 export type InTransaction = (trx: Database, box: BoxRow) => Promise<void>;
 
-/** A create returns once the box runs. It is idempotent: a second one with the same id waits for the same box. */
-export interface Creation {
-  create(caller: Caller, id: string, asked: BoxRequest, inTransaction?: InTransaction): Promise<BoxRow>;
-  /** Fills in the defaults, and checks that the caller may have the result. The result pins its layers until it is disposed. */
-  settle(caller: Caller, asked: BoxRequest): Promise<{ stored: StoredSettings } & Disposable>;
-  /** `create`, for settings that have been resolved and checked already. */
-  createFrom(
-    actor: Actor,
-    id: string,
-    stored: StoredSettings,
-    asked: BoxRequest,
-    inTransaction?: InTransaction,
-  ): Promise<BoxRow>;
-}
+export type Creation = ReturnType<typeof createCreation>;
 
-export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle): Creation {
+/** A create returns once the box runs. It is idempotent: a second one with the same id waits for the same box. */
+export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle) {
   const { db, vault, settings, clock, audit, bus, notifier, events, requireCapacity } = context;
 
   function draft(actor: Actor, id: string, stored: StoredSettings, asked: BoxRequest): BoxRow {
@@ -101,7 +89,14 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
     });
   }
 
-  const createFrom: Creation['createFrom'] = async (actor, id, stored, asked, inTransaction) => {
+  /** `create`, for settings that have been resolved and checked already. */
+  async function createFrom(
+    actor: Actor,
+    id: string,
+    stored: StoredSettings,
+    asked: BoxRequest,
+    inTransaction?: InTransaction,
+  ): Promise<BoxRow> {
     await withRetries(context.signal, () => record(actor, draft(actor, id, stored, asked), asked, inTransaction));
     try {
       const box = await converge(id);
@@ -114,24 +109,25 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
       if (box.state === 'failed' && box.host_secret === null) await lifecycle.remove(theServer(box), box, 'lost');
       throw error;
     }
-  };
+  }
 
-  const settle: Creation['settle'] = async (caller, asked) => {
-    const settled = await resolveSettings(context, caller, asked);
+  /** Fills in the defaults, and checks that the caller may have the result. The result pins its layers until it is disposed. */
+  async function resolve(caller: Caller, asked: BoxRequest): Promise<{ stored: StoredSettings } & Disposable> {
+    const resolved = await resolveSettings(context, caller, asked);
     try {
-      await requireGrants(context, caller, settled.stored);
-      const secrets = await vault.require(caller.org_id, settled.stored.secrets);
-      requireWithinServer(context, [...settled.stored.allow, ...secrets.flatMap(({ hosts }) => hosts)]);
-      return settled;
+      await requireGrants(context, caller, resolved.stored);
+      const secrets = await vault.require(caller.org_id, resolved.stored.secrets);
+      requireWithinServer(context, [...resolved.stored.allow, ...secrets.flatMap(({ hosts }) => hosts)]);
+      return resolved;
     } catch (error) {
-      settled[Symbol.dispose]();
+      resolved[Symbol.dispose]();
       throw error;
     }
-  };
+  }
 
   async function create(caller: Caller, id: string, asked: BoxRequest, inTransaction?: InTransaction): Promise<BoxRow> {
-    using settled = await settle(caller, asked);
-    const { stored } = settled;
+    using resolved = await resolve(caller, asked);
+    const { stored } = resolved;
     const { repo } = asked;
     if (repo === undefined) return await createFrom(caller, id, stored, asked, inTransaction);
 
@@ -144,5 +140,5 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
     return box;
   }
 
-  return { create, settle, createFrom };
+  return { create, resolve, createFrom };
 }

@@ -2,7 +2,7 @@ import type { Deadline } from '../../../api/boxes.js';
 import { RECONNECT_MS } from '../../../api/limits.js';
 import { type Actor, theServer } from '../../platform/calls.js';
 import { msOf, timeOf } from '../../platform/core.js';
-import { BATCH } from '../../platform/database/batches.js';
+import { BATCH } from '../../platform/database/paging.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import { inBackground } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';

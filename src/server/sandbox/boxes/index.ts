@@ -1,5 +1,6 @@
 import type { Box, Deadline } from '../../../api/boxes.js';
 import { ignore } from '../../../api/errors.js';
+import type { Holder } from '../../../api/route.js';
 import { WORKSPACE } from '../../../protocol/paths.js';
 import type { Actor, Caller } from '../../platform/calls.js';
 import type { BoxRow } from '../../platform/database/schema.js';
@@ -19,8 +20,18 @@ import { createReconciler, type Reconciler } from './reconciler.js';
 import { createCapacityCheck, type RequireCapacity } from './room.js';
 import { findBox, listBoxes, notRunning, presentBox, type StoredSettings, settingsOf } from './rows.js';
 import { createSnapshotting, type Snapshotting } from './snapshots.js';
-import type { Target } from './target.js';
 import { type AuditRecord, amend } from './transitions.js';
+
+/** Where a command or a file request goes: a box, named directly or through its session. */
+export interface Target {
+  box_id: string;
+  session_id: string | null;
+  cwd: string;
+  /** Returns the box once it runs, or says why it may not. This counts as activity. */
+  awake(): Promise<BoxRow>;
+}
+
+export type FindTarget = (call: { caller: Caller; params: { holder: Holder; id: string } }) => Promise<Target>;
 
 /** The one way to change a box. To read one, use the functions of rows.ts. */
 export interface Boxes extends Lifecycle, Activity, Creation, Snapshotting, Pick<Reconciler, 'up' | 'stopAll'> {

@@ -1,4 +1,4 @@
-import { inBatches } from '../../platform/database/batches.js';
+import { inBatches } from '../../platform/database/paging.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import { layersOf, reindexRecordedLayers } from '../../resources/environments/index.js';
 import { unrecordedLayers } from '../../resources/images/rows.js';

@@ -26,20 +26,13 @@ const DEATH_CHECKS_MS = [0, 10, 40, 150];
 /** Erasing rewrites the database's log, so deletes that come together share one erasure. */
 const ERASE_DELAY_MS = 1000;
 
-export interface Lifecycle {
-  /** Returns once the box has reached the state. */
-  apply(verb: Verb, actor: Actor, id: string): Promise<BoxRow>;
-  /** Returns once the box is marked deleted and its processes are killed. Its disk is removed in the background. */
-  remove(actor: Actor, box: BoxRow, cause?: BoxCause): Promise<void>;
-  /** If the box's processes are gone, puts it into the given state and returns true. */
-  checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean>;
-  guestOf(box: BoxRow): Guest;
-}
+export type Lifecycle = ReturnType<typeof createLifecycle>;
 
-export function createLifecycle(context: BoxContext, converge: Converge): Lifecycle {
+export function createLifecycle(context: BoxContext, converge: Converge) {
   const { db, driver, signal } = context;
   const erase = grouped(() => pause(ERASE_DELAY_MS, signal).then(() => eraseDeleted(db)));
 
+  /** Returns once the box has reached the state. */
   async function apply(verb: Verb, actor: Actor, id: string): Promise<BoxRow> {
     for (;;) {
       const box = await converge(id);
@@ -57,6 +50,7 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
     }
   }
 
+  /** Returns once the box is marked deleted and its processes are killed. Its disk is removed in the background. */
   async function remove(actor: Actor, box: BoxRow, cause?: BoxCause): Promise<void> {
     if (box.deleted_at !== null) return;
     const deleted = await transition(context, box, { to: 'deleted', cause, by: [actor, 'box.delete'] });
@@ -73,6 +67,7 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
     if (Object.keys(env).length + headers.length > 0) inBackground(context, "erasing a box's variables", erase());
   }
 
+  /** If the box's processes are gone, puts it into the given state and returns true. */
   async function checkLost(box: BoxRow, to: 'failed' | 'stopped'): Promise<boolean> {
     if (box.instance_id && (await driver.runtime.isAlive(box.instance_id))) return false;
     if (to === 'failed') await recordDeath(context, box);
@@ -99,7 +94,7 @@ export function createLifecycle(context: BoxContext, converge: Converge): Lifecy
     apply,
     remove,
     checkLost,
-    guestOf: (box) =>
+    guestOf: (box: BoxRow): Guest =>
       new Guest({
         dial: () => driver.runtime.dial(box.instance_id ?? ''),
         secret: box.host_secret ?? '',

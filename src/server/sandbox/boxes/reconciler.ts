@@ -1,5 +1,5 @@
 import { ignore } from '../../../api/errors.js';
-import { BATCH, inBatches } from '../../platform/database/batches.js';
+import { BATCH, inBatches } from '../../platform/database/paging.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import { inBackground, pause, repeat } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
@@ -15,51 +15,30 @@ const EVERY_MS = { holds: 1000, deaths: 2000, orphans: 600_000 };
 /** The pause between batches of boxes, so that checking very many is a steady load and no burst. */
 const BATCH_PAUSE_MS = 100;
 
-/** Makes the driver's instances agree with the database: at start-up, while the server runs, and as it stops. */
-export interface Reconciler {
-  /** Call it before serving. `alone` means that no other server has been looking after the boxes. */
-  recover(alone: boolean): Promise<void>;
-  /** Starts the loops below. They end when the server stops. */
-  run(): void;
-  /** The boxes that are running or paused. It reads the database only after a change. */
-  up(): Promise<BoxRow[]>;
-  /** One pass over the deadlines that are due. Returns the time of the next, if there is one. */
-  enforceDeadlines(): Promise<number | undefined>;
-  /** One pass over the changes that a server began and did not finish. */
-  resumeChanges(): Promise<unknown>;
-  /** One pass that puts each box whose processes are gone into the given state. `between` runs between batches. */
-  findDeaths(to: 'failed' | 'stopped', between?: () => Promise<void>): Promise<void>;
-  /** Destroys the instances that belong to neither a box nor the pool. */
-  destroyOrphans(): Promise<void>;
-  /** For `server stop --all`. `finish` then stops the boxes that have started since. */
-  stopAll(key_id: string): Promise<void>;
-  /** Call it once the server's signal has aborted. It ends what this server began, so that only boxes are left. */
-  finish(): Promise<void>;
-}
+export type Reconciler = ReturnType<typeof createReconciler>;
 
-export function createReconciler(
-  context: BoxContext,
-  converge: Converge,
-  lifecycle: Lifecycle,
-  pool: Pool,
-): Reconciler {
+/** Makes the driver's instances agree with the database: at start-up, while the server runs, and as it stops. */
+export function createReconciler(context: BoxContext, converge: Converge, lifecycle: Lifecycle, pool: Pool) {
   const { db, driver, serverId, activity, bundles, notifier, signal } = context;
   const jobs = context.jobs('boxes');
   const deadlines = createDeadlineEnforcer(context, converge, lifecycle);
   const resume = ({ id }: Pick<BoxRow, 'id'>) => converge(id);
   const readUp = () => listBoxes(db, { states: ['running', 'paused'] });
+  /** The boxes that are running or paused. It reads the database only after a change. */
   const up = notifier.cached([BOXES_TOPIC], readUp);
   let stoppedBy: string | undefined;
 
-  const findDeaths: Reconciler['findDeaths'] = async (to, between) => {
+  /** One pass that puts each box whose processes are gone into the given state. `between` runs between batches. */
+  async function findDeaths(to: 'failed' | 'stopped', between?: () => Promise<void>): Promise<void> {
     // A box with a lease is being changed, and is left to that job. At start-up no job is running yet.
     const boxes = (await up()).filter((box) => to === 'stopped' || box.lease_until === null);
     for (const batch of inBatches(boxes)) {
       await Promise.all(batch.map((box) => inBackground(context, 'checking a box', lifecycle.checkLost(box, to))));
       if (batch.length === BATCH) await between?.();
     }
-  };
+  }
 
+  /** Destroys the instances that belong to neither a box nor the pool. */
   async function destroyOrphans(): Promise<void> {
     // The order of these reads avoids a race: an instance is recorded before it exists, and moves from the pool to a box.
     const found = await driver.runtime.list();
@@ -99,16 +78,19 @@ export function createReconciler(
     findDeaths,
     destroyOrphans,
     enforceDeadlines: deadlines.enforce,
+    /** One pass over the changes that a server began and did not finish. */
     resumeChanges: () => jobs.resumeLapsed(resume),
 
-    async recover(alone) {
+    /** Call it before serving. `alone` means that no other server has been looking after the boxes. */
+    async recover(alone: boolean): Promise<void> {
       await db.deleteFrom('pool').where('server_id', '=', serverId).execute();
       if (!alone) return;
       await deadlines.extendExpiry();
       await findDeaths('stopped');
     },
 
-    run() {
+    /** Starts the loops below. They end when the server stops. */
+    run(): void {
       pool.run();
       jobs.watch(resume);
       inBackground(context, 'destroying orphans', destroyOrphans().then(driver.host.prune).then(pruneBundles));
@@ -121,7 +103,8 @@ export function createReconciler(
       repeat(context, 'destroying orphans', EVERY_MS.orphans, destroyOrphans);
     },
 
-    async stopAll(key_id) {
+    /** For `server stop --all`. `finish` then stops the boxes that have started since. */
+    async stopAll(key_id: string): Promise<void> {
       const boxes = await listBoxes(db, { states: ['starting', 'running', 'paused'] });
       const stop = ({ id, org_id }: BoxRow) =>
         lifecycle.apply('stop', { org_id, key_id }, id).catch(ignore('not_found'));
@@ -129,7 +112,8 @@ export function createReconciler(
       stoppedBy = key_id;
     },
 
-    async finish() {
+    /** Call it once the server's signal has aborted. It ends what this server began, so that only boxes are left. */
+    async finish(): Promise<void> {
       await Promise.all([pool.empty(), finishOwnChanges()]);
       const key_id = stoppedBy;
       if (key_id) await Promise.allSettled((await readUp()).map((box) => stopAbruptly(box, key_id)));

@@ -21,11 +21,8 @@ export function parseRepo(text: string): Repo {
   // Forges also take a token in place of the user's name, and no name is that long.
   if (url.password || /^(gh[a-z]_|github_pat_|glpat-|.{32})/.test(url.username)) {
     const hint = `Store it with \`sandpen vault set NAME --host ${url.host}\`, and pass --secret NAME.`;
-    throw new SandpenError(
-      'invalid_request',
-      "The repo's URL holds a password or token, which the box could read.",
-      hint,
-    );
+    const message = "The repo's URL holds a password or token, which the box could read.";
+    throw new SandpenError('invalid_request', message, hint);
   }
   const to = destinationOf(url);
   return { url, branch, to, rules: [ruleFor(to)] };

@@ -22,16 +22,6 @@ interface ForEachFork {
   inTransaction?: InTransaction;
 }
 
-/** Forks and promotes. `id` identifies the request, so a retry makes nothing twice. */
-export interface Snapshotting {
-  /** Copies the box's disk into `layer`, which the caller must have pinned. Returns the box's row as of the copy. */
-  copyDisk(source: string, layer: string, by?: AuditRecord): Promise<BoxRow>;
-  fork(caller: Caller, source: string, id: string, count: number, extra?: ForEachFork): Promise<BoxRow[]>;
-  promote(caller: Caller, source: string, id: string, asked: PromoteRequest): Promise<EnvironmentRow>;
-  /** Takes as long as a copy of the disk does, and the box's processes live on. */
-  promoteLive: Snapshotting['promote'];
-}
-
 /** A shared folder is no part of the box's disk, so a fork would have an empty folder in its place. */
 function requireOwnDiskOnly(box: BoxRow): void {
   const [folder] = settingsOf(box).folders ?? [];
@@ -41,12 +31,10 @@ function requireOwnDiskOnly(box: BoxRow): void {
   throw new SandpenError('unsupported', message, hint);
 }
 
-export function createSnapshotting(
-  context: BoxContext,
-  converge: Converge,
-  lifecycle: Lifecycle,
-  creation: Creation,
-): Snapshotting {
+export type Snapshotting = ReturnType<typeof createSnapshotting>;
+
+/** Forks and promotes. `id` identifies the request, so a retry makes nothing twice. */
+export function createSnapshotting(context: BoxContext, converge: Converge, lifecycle: Lifecycle, creation: Creation) {
   const { db, images, vault, requireCapacity, exclusively } = context;
 
   const versionWith = (id: string) => db.selectFrom('environments').selectAll().where('id', '=', id);
@@ -57,6 +45,7 @@ export function createSnapshotting(
     return box;
   }
 
+  /** Copies the box's disk into `layer`, which the caller must have pinned. Returns the box's row as of the copy. */
   async function copyDisk(source: string, layer: string, by?: AuditRecord): Promise<BoxRow> {
     for (;;) {
       const box = await settled(source);
@@ -133,6 +122,7 @@ export function createSnapshotting(
     }
   }
 
+  /** Takes as long as a copy of the disk does, and the box's processes live on. */
   async function promoteLive(
     held: AbortSignal,
     caller: Caller,
@@ -158,7 +148,9 @@ export function createSnapshotting(
   return {
     copyDisk,
     promote,
-    fork: (caller, source, id, ...rest) => exclusively(id, (held) => fork(held, caller, source, id, ...rest)),
-    promoteLive: (caller, source, id, asked) => exclusively(id, (held) => promoteLive(held, caller, source, id, asked)),
+    fork: (caller: Caller, source: string, id: string, count: number, extra?: ForEachFork) =>
+      exclusively(id, (held) => fork(held, caller, source, id, count, extra)),
+    promoteLive: (caller: Caller, source: string, id: string, asked: PromoteRequest) =>
+      exclusively(id, (held) => promoteLive(held, caller, source, id, asked)),
   };
 }

@@ -5,8 +5,7 @@ import type { HandlersOf } from '../../platform/calls.js';
 import type { Core } from '../../platform/core.js';
 import { requireGrants, requireWithinServer } from '../../resources/auth/grants.js';
 import type { Vault } from '../../resources/vault/index.js';
-import type { Boxes } from '../boxes/index.js';
-import type { FindTarget } from '../boxes/target.js';
+import type { Boxes, FindTarget } from '../boxes/index.js';
 import { listAttempts } from './connection.js';
 import type { EgressProxy } from './proxy.js';
 

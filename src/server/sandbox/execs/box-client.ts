@@ -123,8 +123,8 @@ export async function openHelperBox(
   }
 
   signal.throwIfAborted();
-  using settled = await boxes.settle(caller, asked);
-  const box = await boxes.createFrom(caller, id, { ...settled.stored, folders }, asked).catch(async (error) => {
+  using resolved = await boxes.resolve(caller, asked);
+  const box = await boxes.createFrom(caller, id, { ...resolved.stored, folders }, asked).catch(async (error) => {
     // A box whose start a shutdown cut short is kept for its client to retry, and a helper box has no client.
     await remove();
     throw error;

@@ -3,39 +3,24 @@ import type { StartExec } from '../../../api/execs.js';
 import type { ExecSpec } from '../../../protocol/guest.js';
 import { guestReplies } from '../../../protocol/guest.js';
 import type { Actor } from '../../platform/calls.js';
-import { BATCH } from '../../platform/database/batches.js';
+import { BATCH } from '../../platform/database/paging.js';
 import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { SERVERS_TOPIC } from '../../platform/jobs.js';
 import { ofDeadServer } from '../../platform/membership.js';
 import { untilAborted, withRetries } from '../../platform/util/async.js';
 import { bareGuest, withTimeout } from '../boxes/guest-client.js';
-import type { Boxes } from '../boxes/index.js';
-import type { Target } from '../boxes/target.js';
-import { type CountOutput, createCountOutput } from './kept-output.js';
+import type { Boxes, Target } from '../boxes/index.js';
+import { createCountOutput } from './kept-output.js';
 import { createWatch, followBox, type Watch } from './monitor.js';
-import { createReadOutput, type ReadOutput } from './output.js';
+import { createReadOutput } from './output.js';
 import { draftExec, noteRefusal, readExec, runningExecs } from './rows.js';
 import { runStartCommands } from './start-command.js';
 import { countTail, saveTailSoFar } from './tails.js';
 
-export interface Execs {
-  /** Returns once the guest has the command. Starting an id again attaches to it. */
-  start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow>;
-  wait(exec: ExecRow, signal: AbortSignal): Promise<ExecRow>;
-  read: ReadOutput;
-  countOutput: CountOutput;
-  /** Ends the command's whole tree, and returns once it has ended. The box must be running. */
-  kill(exec: ExecRow, box: BoxRow, grace: number, signal: AbortSignal): Promise<ExecRow>;
-  /** Watches the commands that the last server on this data folder was watching. */
-  recover(): Promise<void>;
-  /** Adopts the commands of each server that goes, until this one stops. */
-  run(): void;
-  /** One pass of `run`. */
-  adopt(): Promise<unknown>;
-}
+export type Execs = ReturnType<typeof createExecs>;
 
-export function createExecs(platform: Platform, boxes: Boxes): Execs {
+export function createExecs(platform: Platform, boxes: Boxes) {
   const { db, bus, audit, clock, notifier, serverId } = platform;
   const watch: Watch = createWatch(platform, boxes);
   const countOutput = createCountOutput(platform);
@@ -71,6 +56,7 @@ export function createExecs(platform: Platform, boxes: Boxes): Execs {
     });
   }
 
+  /** Returns once the guest has the command. Starting an id again attaches to it. */
   async function start(actor: Actor, target: Target, id: string, asked: StartExec): Promise<ExecRow> {
     for (; ; await target.awake()) {
       const exec = draftExec(id, { ...target, org_id: actor.org_id }, asked, clock);
@@ -93,24 +79,27 @@ export function createExecs(platform: Platform, boxes: Boxes): Execs {
     return adopted.length === BATCH ? clock.now() : undefined;
   }
 
-  const wait: Execs['wait'] = (exec, signal) => untilAborted(watch(exec).ended, signal);
+  const wait = (exec: ExecRow, signal: AbortSignal): Promise<ExecRow> => untilAborted(watch(exec).ended, signal);
 
   return {
     start,
     wait,
     countOutput,
     read: createReadOutput(platform, boxes, watch),
-    async kill(exec, box, grace, signal) {
+    /** Ends the command's whole tree, and returns once it has ended. The box must be running. */
+    async kill(exec: ExecRow, box: BoxRow, grace: number, signal: AbortSignal): Promise<ExecRow> {
       await untilAborted(watch(exec).started, signal).catch(ignore('not_found', 'wrong_state'));
       const request = { id: exec.id, grace };
       const ask = () => boxes.guestOf(box).ask('exec.kill', request, guestReplies.done, signal);
       await withRetries(signal, ask).catch(ignore('not_found'));
       return wait(await readExec(db, exec.id), signal);
     },
-    async recover() {
+    /** Watches the commands that the last server on this data folder was watching. */
+    async recover(): Promise<void> {
       for (const exec of await runningExecs(db).where('server_id', '=', serverId).execute()) watch(exec);
     },
     adopt,
+    /** Adopts the commands of each server that goes, until this one stops. */
     run: () => notifier.loop('adopting commands', [SERVERS_TOPIC], adopt),
   };
 }

@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sql } from 'kysely';
 import { KiB } from '../../../api/limits.js';
 import type { Core } from '../../platform/core.js';
-import { BATCH } from '../../platform/database/batches.js';
+import { BATCH } from '../../platform/database/paging.js';
 import type { Database, Tables } from '../../platform/database/schema.js';
 import { createKeyedMutex, inBackground } from '../../platform/util/async.js';
 

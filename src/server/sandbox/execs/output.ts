@@ -20,7 +20,7 @@ interface Reading {
 }
 
 /** Each byte from the offset once, a `gap` for any that are no longer kept, and then `end`. It wakes no box. */
-export type ReadOutput = (exec: ExecRow, reading: Reading) => Promise<AsyncGenerator<OutputEvent>>;
+type ReadOutput = (exec: ExecRow, reading: Reading) => Promise<AsyncGenerator<OutputEvent>>;
 
 export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): ReadOutput {
   async function* fromGuest(exec: ExecRow, box: BoxRow, reading: Reading): AsyncGenerator<OutputEvent> {

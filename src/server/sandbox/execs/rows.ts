@@ -7,7 +7,7 @@ import type { ExecSpec } from '../../../protocol/guest.js';
 import { DEFAULT_USER, WORKSPACE } from '../../../protocol/paths.js';
 import { type Clock, timeOf } from '../../platform/core.js';
 import type { Database, ExecRow } from '../../platform/database/schema.js';
-import type { Target } from '../boxes/target.js';
+import type { Target } from '../boxes/index.js';
 
 export const EXPLANATIONS: Record<Exclude<ExecReason, 'start_failed'> | 'host_out_of_memory', string> = {
   timed_out: 'The command timed out, and was killed with all that it started.',

@@ -4,11 +4,10 @@ import { ignore } from '../../../api/errors.js';
 import type { fileRoutes } from '../../../api/files.js';
 import { type GuestOp, type GuestRequests, guestReplies } from '../../../protocol/guest.js';
 import { pathTaken } from '../../../protocol/place.js';
-import type { Call, Download, HandlersOf } from '../../platform/calls.js';
+import { asLines, type Call, type Download, type HandlersOf } from '../../platform/calls.js';
 import type { Platform } from '../../platform/index.js';
 import type { GuestCall } from '../boxes/guest-client.js';
-import type { Boxes } from '../boxes/index.js';
-import type { FindTarget } from '../boxes/target.js';
+import type { Boxes, FindTarget } from '../boxes/index.js';
 import { bounded } from './uploads.js';
 import { fileEvents } from './watch.js';
 
@@ -16,10 +15,6 @@ type FileOp = Extract<GuestOp, `${'file' | 'archive'}.${string}`>;
 type FileCall = Omit<Call<'GET /v1/{holder}/{id}/files/stat'>, 'query' | 'body'>;
 
 const UNAUDITED: FileOp[] = ['file.list', 'file.stat', 'file.watch'];
-
-async function* asLines(events: AsyncIterable<object>): AsyncGenerator<string> {
-  for await (const event of events) yield `${JSON.stringify(event)}\n`;
-}
 
 export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindTarget): HandlersOf<typeof fileRoutes> {
   const { db, audit, settings } = platform;

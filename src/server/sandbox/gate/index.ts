@@ -11,7 +11,7 @@ import type { BoxRow } from '../../platform/database/schema.js';
 import { forward } from '../../platform/net/forward.js';
 import { headersOf, rewrite } from '../../platform/net/headers.js';
 import { isFromOwnUser } from '../../platform/net/peer.js';
-import type { KeyWatch } from '../../resources/auth/key-watch.js';
+import type { KeyWatch } from '../../resources/auth/keys.js';
 import { refusalOf } from '../../resources/auth/keys.js';
 import type { Boxes } from '../boxes/index.js';
 import { findLiveBox, settingsOf } from '../boxes/rows.js';

@@ -4,9 +4,8 @@ import { parsePort } from '../../../api/units.js';
 import type { HandlersOf } from '../../platform/calls.js';
 import { msOf, timeOf } from '../../platform/core.js';
 import type { Platform } from '../../platform/index.js';
-import type { Boxes } from '../boxes/index.js';
+import type { Boxes, FindTarget } from '../boxes/index.js';
 import { notRunning, readBox } from '../boxes/rows.js';
-import type { FindTarget } from '../boxes/target.js';
 import { SIGN_IN_PATH } from './browser.js';
 import { originOf, type Tickets } from './tickets.js';
 

@@ -4,9 +4,8 @@ import { guestReplies } from '../../../protocol/guest.js';
 import type { HandlersOf } from '../../platform/calls.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
-import type { Boxes } from '../boxes/index.js';
+import type { Boxes, FindTarget } from '../boxes/index.js';
 import { boxTopic, readBox, settingsOf } from '../boxes/rows.js';
-import type { FindTarget } from '../boxes/target.js';
 
 const isRunning = (box: BoxRow) => box.state === 'running' && box.deleted_at === null;
 

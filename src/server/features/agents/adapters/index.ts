@@ -1,5 +1,4 @@
-import type { AgentType } from '../../../../api/skill-terms.js';
-import type { TerminalType } from '../../../../api/terminal-terms.js';
+import type { AgentType, TerminalType } from '../../../../api/terms.js';
 import { bash } from './bash.js';
 import { claude } from './claude.js';
 import { codex } from './codex.js';

@@ -1,8 +1,8 @@
 import { posix } from 'node:path';
 import { Cron } from 'croner';
 import { messageOf, SandpenError } from '../../../../api/errors.js';
-import { TERMINAL_TYPES, type TerminalType } from '../../../../api/terminal-terms.js';
 import { Task } from '../../../../api/terminals.js';
+import { TERMINAL_TYPES, type TerminalType } from '../../../../api/terms.js';
 import { PROGRAMS } from '../adapters/index.js';
 
 export interface Job {

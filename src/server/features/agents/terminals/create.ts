@@ -1,7 +1,7 @@
 import { posix } from 'node:path';
 import { SandpenError } from '../../../../api/errors.js';
-import { TERMINAL_TYPES, type TerminalType } from '../../../../api/terminal-terms.js';
 import type { CreateTerminal, Readiness } from '../../../../api/terminals.js';
+import { TERMINAL_TYPES, type TerminalType } from '../../../../api/terms.js';
 import { guestReplies } from '../../../../protocol/guest.js';
 import { terminalReplies } from '../../../../protocol/terminals.js';
 import type { Caller } from '../../../platform/calls.js';

@@ -1,4 +1,4 @@
-import type { TerminalStatus } from '../../../../api/terminal-terms.js';
+import type { TerminalStatus } from '../../../../api/terms.js';
 import type { Ending, HookEvent, ScreenState } from '../adapters/program.js';
 
 // A terminal's state machine. It is pure: the controller tells it what happened, stores the result, and presses the keys.

@@ -97,8 +97,8 @@ export function withWorkspaceLock<Result>(
 
 async function createBox(boxes: Boxes, caller: Caller, place: Place, row: WorkspaceRow, held: AbortSignal) {
   const asked = { ...DEFAULTS, ...askedOf(row) };
-  using settled = await boxes.settle(withOwnSecrets(caller), asked);
-  const stored = { ...settled.stored, folders: [folderOf(place)] };
+  using resolved = await boxes.resolve(withOwnSecrets(caller), asked);
+  const stored = { ...resolved.stored, folders: [folderOf(place)] };
   function record(trx: Database, { id }: BoxRow): Promise<void> {
     held.throwIfAborted();
     return writeRow(trx, row, { box_id: id });
@@ -166,7 +166,7 @@ export function withBox<Result>(
 ): Promise<Result> {
   const { db, boxes } = context;
   return withWorkspaceLock(context, place, async (row, held) => {
-    if (secrets.length > 0) (await boxes.settle(withOwnSecrets(caller), { image: 'host', secrets }))[Symbol.dispose]();
+    if (secrets.length > 0) (await boxes.resolve(withOwnSecrets(caller), { image: 'host', secrets }))[Symbol.dispose]();
     await stopIfFolderReplaced(context, caller, place, row, held);
     const box = (await boxOf(db, row)) ?? (await createBox(boxes, caller, place, row, held));
     const stored = settingsOf(box);
@@ -198,8 +198,8 @@ export function changeSettings(
     const before = askedOf(row);
     const box = await boxOf(db, row);
     const asked = merged(before, given);
-    using settled = await boxes.settle(withOwnSecrets(caller), { ...DEFAULTS, ...asked });
-    const { env, allow, secrets, memory, cpus, stopAfterMs } = settled.stored;
+    using resolved = await boxes.resolve(withOwnSecrets(caller), { ...DEFAULTS, ...asked });
+    const { env, allow, secrets, memory, cpus, stopAfterMs } = resolved.stored;
     const added = secrets.filter((name) => !ownSecretsOf(row).includes(name));
     await requireGrants(context, caller, { allow: [], secrets: added });
 

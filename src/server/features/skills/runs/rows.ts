@@ -1,7 +1,7 @@
 import { SandpenError } from '../../../../api/errors.js';
 import type { Pipeline, Run } from '../../../../api/runs.js';
-import type { RunState } from '../../../../api/skill-terms.js';
 import type { ParameterValue } from '../../../../api/skills.js';
+import type { RunState } from '../../../../api/terms.js';
 import { timeOf } from '../../../platform/core.js';
 import type { Database } from '../../../platform/database/schema.js';
 import type { ObjectRow, PipelineRow, RunRow } from '../../../platform/database/skill-tables.js';

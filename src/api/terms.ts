@@ -1,4 +1,4 @@
-// What the CLI and the SDK need to know of skills without loading zod.
+// What the CLI and the SDK need to know of skills and terminals without loading zod.
 
 export const RUN_STATES = ['queued', 'running', 'completed', 'failed', 'timed_out', 'cancelled'] as const;
 export type RunState = (typeof RUN_STATES)[number];
@@ -16,3 +16,9 @@ export function isOver(state: RunState): boolean {
 export function isLitter(name: string): boolean {
   return /^(\.git|\.venv|node_modules|__pycache__|__MACOSX|\.DS_Store|Thumbs\.db|\._.*)$/.test(name);
 }
+
+export const TERMINAL_TYPES = [...AGENT_TYPES, 'bash', 'lazygit'] as const;
+export type TerminalType = (typeof TERMINAL_TYPES)[number];
+
+export const TERMINAL_STATUSES = ['idle', 'running', 'waiting', 'done', 'error'] as const;
+export type TerminalStatus = (typeof TERMINAL_STATUSES)[number];
