@@ -3,18 +3,26 @@ import type { Page, PageQuery } from '../../api/fields.js';
 import type { Actor } from './calls.js';
 import { type Clock, timeOf } from './core.js';
 import { fetchPage } from './database/paging.js';
-import type { Database } from './database/schema.js';
+import { prepare } from './database/prepared.js';
+import type { Database, Tables } from './database/schema.js';
 import { newId } from './util/ids.js';
 
 export type Audit = (db: Database, actor: Actor, action: string, subject: string, details?: object) => Promise<void>;
 
+const insertEntry = prepare((db, entry: Tables['audit']) => db.insertInto('audit').values(entry));
+
 export function createAudit(clock: Clock): Audit {
   return async (db, { org_id, key_id }, action, subject, details = {}) => {
-    const entry = { id: newId('audit'), org_id, time: clock.now(), key_id, action, subject };
-    await db
-      .insertInto('audit')
-      .values({ ...entry, details: JSON.stringify(details) })
-      .execute();
+    const time = clock.now();
+    await insertEntry.run(db, {
+      id: newId('audit'),
+      org_id,
+      time,
+      key_id,
+      action,
+      subject,
+      details: JSON.stringify(details),
+    });
   };
 }
 

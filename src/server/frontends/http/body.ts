@@ -4,23 +4,34 @@ import { LIMITS } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
 import { measureJson } from '../../../protocol/json.js';
 
+const UTF8 = new TextDecoder('utf8', { fatal: true });
+
 /** Breaking out of this iterator leaves the socket open, so that the error can still be sent. */
 export function chunksOf(request: IncomingMessage): AsyncIterable<Uint8Array> {
   return { [Symbol.asyncIterator]: () => request.iterator({ destroyOnReturn: false }) };
 }
 
+/** Listeners cost a small request much less than `chunksOf` does. */
+function readBytes(request: IncomingMessage, maxBytes: number): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const refuse = () => reject(new SandpenError('too_large', `The request's body is over ${formatSize(maxBytes)}.`));
+    if (Number(request.headers['content-length']) > maxBytes) return refuse();
+    if (request.destroyed) return reject(request.errored);
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    request.on('data', (chunk: Buffer) => {
+      bytes += chunk.length;
+      if (bytes > maxBytes) refuse();
+      else chunks.push(chunk);
+    });
+    request.on('end', () => resolve(Buffer.concat(chunks))).on('error', reject);
+  });
+}
+
 export async function readText(request: IncomingMessage, maxBytes: number = LIMITS.bodyBytes): Promise<string> {
-  const tooLarge = () => new SandpenError('too_large', `The request's body is over ${formatSize(maxBytes)}.`);
-  if (Number(request.headers['content-length']) > maxBytes) throw tooLarge();
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  for await (const chunk of chunksOf(request)) {
-    bytes += chunk.length;
-    if (bytes > maxBytes) throw tooLarge();
-    chunks.push(chunk);
-  }
+  const bytes = await readBytes(request, maxBytes);
   try {
-    return new TextDecoder('utf8', { fatal: true }).decode(Buffer.concat(chunks));
+    return UTF8.decode(bytes);
   } catch {
     throw new SandpenError('invalid_request', "The request's body is not UTF-8.", 'Send uncompressed JSON, in UTF-8.');
   }

@@ -3,6 +3,7 @@ import Libsql from 'libsql';
 import { withTransactionHooks } from './after-commit.js';
 
 const CACHED_STATEMENTS = 500;
+const CHANGES_SCHEMA = /^\s*(alter|drop)\b/i;
 export const BUSY_TIMEOUT_MS = 5000;
 
 /** libsql aborts the whole process on a value that it cannot bind, such as a boolean. */
@@ -13,10 +14,13 @@ function bindable(value: unknown): unknown {
   throw new TypeError(`Cannot store a value of type ${typeof value}.`);
 }
 
-function withBuffers(row: unknown): unknown {
-  const columns = row as Record<string, unknown>;
-  for (const [name, value] of Object.entries(columns))
-    if (value instanceof ArrayBuffer) columns[name] = Buffer.from(value);
+/** Rows come as arrays, since libsql is slow to name their columns. */
+function rowOf(names: string[], values: unknown[]): Record<string, unknown> {
+  const row: Record<string, unknown> = {};
+  names.forEach((name, index) => {
+    const value = values[index];
+    row[name] = value instanceof ArrayBuffer ? Buffer.from(value) : value;
+  });
   return row;
 }
 
@@ -25,9 +29,17 @@ function adapt(connection: Libsql.Database): SqliteDatabase {
 
   function compile(sql: string): SqliteStatement {
     const statement = connection.prepare(sql);
-    const all = (values: readonly unknown[]) => statement.all(values.map(bindable)).map(withBuffers);
+    const { reader } = statement;
+    const names = reader
+      ? statement
+          .raw()
+          .columns()
+          .map(({ name }) => name)
+      : [];
+    const all = (values: readonly unknown[]) =>
+      statement.all(values.map(bindable)).map((row) => rowOf(names, row as unknown[]));
     return {
-      reader: statement.reader,
+      reader,
       all,
       iterate: (values) => all(values).values(),
       run: (values) => statement.run(values.map(bindable)),
@@ -36,8 +48,11 @@ function adapt(connection: Libsql.Database): SqliteDatabase {
 
   return {
     prepare(sql) {
-      if (statements.size >= CACHED_STATEMENTS) statements.clear();
-      const statement = statements.get(sql) ?? compile(sql);
+      const known = statements.get(sql);
+      if (known) return known;
+      // A statement's columns are read once, so none may outlive a change of the schema.
+      if (statements.size >= CACHED_STATEMENTS || CHANGES_SCHEMA.test(sql)) statements.clear();
+      const statement = compile(sql);
       statements.set(sql, statement);
       return statement;
     },

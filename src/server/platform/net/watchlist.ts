@@ -36,14 +36,14 @@ export function createWatchlist<Kind extends Connection = Connection>(
   rule: Rule<Kind>,
 ): Watchlist<Kind> {
   const { clock, notifier } = platform;
-  const groups = new Map<string, { open: Set<Kind>; emptied: AbortController }>();
+  const groups = new Map<string, { open: Set<Kind>; stop(): void }>();
 
   function remove(subject: string, connection: Kind): boolean {
     const group = groups.get(subject);
     if (!group?.open.delete(connection)) return false;
     if (group.open.size > 0) return true;
     groups.delete(subject);
-    group.emptied.abort(null);
+    group.stop();
     return true;
   }
 
@@ -62,22 +62,30 @@ export function createWatchlist<Kind extends Connection = Connection>(
   async function follow(subject: string, emptied: AbortSignal): Promise<void> {
     // A server may die between a write and its notification.
     using changes = notifier.subscribe([...rule.topics(subject), SERVERS_TOPIC], emptied);
-    let dueAt = clock.now() + FIRST_CHECK_MS;
     while (!platform.signal.aborted) {
-      await changes.wait(dueAt - clock.now());
       const checking = check(subject);
       await inBackground(platform, rule.name, checking);
-      dueAt = await checking.catch(() => clock.now() + RETRY_MS);
+      const dueAt = await checking.catch(() => clock.now() + RETRY_MS);
+      await changes.wait(dueAt - clock.now());
     }
+  }
+
+  /** Returns how to stop following. */
+  function followSoon(subject: string): () => void {
+    let emptied: AbortController | undefined;
+    const timer = setTimeout(() => {
+      emptied = new AbortController();
+      follow(subject, emptied.signal).catch(() => {});
+    }, FIRST_CHECK_MS);
+    return () => (emptied ? emptied.abort(null) : clearTimeout(timer));
   }
 
   return {
     watch(subject, connection) {
       let group = groups.get(subject);
       if (!group) {
-        group = { open: new Set(), emptied: new AbortController() };
+        group = { open: new Set(), stop: followSoon(subject) };
         groups.set(subject, group);
-        follow(subject, group.emptied.signal).catch(() => {});
       }
       group.open.add(connection);
       return () => remove(subject, connection);

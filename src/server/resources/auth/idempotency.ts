@@ -1,7 +1,9 @@
-import { createHmac } from 'node:crypto';
+import { createHmac, randomUUID } from 'node:crypto';
 import { SandpenError } from '../../../api/errors.js';
 import type { Identity } from '../../platform/calls.js';
 import type { Core } from '../../platform/core.js';
+import { prepare } from '../../platform/database/prepared.js';
+import type { Tables } from '../../platform/database/schema.js';
 import { type IdKind, newId, newSecret, sha256 } from '../../platform/util/ids.js';
 
 const REMEMBERED_MS = 24 * 3600_000;
@@ -14,6 +16,13 @@ export interface Attempt {
   request: string;
 }
 
+const insertAttempt = prepare((db, row: Tables['idempotency']) =>
+  db
+    .insertInto('idempotency')
+    .values(row)
+    .onConflict((conflict) => conflict.doNothing()),
+);
+
 /**
  * No reply is stored. A retry gets the id of the first attempt, and each feature finds or finishes the row with
  * that id. The secret is derived again from the sender's credential, so the database never holds it.
@@ -23,12 +32,11 @@ export async function identify({ db, clock }: Core, kind: IdKind, attempt: Attem
   if (idempotencyKey === undefined) return { id: newId(kind), secret: newSecret() };
   const hash = sha256(`${idempotencyKey}\n${credential}`);
   const fingerprint = sha256(`${credential}\n${request}`);
-  const first = await db
-    .insertInto('idempotency')
-    .values({ hash, fingerprint, resource_id: newId(kind), salt: newSecret(), created_at: clock.now() })
-    .onConflict((conflict) => conflict.column('hash').doUpdateSet({ hash }))
-    .returningAll()
-    .executeTakeFirstOrThrow();
+  const row = { hash, fingerprint, resource_id: newId(kind), salt: randomUUID(), created_at: clock.now() };
+  const isFirst = await insertAttempt.run(db, row);
+  const first = isFirst
+    ? row
+    : await db.selectFrom('idempotency').selectAll().where('hash', '=', hash).executeTakeFirstOrThrow();
   if (first.fingerprint !== fingerprint) {
     throw new SandpenError('idempotency_conflict', 'This Idempotency-Key was used for a different request.');
   }

@@ -3,6 +3,7 @@ import { SandpenError } from '../../../api/errors.js';
 import { covers, type Scope } from '../../../api/scopes.js';
 import type { Caller, Identity } from '../../platform/calls.js';
 import { type Core, timeOf } from '../../platform/core.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { Database, GrantColumns, KeyRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { createWatchlist, type Watchlist } from '../../platform/net/watchlist.js';
@@ -49,6 +50,10 @@ export function refusalOf(key: KeyRow, now: number): SandpenError | undefined {
   return undefined;
 }
 
+const keyByHash = prepare((db, { hash }: { hash: string }) =>
+  db.selectFrom('keys').selectAll().where('hash', '=', hash),
+);
+
 export async function authenticate({ db, clock }: Core, authorization: string | undefined): Promise<Caller> {
   const [, text] = /^(?:Bearer|ApiKey) +(\S+)$/i.exec(authorization ?? '') ?? [];
   if (!text) throw new SandpenError('unauthorized', 'The request has no key.', 'Send it as: Authorization: Bearer KEY');
@@ -57,7 +62,7 @@ export async function authenticate({ db, clock }: Core, authorization: string | 
     throw new SandpenError('unauthorized', 'That is a bootstrap token, not a key.', hint);
   }
   const hash = text.startsWith(KEY_PREFIX) ? sha256(text.slice(KEY_PREFIX.length)) : '';
-  const key = await db.selectFrom('keys').selectAll().where('hash', '=', hash).executeTakeFirst();
+  const key = await keyByHash.first(db, { hash });
   if (!key) throw new SandpenError('unauthorized', 'This server does not know the key.');
   const refusal = refusalOf(key, clock.now());
   if (refusal) throw refusal;

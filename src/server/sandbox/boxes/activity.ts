@@ -1,6 +1,7 @@
 import { sql } from 'kysely';
 import { RECONNECT_MS } from '../../../api/limits.js';
 import { inBatches } from '../../platform/database/paging.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { createSemaphore } from '../../platform/util/async.js';
@@ -13,8 +14,27 @@ const HOLD_MS = 2000;
 const WRITES_PER_TIMEOUT = 100;
 /** Holds and keepalives are written at least this often. */
 const WRITE_MS = 15_000;
+const FRESH_MS = 100;
 /** How long a throwaway box waits for a client that was seen to disconnect. */
 const AFTER_LEAVING_MS = 10_000;
+
+function restartIdle(db: Database, now: number, leastMs: number) {
+  const idle_at = sql<number>`${now} + case when idle_timeout_ms < ${leastMs} then ${leastMs} else idle_timeout_ms end`;
+  return db
+    .updateTable('boxes')
+    .set({ active_at: now, idle_at })
+    .where('state', '=', 'running')
+    .where('deleted_at', 'is', null);
+}
+
+const touchBox = prepare((db, { id, now }: { id: string; now: number }) =>
+  restartIdle(db, now, 0).where('id', '=', id).returningAll(),
+);
+
+/** Whether a touch of this row would move its deadline too little to be worth a write. */
+export function isFreshlyTouched({ active_at, idle_timeout_ms }: BoxRow, now: number): boolean {
+  return now - active_at < Math.min(FRESH_MS, (idle_timeout_ms ?? Infinity) / WRITES_PER_TIMEOUT);
+}
 
 export type Activity = ReturnType<typeof createActivity>;
 
@@ -28,19 +48,9 @@ export function createActivity(platform: Pick<Platform, 'db' | 'clock' | 'notifi
   const inTurn = createSemaphore(1);
   let written = { ids: new Set<string>(), dueAt: 0 };
 
-  function restartIdle(on: Database, leastMs: number) {
-    const now = clock.now();
-    const idle_at = sql<number>`${now} + case when idle_timeout_ms < ${leastMs} then ${leastMs} else idle_timeout_ms end`;
-    return on
-      .updateTable('boxes')
-      .set({ active_at: now, idle_at })
-      .where('state', '=', 'running')
-      .where('deleted_at', 'is', null);
-  }
-
   /** Restarts the idle timeout. Returns the box, if it is running. */
   async function touch(on: Database, id: string): Promise<BoxRow | undefined> {
-    const box = await restartIdle(on, 0).where('id', '=', id).returningAll().executeTakeFirst();
+    const box = await touchBox.first(on, { id, now: clock.now() });
     // Only a timeout that is shorter than a hold can bring the deadline forward.
     if ((box?.idle_timeout_ms ?? Infinity) < HOLD_MS) await notifier.notify(on, BOXES_TOPIC);
     return box;
@@ -64,7 +74,10 @@ export function createActivity(platform: Pick<Platform, 'db' | 'clock' | 'notifi
     if (!all && clock.now() < written.dueAt && ids.every((id) => written.ids.has(id))) return;
     let ms = WRITE_MS;
     for (const batch of inBatches(ids)) {
-      const rows = await restartIdle(db, HOLD_MS).where('id', 'in', batch).returning('idle_timeout_ms').execute();
+      const rows = await restartIdle(db, clock.now(), HOLD_MS)
+        .where('id', 'in', batch)
+        .returning('idle_timeout_ms')
+        .execute();
       for (const { idle_timeout_ms } of rows) ms = Math.min(ms, (idle_timeout_ms ?? Infinity) / WRITES_PER_TIMEOUT);
     }
     await expireIn(RECONNECT_MS + WRITE_MS, keptAlive.ids);

@@ -4,6 +4,7 @@ import { SandpenError } from '../../../api/errors.js';
 import type { BoxState } from '../../../api/states.js';
 import type { Actor } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import { type Carried, type Template, warningsOf } from '../../resources/environments/index.js';
 import type { SealedHeaders } from '../../resources/vault/seals.js';
@@ -106,10 +107,15 @@ export async function rewriteBox(db: Database, id: string, columns: Partial<BoxR
   await db.updateTable('boxes').set(columns).where('id', '=', id).execute();
 }
 
+const liveBoxBy = (column: 'id' | 'name') =>
+  prepare((db, { org_id, ref }: { org_id: string; ref: string }) =>
+    liveBoxes(db).where('org_id', '=', org_id).where(column, '=', ref),
+  );
+const boxById = liveBoxBy('id');
+const boxByName = liveBoxBy('name');
+
 export async function findBox(db: Database, org_id: string, ref: string): Promise<BoxRow> {
-  const named = (column: 'id' | 'name') =>
-    liveBoxes(db).where('org_id', '=', org_id).where(column, '=', ref).executeTakeFirst();
-  const box = (await named('id')) ?? (await named('name'));
+  const box = (await boxById.first(db, { org_id, ref })) ?? (await boxByName.first(db, { org_id, ref }));
   if (box) return box;
   throw new SandpenError('not_found', `There is no box ${JSON.stringify(ref)}.`, 'See the boxes: sandpen box list');
 }

@@ -11,21 +11,22 @@ import { ofDeadServer } from '../../platform/membership.js';
 import { untilAborted, withRetries } from '../../platform/util/async.js';
 import { bareGuest, withTimeout } from '../boxes/guest-client.js';
 import type { Boxes, Target } from '../boxes/index.js';
+import { createStoreEnd, followBox } from './ending.js';
 import { createCountOutput } from './kept-output.js';
-import { createWatch, followBox, type Watch } from './monitor.js';
+import { createWatch, type Watch } from './monitor.js';
 import { createReadOutput } from './output.js';
-import { draftExec, noteRefusal, readExec, runningExecs } from './rows.js';
+import { draftExec, insertExec, noteRefusal, readExec, runningExecs } from './rows.js';
 import { runStartCommands } from './start-command.js';
-import { countTail, saveTailSoFar } from './tails.js';
+import { saveTailSoFar } from './tails.js';
 
 export type Execs = ReturnType<typeof createExecs>;
 
 export function createExecs(platform: Platform, boxes: Boxes) {
   const { db, bus, audit, clock, notifier, serverId } = platform;
-  const watch: Watch = createWatch(platform, boxes);
   const countOutput = createCountOutput(platform);
-  bus.on('exec.ended', (trx, { exec }) => countTail(trx, countOutput, exec));
-  bus.on('box.changed', (trx, { box }) => followBox(platform, trx, box));
+  const storeEnd = createStoreEnd(platform, countOutput);
+  const watch: Watch = createWatch(platform, boxes, storeEnd);
+  bus.on('box.changed', (trx, { box }) => followBox(storeEnd, trx, box));
   bus.on('egress.refused', (trx, { box_id, refusal }) => noteRefusal(trx, box_id, refusal));
 
   runStartCommands(platform, boxes, watch);
@@ -45,11 +46,7 @@ export function createExecs(platform: Platform, boxes: Boxes) {
     return db.transaction().execute(async (trx) => {
       const box = await boxes.touch(trx, exec.box_id);
       if (box?.lease_until !== null) return undefined;
-      const insert = trx
-        .insertInto('execs')
-        .values({ ...exec, server_id: serverId })
-        .onConflict((conflict) => conflict.doNothing());
-      if (!(await insert.executeTakeFirst()).numInsertedOrUpdatedRows) return undefined;
+      if (!(await insertExec.run(trx, { ...exec, server_id: serverId }))) return undefined;
       await audit(trx, actor, 'exec.start', exec.id, { box_id: exec.box_id });
       await bus.announce(trx, 'exec.started', { exec });
       return box;

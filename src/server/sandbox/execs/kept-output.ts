@@ -3,6 +3,7 @@ import { sql } from 'kysely';
 import { KiB } from '../../../api/limits.js';
 import type { Core } from '../../platform/core.js';
 import { BATCH } from '../../platform/database/paging.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { Database, Tables } from '../../platform/database/schema.js';
 import { createKeyedMutex, inBackground } from '../../platform/util/async.js';
 
@@ -16,6 +17,8 @@ type Entry = { org_id: string; bytes: number } & ({ exec_id: string } | { run_id
 /** Counts a stored tail, or a run's stored logs, towards its org's `max-kept-output`. */
 export type CountOutput = (trx: Database, entry: Entry) => Promise<void>;
 
+const insertEntry = prepare((db, entry: Entry & { kept_at: number }) => db.insertInto('kept_output').values(entry));
+
 export function createCountOutput(core: Core): CountOutput {
   const { db, clock, settings } = core;
   const limit = settings['max-kept-output'];
@@ -26,10 +29,7 @@ export function createCountOutput(core: Core): CountOutput {
 
   return async (trx, entry) => {
     const { org_id, bytes } = entry;
-    await trx
-      .insertInto('kept_output')
-      .values({ ...entry, kept_at: clock.now() })
-      .execute();
+    await insertEntry.run(trx, { ...entry, kept_at: clock.now() });
     const left = (allowance.get(org_id) ?? 0) - Math.max(bytes, MIN_BYTES);
     allowance.set(org_id, left < 0 ? slack : left);
     if (left >= 0) return;

@@ -1,13 +1,15 @@
 import { hasCode, messageOf } from '../../../api/errors.js';
 import type { DataFrame } from '../../../protocol/frames.js';
 import { type ExecSpec, type GuestExit, guestReplies } from '../../../protocol/guest.js';
-import type { BoxRow, Database, ExecRow } from '../../platform/database/schema.js';
+import type { BoxRow, ExecRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { inBackground, pause } from '../../platform/util/async.js';
+import { isFreshlyTouched } from '../boxes/activity.js';
 import type { Boxes } from '../boxes/index.js';
 import { readBox } from '../boxes/rows.js';
-import { EXPLANATIONS, readExec, runningExecs } from './rows.js';
-import { type ExecWithTail, receiveTail, storeTail } from './tails.js';
+import type { End, StoreEnd } from './ending.js';
+import { EXPLANATIONS, readExec } from './rows.js';
+import { type ExecWithTail, receiveTail } from './tails.js';
 
 const RETRY_MS = 500;
 /** With these codes, a guest says that it will not run a command. Any other error is the server's or the connection's. */
@@ -22,51 +24,14 @@ interface Monitor {
 /** Starts a recorded command unless its guest has it already, and stores its end. One monitor serves all who wait. */
 export type Watch = (exec: ExecRow, box?: BoxRow) => Monitor;
 
-type End = Pick<ExecRow, 'state' | 'reason' | 'message'> & Partial<Pick<ExecRow, 'exit_code' | 'output_bytes'>>;
-
-/** The first end that is stored stands. Returns the row as it then is. */
-async function storeEnd(
-  { bus, clock }: Platform,
-  trx: Database,
-  id: string,
-  end: End,
-  tail: DataFrame[] = [],
-): Promise<ExecRow> {
-  const exec = await trx
-    .updateTable('execs')
-    .set({ ...end, spec: null, ended_at: clock.now() })
-    .where('id', '=', id)
-    .where('ended_at', 'is', null)
-    .returningAll()
-    .executeTakeFirst();
-  if (!exec) return readExec(trx, id);
-  await storeTail(trx, id, tail);
-  await bus.announce(trx, 'exec.ended', { exec });
-  return exec;
-}
-
-/** No command outlives its box's processes, and only a session's output outlives the box. */
-export async function followBox(platform: Platform, trx: Database, box: BoxRow): Promise<void> {
-  const gone = box.deleted_at === null ? box.state : 'deleted';
-  if (gone !== 'deleted' && gone !== 'stopped' && gone !== 'failed') return;
-  const reason = `box_${gone}` as const;
-  const message = [EXPLANATIONS[reason], gone !== 'deleted' && box.error].filter(Boolean).join(' ');
-  for (const { id } of await runningExecs(trx).where('box_id', '=', box.id).execute()) {
-    await storeEnd(platform, trx, id, { state: 'failed', reason, message });
-  }
-  if (gone !== 'deleted') return;
-  const unreachable = trx.selectFrom('execs').select('id').where('box_id', '=', box.id).where('session_id', 'is', null);
-  await trx.deleteFrom('exec_tails').where('exec_id', 'in', unreachable).execute();
-}
-
-export function createWatch(platform: Platform, boxes: Boxes): Watch {
-  const { db, signal } = platform;
+export function createWatch(platform: Platform, boxes: Boxes, storeEnd: StoreEnd): Watch {
+  const { db, clock, signal } = platform;
   const monitors = new Map<string, Monitor>();
 
-  function end({ id, box_id }: ExecRow, how: End, tail?: DataFrame[]): Promise<ExecRow> {
+  function end({ id }: ExecRow, box: BoxRow, how: End, tail?: DataFrame[]): Promise<ExecRow> {
     return db.transaction().execute(async (trx) => {
-      await boxes.touch(trx, box_id);
-      return storeEnd(platform, trx, id, how, tail);
+      if (!isFreshlyTouched(box, clock.now())) await boxes.touch(trx, box.id);
+      return storeEnd(trx, id, how, tail);
     });
   }
 
@@ -78,14 +43,14 @@ export function createWatch(platform: Platform, boxes: Boxes): Watch {
     onStart();
     const exit = await guestCall.expect(guestReplies.exit);
     const tail = await receiveTail(guestCall, exit.output_bytes);
-    const ended = await end(exec, endOf(exit), tail);
+    const ended = await end(exec, box, endOf(exit), tail);
     guestCall.acknowledge();
     // If the box's stop won the race, that is the stored end, and this tail does not go with it.
     return ended.state === 'exited' ? { ...ended, tail } : ended;
   }
 
-  async function storeRefusal(exec: ExecRow, refusal: unknown, start: Deferred): Promise<ExecRow> {
-    const ended = await end(exec, { state: 'failed', reason: 'start_failed', message: messageOf(refusal) });
+  async function storeRefusal(exec: ExecRow, box: BoxRow, refusal: unknown, start: Deferred): Promise<ExecRow> {
+    const ended = await end(exec, box, { state: 'failed', reason: 'start_failed', message: messageOf(refusal) });
     // A guest also forgets a command whose end another server has stored.
     if (ended.state !== 'exited') start.reject(refusal);
     return ended;
@@ -102,10 +67,12 @@ export function createWatch(platform: Platform, boxes: Boxes): Watch {
           exec = await readExec(db, exec.id);
         }
         if (exec.ended_at !== null) return exec;
-        return await watchOnce(exec, box, start.resolve).catch((error) => {
+        try {
+          return await watchOnce(exec, box, start.resolve);
+        } catch (error) {
           if (signal.aborted || !hasCode(error, ...REFUSALS)) throw error;
-          return storeRefusal(exec, error, start);
-        });
+          return await storeRefusal(exec, box, error, start);
+        }
       } catch (error) {
         signal.throwIfAborted();
         // The guest still has the command, whether it was its answer or our database that broke.

@@ -6,6 +6,7 @@ import type { ExecReason } from '../../../api/states.js';
 import type { ExecSpec } from '../../../protocol/guest.js';
 import { DEFAULT_USER, WORKSPACE } from '../../../protocol/paths.js';
 import { type Clock, timeOf } from '../../platform/core.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { Database, ExecRow } from '../../platform/database/schema.js';
 import type { Target } from '../boxes/index.js';
 
@@ -58,6 +59,14 @@ export function draftExec(
     ended_at: null,
   };
 }
+
+/** Changes no row if the id is taken. */
+export const insertExec = prepare((db, exec: ExecRow & { server_id: string }) =>
+  db
+    .insertInto('execs')
+    .values(exec)
+    .onConflict((conflict) => conflict.doNothing()),
+);
 
 export function readExec(db: Database, id: string): Promise<ExecRow> {
   return db.selectFrom('execs').selectAll().where('id', '=', id).executeTakeFirstOrThrow();

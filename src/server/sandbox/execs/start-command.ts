@@ -4,7 +4,7 @@ import { newId } from '../../platform/util/ids.js';
 import type { Boxes } from '../boxes/index.js';
 import { settingsOf } from '../boxes/rows.js';
 import type { Watch } from './monitor.js';
-import { draftExec, runningExecs } from './rows.js';
+import { draftExec, insertExec, runningExecs } from './rows.js';
 
 /** A box's start waits this long for its start command: enough for a short one to finish, while one that serves goes on. */
 const HEAD_START_MS = 500;
@@ -20,10 +20,7 @@ export function runStartCommands({ db, bus, clock, serverId, signal }: Platform,
       { command, detach: true, background: true },
       clock,
     );
-    await trx
-      .insertInto('execs')
-      .values({ ...exec, server_id: serverId })
-      .execute();
+    await insertExec.run(trx, { ...exec, server_id: serverId });
   });
 
   boxes.events.started.on(async (box) => {

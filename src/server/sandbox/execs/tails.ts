@@ -1,11 +1,11 @@
 import { sql } from 'kysely';
 import { LIMITS } from '../../../api/limits.js';
-import { concat, type DataFrame, FrameDecoder, frameHeader } from '../../../protocol/frames.js';
+import { type DataFrame, FrameDecoder, frameHeader } from '../../../protocol/frames.js';
 import { guestReplies } from '../../../protocol/guest.js';
-import type { Database, ExecRow } from '../../platform/database/schema.js';
+import { prepare } from '../../platform/database/prepared.js';
+import type { Database, ExecRow, Tables } from '../../platform/database/schema.js';
 import { withRetries } from '../../platform/util/async.js';
 import type { Guest, GuestCall } from '../boxes/guest-client.js';
-import type { CountOutput } from './kept-output.js';
 
 /** A guest that does not answer must not hold up a pause or a stop. */
 const PEEK_MS = 2000;
@@ -32,22 +32,24 @@ export async function receiveTail(guestCall: GuestCall, outputBytes: number): Pr
   return tail;
 }
 
-export async function storeTail(trx: Database, exec_id: string, tail: DataFrame[]): Promise<void> {
-  if (tail.length === 0) return;
-  const frames = concat(tail.flatMap(({ kind, data }) => [frameHeader(kind, data.length), data]));
-  await trx
+const upsertTail = prepare((db, row: Tables['exec_tails']) =>
+  db
     .insertInto('exec_tails')
-    .values({ exec_id, frames })
-    .onConflict((conflict) => conflict.column('exec_id').doUpdateSet({ frames }))
-    .execute();
+    .values(row)
+    .onConflict((conflict) => conflict.column('exec_id').doUpdateSet({ frames: row.frames })),
+);
+
+/** Returns how many bytes it stored. */
+export async function storeTail(trx: Database, exec_id: string, tail: DataFrame[]): Promise<number> {
+  if (tail.length === 0) return 0;
+  const frames = Buffer.concat(tail.flatMap(({ kind, data }) => [frameHeader(kind, data.length), data]));
+  await upsertTail.run(trx, { exec_id, frames });
+  return frames.length;
 }
 
-/** Call as the command ends. Its tail may have been stored just now, or when its box was paused. */
-export async function countTail(trx: Database, count: CountOutput, { id, org_id, output_bytes }: ExecRow) {
-  if (!output_bytes) return;
+export async function sizeOfTail(db: Database, exec_id: string): Promise<number | undefined> {
   const size = sql<number>`length(frames)`.as('bytes');
-  const stored = await trx.selectFrom('exec_tails').select(size).where('exec_id', '=', id).executeTakeFirst();
-  if (stored) await count(trx, { org_id, exec_id: id, bytes: stored.bytes });
+  return (await db.selectFrom('exec_tails').select(size).where('exec_id', '=', exec_id).executeTakeFirst())?.bytes;
 }
 
 export async function readTail(db: Database, exec: ExecWithTail): Promise<Tail> {
