@@ -98,7 +98,7 @@ function lock(home: Home, storeDir: string): () => void {
 }
 
 /** Takes a file lock, and returns its release, or nothing if it is taken. The kernel releases it if the process dies. */
-function tryLock(path: string): (() => void) | undefined {
+export function tryLock(path: string): (() => void) | undefined {
   const file = new Libsql(path);
   try {
     file.exec('pragma journal_mode = off; pragma busy_timeout = 200; begin exclusive');
