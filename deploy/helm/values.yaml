@@ -15,6 +15,7 @@ data:
   storageClass: ""
 
 # Any flag of `sandpen server start`, such as `public-url: https://sandpen.example.com`.
+# `pool-size` and `pool-memory` bound the pre-started pods of each replica: see docs/pools.md.
 settings: {}
 # A kubernetes.io/tls Secret. With it, the server speaks HTTPS itself. Restart the server after a renewal.
 tlsSecret: ""

@@ -18,6 +18,7 @@ const Environment = z
     secrets: z.array(z.string()),
     start: z.union([z.array(z.string()), z.string()]).nullable(),
     bundle: z.string().nullable().describe('The bundle that it pins; null for the current one.'),
+    pool: z.int().nullable().describe('How many of its boxes are kept started; null follows demand.'),
     warnings: z.array(z.string()),
     created_at: Time,
   })
@@ -75,10 +76,19 @@ export const environmentRoutes = {
     reply: Environment,
   },
   'PATCH /v1/environments/{name}': {
-    summary: "Replace what a version carries, or pin the environment's bundle",
+    summary: "Replace what a version carries, or pin the environment's bundle or pool",
     access: 'environments:write',
     body: Carried.extend({
       bundle: text(64).min(1).optional().describe('A hash or its start, or `latest` for no pin.'),
+      pool: z
+        .int()
+        .min(0)
+        .max(LIMITS.pinnedBoxes)
+        .nullable()
+        .optional()
+        .describe(
+          'Keep this many boxes of the newest version started, which needs `boxes:write`. Null follows demand.',
+        ),
     }),
     reply: Environment,
   },

@@ -43,6 +43,8 @@ export const LIMITS = {
   runningExecs: 256,
   processes: 1024,
   forks: 100,
+  /** Kept started by the pins of one org's environments, in all. */
+  pinnedBoxes: 100,
   /** For one call of fallocate(2), in a box that shares the host's disk. */
   fallocateBytes: 16 * MiB,
   cpus: 1024,

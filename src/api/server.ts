@@ -3,6 +3,30 @@ import { Enforced } from './boxes.js';
 import { Empty } from './fields.js';
 import type { Route } from './route.js';
 
+const Served = {
+  hits: z.int().describe('Creates that took a pre-started box.'),
+  misses: z.int().describe('Creates that had to start one.'),
+};
+
+const PoolStatus = z
+  .object({
+    org_id: z.string().nullable(),
+    environment: z.string().nullable(),
+    version: z.int().nullable().describe("Null for the environment's newest."),
+    image: z.string().nullable().describe('Null for an environment.'),
+    memory: z.number().nullable(),
+    cpus: z.number().nullable(),
+    disk: z.number().nullable(),
+    pinned: z.boolean(),
+    wanted: z.int().describe('What its pin or its demand asks of this server.'),
+    size: z.int().describe('How much of that fits the budget and the quotas.'),
+    ready: z.int(),
+    ...Served,
+    error: z.string().nullable().describe('Why its last start failed.'),
+  })
+  .meta({ id: 'PoolStatus' });
+export type PoolStatus = z.output<typeof PoolStatus>;
+
 const ServerStatus = z
   .object({
     url: z.string(),
@@ -12,7 +36,12 @@ const ServerStatus = z
     driver: z.string(),
     enforced: Enforced,
     bundle: z.object({ hash: z.string(), behind: z.boolean().describe('The source has changed since its release.') }),
-    pool: z.object({ size: z.int(), ready: z.int() }),
+    pool: z.object({ size: z.int(), ready: z.int(), ...Served }).describe("The default image's pool."),
+    pools: z
+      .array(PoolStatus)
+      .describe(
+        "This server's other pools: every org's for an operator, and with `environments:read`, the key's own org's.",
+      ),
   })
   .meta({ id: 'ServerStatus' });
 export type ServerStatus = z.output<typeof ServerStatus>;

@@ -132,7 +132,17 @@ export const SETTINGS = {
     help: 'a loopback port for keyless dispatch',
     parse: (text) => parseCount(text, 65_535),
   },
-  'pool-size': { value: 'N', help: 'pre-started boxes', fallback: '4', parse: (text) => parseCount(text, 1000) },
+  'pool-size': {
+    value: 'N',
+    help: 'pre-started boxes of the default image; 0 turns every pool off',
+    fallback: '4',
+    parse: (text) => parseCount(text, 1000),
+  },
+  'pool-memory': {
+    value: 'SIZE',
+    help: "for pre-started boxes of other images and of environments (default: a tenth of the host's, or 4G on a cluster)",
+    parse: parseSize,
+  },
   driver: { value: 'NAME', help: 'what runs boxes', fallback: 'local', parse: oneOf('local', 'kubernetes') },
   runtime: { value: 'PROGRAM', help: 'the OCI runtime; runsc is gVisor', fallback: 'runc', parse: asText },
   'database-url': { value: 'URL', help: 'PostgreSQL, in place of SQLite', parse: url('postgres:', 'postgresql:') },

@@ -141,7 +141,7 @@ export async function createServices(
       ...boxHandlers(platform, boxes),
       ...snapshotHandlers(boxes),
       ...environmentHandlers(platform, { bundles, vault, driver, collect: images.collect }),
-      ...bundleHandlers(platform, bundles, boxes.pool.fill),
+      ...bundleHandlers(platform, bundles, boxes.pool.refresh),
       ...execHandlers(platform, boxes, execs, findTarget),
       ...fileHandlers(platform, boxes, findTarget),
       ...vaultHandlers(platform, vault, providerOf),

@@ -105,12 +105,14 @@ test('a box whose volume claim was deleted says so, and does not wake with an em
   await expect(box.wake()).rejects.toThrow(`The volume claim ${metadata.name}, with the box's files, was deleted.`);
 });
 
-test("deleted boxes leave no pod, claim or Secret but the pool's", async () => {
+test("deleted boxes leave no pod, claim or Secret but the pools'", async () => {
   await (await server.box({ cpus: 1 })).delete();
   for (const { id } of (await server.client.boxes.list()).items) await (await server.client.boxes.get(id)).delete();
-  const pooled = (await server.front.refresh()).length;
-  const counts = () => Promise.all(['pods', 'pvc', 'secrets'].map(async (kind) => (await server.namesOf(kind)).length));
-  await expect
-    .poll(async () => (await counts()).map((count, at) => count <= [pooled, pooled, 0][at]))
-    .not.toContain(false);
+  async function excess() {
+    const pools = (await server.statuses()).flatMap(({ pool, pools }) => [pool, ...pools]);
+    const pooled = pools.reduce((sum, { ready }) => sum + ready, 0);
+    const [pods, claims, secrets] = await Promise.all(['pods', 'pvc', 'secrets'].map((kind) => server.namesOf(kind)));
+    return [pods.length - pooled, claims.length - pooled, secrets.length];
+  }
+  await expect.poll(excess).toEqual([0, 0, 0]);
 });

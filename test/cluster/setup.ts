@@ -55,6 +55,7 @@ export default async function setup({ provide }) {
     ]);
     const settings = {
       'pool-size': 1,
+      'pool-memory': '512M',
       'allow-private': far.ip,
       'npm-registry': `https://${FAR_HOST}`,
       'kubernetes-volume-size': '1G',

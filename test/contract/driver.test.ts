@@ -177,6 +177,25 @@ test('the gate serves a port to a ticket, and to nobody else', async () => {
   expect(await curl('-o', '/dev/null', '-w', '%{http_code}', url)).toBe('401');
 });
 
+test('a pinned environment has boxes started, each of which gets its own claim and start line', async () => {
+  const { environments } = server.client;
+  const source = await server.box();
+  await output(source, 'echo kept >file');
+  await source.promote({ name: 'pooled', env: { KIND: 'app' }, start: 'echo $KIND $OWN >>started' });
+  onTestFinished(() => environments.remove('pooled'));
+  await environments.set('pooled', { pool: 2 });
+  async function total(field: string) {
+    const pools = (await server.statuses()).flatMap((status) => status.pools);
+    return pools.filter(({ environment }) => environment === 'pooled').reduce((sum, pool) => sum + pool[field], 0);
+  }
+  await expect.poll(() => total('ready')).toBe(2);
+
+  const box = await server.box({ environment: 'pooled', env: { OWN: 'mine' } });
+  await expect.poll(async () => (await box.exec('cat file started')).stdout).toBe('kept\napp mine\n');
+  await expect.poll(() => total('hits')).toBe(1);
+  await expect.poll(() => total('ready')).toBe(2);
+});
+
 test('a box is deleted from every state', async () => {
   const boxes = await Promise.all([server.box(), server.box(), server.box()]);
   await Promise.all([boxes[1].pause(), boxes[2].stop()]);

@@ -4,7 +4,7 @@ import { dirname, join } from 'node:path';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { gunzipSync, gzipSync } from 'node:zlib';
-import { Kysely } from 'kysely';
+import { Kysely, sql } from 'kysely';
 import { describe, expect, test } from 'vitest';
 import { VERSION } from '../../src/api/version.js';
 import { packParts, unpackParts } from '../../src/protocol/parts.js';
@@ -397,11 +397,11 @@ describe('a backup that is under way', () => {
   test('breaks off when another server takes its lock', async () => {
     const { server, body } = await stalledBackup();
     const db = new Kysely<Tables>({ dialect: sqliteDialect(join(server.home, 'store/sandpen.db')) });
-    await db.updateTable('locks').set({ lease_owner: 'another' }).where('id', '=', 'backup').execute();
-    // The lease is renewed together with that of the layers which the backup holds.
-    const renewal = async () =>
-      (await db.selectFrom('layer_holds').select('lease_until').executeTakeFirst())?.lease_until;
-    for (let round = 0; round < 2; round++) await expect.poll(renewal).not.toBe(await renewal());
+    // The lock goes just as the server renews it, so that the new owner shows that the server has noticed.
+    await sql`create trigger take_lock before update of lease_until on locks
+      begin update locks set lease_owner = 'another'; select raise(ignore); end`.execute(db);
+    const owner = db.selectFrom('locks').select('lease_owner').where('id', '=', 'backup');
+    await expect.poll(() => owner.execute()).toEqual([{ lease_owner: 'another' }]);
     await db.destroy();
     await expect(buffer(body)).rejects.toThrow();
   });

@@ -13,7 +13,9 @@ const AT_ONCE = 4;
 /** What the rounds after the warm ones may add. At the full size, a leak of 150 bytes a command is too much. */
 const SLACK = { heap: 5 * MiB, resident: 64 * MiB, descriptors: 4 };
 
-const server = useServer([], { NODE_OPTIONS: `--require=${join(import.meta.dirname, 'weigh.cjs')}` });
+const server = useServer(['--pool-memory', '0'], {
+  NODE_OPTIONS: `--require=${join(import.meta.dirname, 'weigh.cjs')}`,
+});
 
 async function useOneBox(index: number) {
   const { boxes, sessions } = server.client;

@@ -19,7 +19,10 @@ const STUCK = { timeout: 240_000, interval: 10 };
 test(`through ${KILLS} kills of the server, killed guests and cut connections, nothing is lost, doubled, stuck or left`, {
   timeout: 3_600_000,
 }, async () => {
-  const server = await freshInstallation().start();
+  const server = freshInstallation();
+  // Pools that the stories earn would be counted as leftovers.
+  server.env.SANDPEN_POOL_MEMORY = '0';
+  await server.start();
   await skillsOn(server).add(SKILL.name, { entry: SKILL.entry });
   await server.client.workspaces.create({ name: WORKSPACE });
   const relay = await startRelay(server.url);

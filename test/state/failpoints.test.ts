@@ -56,7 +56,7 @@ const ABSORBED = /^(driver\.(start|dial|setFrozen|setLimits|kill|stop|destroy|co
 test.for(Object.entries(OPERATIONS))('no single failure of any step of %s does harm', async ([, operation]) => {
   await using installation = new FakeInstallation();
   const { failpoints, host, db, clock } = installation;
-  const { client, boxes } = await installation.start(operation.pool ? { 'pool-size': '1' } : {});
+  const { client, boxes } = await installation.start(operation.pool ? { 'pool-size': '1', 'pool-memory': '0' } : {});
   await client.vault.set('TOKEN', { value: 'first', plain: true });
   const rows = db.selectFrom('boxes').selectAll();
   const anyLeased = () => rows.where('lease_until', 'is not', null).limit(1).executeTakeFirst();

@@ -10,6 +10,7 @@ import { Sandpen } from '../../src/sdk/index.js';
 import { createApp, listen } from '../../src/server/frontends/app.js';
 import { migrate } from '../../src/server/platform/database/migrate.js';
 import { sqliteDialect } from '../../src/server/platform/database/sqlite.js';
+import type { Driver } from '../../src/server/runtime/driver.js';
 import { createFakeDriver, FakeHost } from '../../src/server/runtime/fake/driver.js';
 import { createServices } from '../../src/server/services.js';
 import { Failpoints } from './failpoints.js';
@@ -18,6 +19,7 @@ const BUNDLES = {
   current: 'bundle',
   folderOf: () => '/nowhere',
   obtain: async () => {},
+  find: async (hash: string) => hash,
   sourceHash: async () => 'bundle',
   prune: async () => {},
 };
@@ -31,7 +33,8 @@ export class FakeInstallation {
   readonly db = new Kysely({ dialect: this.failpoints.around(sqliteDialect(':memory:')) });
   readonly #stops = [];
 
-  async start(flags = {}, serverId = 'one') {
+  /** `adapt` may make the driver into another kind. */
+  async start(flags = {}, serverId = 'one', adapt = (driver: Driver) => driver) {
     await migrate(this.db);
     const home = findHome({ SANDPEN_HOME: this.folder });
     const stopping = new AbortController();
@@ -39,7 +42,7 @@ export class FakeInstallation {
     const settings = readSettings(home, { 'pool-size': '0', ...flags });
     const { db, clock } = this;
     const core = { db, clock, log: pino({ level: 'silent' }), settings, serverId, ports: [], signal: stopping.signal };
-    const openDriver = async () => createFakeDriver(this.host, this.failpoints.step);
+    const openDriver = async () => adapt(createFakeDriver(this.host, this.failpoints.step));
     const features = await createServices(core, home, { openDriver, bundles: { ...BUNDLES } }, () => {});
     const app = createApp(core, features);
     const url = `http://127.0.0.1:${await listen(app, '127.0.0.1', [0])}`;

@@ -53,6 +53,11 @@ class Installation {
     return processesWith('guest.cjs').filter((pid) => readOrEmpty(`/proc/${pid}/mountinfo`).includes(this.folder));
   }
 
+  /** As a cluster's, which has one for each server. */
+  async statuses() {
+    return [await this.client.server.status()];
+  }
+
   /** A second start takes the first one's port. */
   async start(flags: string[] = []) {
     this.serverCli ??= inject('ordinaryUser') && isRoot ? asOrdinaryUser(this.folder, this.home, CHECKOUT) : CLI;

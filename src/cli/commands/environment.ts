@@ -1,5 +1,7 @@
 import type { Command } from 'commander';
 import type { Bundle, Carried, Environment } from '../../api/environments.js';
+import { SandpenError } from '../../api/errors.js';
+import { LIMITS } from '../../api/limits.js';
 import type { Context, Register } from '../context.js';
 import { ALLOW, addEnvFlag, repeated, variablesOf } from '../flags.js';
 import { ago, fields, gather, note, table } from '../print.js';
@@ -26,8 +28,16 @@ export function carriedOf({ env, allow, secret, start }: CarriedFlags): Carried 
   return { env: env && variablesOf({ env }), allow, secrets: secret, start: start === '' ? null : start };
 }
 
+function poolOf(text: string | undefined): number | null | undefined {
+  if (text === undefined) return undefined;
+  if (text === 'auto') return null;
+  if (/^\d+$/.test(text) && Number(text) <= LIMITS.pinnedBoxes) return Number(text);
+  const hint = `Give a number from 0 to ${LIMITS.pinnedBoxes}, or auto to follow demand.`;
+  throw new SandpenError('invalid_request', `--pool cannot be ${JSON.stringify(text)}.`, hint);
+}
+
 export function printEnvironment(context: Context, found: Environment): void {
-  const { name, version, image, layers, env_names, allow, secrets, start, bundle, warnings, created_at } = found;
+  const { name, version, image, layers, env_names, allow, secrets, start, bundle, pool, warnings, created_at } = found;
   const lists = { variables: env_names.join(' '), allow: allow.join(' '), secrets: secrets.join(' ') };
   context.print(found, () =>
     fields({
@@ -38,6 +48,7 @@ export function printEnvironment(context: Context, found: Environment): void {
       ...lists,
       start: start && commandLine({ command: start }),
       bundle: bundle ?? 'latest',
+      pool: pool ?? 'auto',
       created_at,
     }),
   );
@@ -50,6 +61,7 @@ const environmentTable = table<Environment>(
     VERSION: ({ version }) => version,
     IMAGE: ({ image }) => image,
     BUNDLE: ({ bundle }) => bundle?.slice(0, 12) ?? 'latest',
+    POOL: ({ pool }) => pool ?? 'auto',
     CREATED: ({ created_at }) => ago(created_at),
   },
   'There are no environments. Make one: sandpen box promote BOX --name NAME',
@@ -75,16 +87,15 @@ export const environment: Register = (parent, context) => {
   addCarriedFlags(
     group
       .command('set')
-      .description('replace what it gives to new boxes, or pin its bundle')
+      .description('replace what it gives to new boxes, or pin its bundle or its pool')
       .argument(...NAMED),
   )
     .option('--bundle <hash|latest>', 'the bundle that its boxes start with')
-    .action(async (ref: string, flags: CarriedFlags & { bundle?: string }) =>
-      printEnvironment(
-        context,
-        await context.client.environments.set(ref, { ...carriedOf(flags), bundle: flags.bundle }),
-      ),
-    );
+    .option('--pool <n|auto>', `keep this many of its boxes started, up to ${LIMITS.pinnedBoxes}; auto follows demand`)
+    .action(async (ref: string, flags: CarriedFlags & { bundle?: string; pool?: string }) => {
+      const changes = { ...carriedOf(flags), bundle: flags.bundle, pool: poolOf(flags.pool) };
+      printEnvironment(context, await context.client.environments.set(ref, changes));
+    });
 
   group
     .command('rm')

@@ -2,6 +2,8 @@ import { Layers, Pencil } from 'lucide-react';
 import { useState } from 'react';
 import { Link, useSearchParams } from 'wouter';
 import type { Environment } from '../../api/environments.js';
+import { LIMITS } from '../../api/limits.js';
+import { parseCount } from '../../api/units.js';
 import { client } from '../data.js';
 import { commandLine, to } from '../text.js';
 import { Ask, Delete } from '../ui/actions.js';
@@ -33,16 +35,23 @@ function editedList({ words }: Answers, name: string, current: string[]): string
 
 /** With `whole`, the row stands for every version. */
 function EnvironmentActions({ environment, whole }: { environment: Environment; whole: boolean }) {
-  const { name, version, allow, secrets, start } = environment;
+  const { name, version, allow, secrets, start, pool } = environment;
   const exact = `${name}@${version}`;
   const ref = whole ? name : exact;
   async function change(answers: Answers): Promise<void> {
     const current = await client.environments.get(exact);
     const line = answers.text('start');
+    const pinned = answers.text('pool');
     await client.environments.set(exact, {
       allow: editedList(answers, 'allow', current.allow),
       secrets: editedList(answers, 'secrets', current.secrets),
       start: line === answers.text('start before') ? undefined : (line ?? null),
+      pool:
+        pinned === answers.text('pool before')
+          ? undefined
+          : pinned === undefined
+            ? null
+            : parseCount(pinned, LIMITS.pinnedBoxes),
     });
   }
   return (
@@ -56,6 +65,12 @@ function EnvironmentActions({ environment, whole }: { environment: Environment; 
           name="start"
           initial={start ? commandLine(start).replace(/[\r\n]/g, '') : ''}
           help="It runs at every start of a box."
+        />
+        <TrackedField
+          label="Boxes kept started"
+          name="pool"
+          initial={`${pool ?? ''}`}
+          help="Left empty, their number follows demand."
         />
       </Ask>
       <Delete compact name={ref} needs="environments:write" run={() => client.environments.remove(ref)}>
@@ -86,6 +101,7 @@ export function Environments() {
           },
           { title: 'Version', cell: ({ version }) => version },
           { title: 'Image', kind: 'extra', cell: ({ image }) => image },
+          { title: 'Pool', kind: 'extra', cell: ({ pool }) => pool ?? 'auto' },
           {
             title: 'Hosts and secrets',
             kind: 'extra',

@@ -166,6 +166,9 @@ function Host({ summary: { host, boxes, max_boxes } }: { summary: Summary }) {
         <Facts
           facts={{
             Pool: server.pool.size ? `${server.pool.ready} of ${server.pool.size} ready` : 'off',
+            'Other pools': server.pools
+              .map((pool) => `${pool.environment ?? pool.image} ${pool.ready} of ${pool.size}`)
+              .join(', '),
             Driver: server.driver,
             Limits: unenforced.length > 0 ? `not enforced: ${unenforced.join(', ')}` : 'all enforced',
             Version: server.version,

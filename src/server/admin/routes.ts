@@ -1,9 +1,10 @@
 import { createReadStream } from 'node:fs';
 import { readFile } from 'node:fs/promises';
-import type { serverRoutes } from '../../api/server.js';
+import { covers } from '../../api/scopes.js';
+import type { PoolStatus, ServerStatus, serverRoutes } from '../../api/server.js';
 import { VERSION } from '../../api/version.js';
 import { describeApi } from '../frontends/http/openapi.js';
-import type { HandlersOf } from '../platform/calls.js';
+import type { Caller, HandlersOf } from '../platform/calls.js';
 import { isPrivate } from '../platform/core.js';
 import type { Platform } from '../platform/index.js';
 import { shipped } from '../platform/util/files.js';
@@ -19,6 +20,13 @@ interface Parts {
   bundles: Bundles;
   metrics: Metrics;
   stop(): void;
+}
+
+/** The names of an org's images and environments are for its own keys, and for the operator. */
+function presentPools(all: PoolStatus[], { org_id, scopes }: Caller): Pick<ServerStatus, 'pool' | 'pools'> {
+  const { size = 0, ready = 0, hits = 0, misses = 0 } = all.find((pool) => pool.org_id === null) ?? {};
+  const maySee = (pool: PoolStatus) => covers(scopes, pool.org_id === org_id ? 'environments:read' : 'operator');
+  return { pool: { size, ready, hits, misses }, pools: all.filter((pool) => pool.org_id !== null && maySee(pool)) };
 }
 
 export function serverHandlers(
@@ -50,7 +58,7 @@ export function serverHandlers(
 
     'GET /sandpen.tgz': async () => ({ chunks: createReadStream(shipped('client.tgz')) }),
 
-    'GET /v1/server': async ({ origin }) => ({
+    'GET /v1/server': async ({ origin, caller }) => ({
       url: origin,
       dispatch_port: platform.ports[1] ?? null,
       pid: process.pid,
@@ -58,7 +66,7 @@ export function serverHandlers(
       driver: driver.name,
       enforced: driver.capabilities.enforced,
       bundle: { hash: bundles.current, behind: bundles.current !== (await bundles.sourceHash()) },
-      pool: { size: settings['pool-size'], ready: await boxes.pool.ready() },
+      ...presentPools(await boxes.pool.status(), caller),
     }),
 
     async 'POST /v1/server/stop'({ caller, body, signal }) {

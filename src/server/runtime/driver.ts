@@ -143,6 +143,7 @@ interface Disks {
 
 /** The machine, or the cluster, on which boxes run. */
 export interface HostInfo {
+  /** Pools are refilled only while fewer than `refillsAtOnce` starts of any kind are under way. */
   readonly sizing: { startsAtOnce: number; refillsAtOnce: number; usualCpus: number; maxCpus: number };
   /** The variables that the programs of the `host` image expect. */
   readonly variables: Record<string, string>;
@@ -152,6 +153,8 @@ export interface HostInfo {
   free(): Promise<{ disk: number; memory: number }>;
   /** All that the host has. Absent where boxes have no one host. */
   total?(): Promise<{ disk: number; memory: number }>;
+  /** The memory that an instance holds however idle it is, in bytes. Absent where it takes only what it uses. */
+  reservedMemory?(limits: Limits): number;
   /** Makes a program from the server's PATH run in every box, and returns its path there, if it can. */
   lendProgram(program: string): Promise<string | undefined>;
   canLend(program: string): Promise<boolean>;

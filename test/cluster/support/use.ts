@@ -53,6 +53,13 @@ export class Release {
     return JSON.parse(await this.text('--json', ...args));
   }
 
+  /** One from each replica, since each run of the CLI makes a new connection, and those take turns. */
+  async statuses() {
+    const statuses = [];
+    for (const _ of await this.front.refresh()) statuses.push(await this.json('server', 'status'));
+    return statuses;
+  }
+
   /** A box that is deleted when the test ends. */
   async box(options = {}) {
     const box = await this.client.boxes.create(options);

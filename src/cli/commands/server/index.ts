@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Argument, Option } from 'commander';
 import { hasCode, ignore, SandpenError } from '../../../api/errors.js';
 import { readServerFile, startOf } from '../../../api/home.js';
-import type { ServerStatus } from '../../../api/server.js';
+import type { PoolStatus, ServerStatus } from '../../../api/server.js';
 import {
   fallbackOf,
   parseSetting,
@@ -13,6 +13,7 @@ import {
   type SettingName,
   type SettingTexts,
 } from '../../../api/settings.js';
+import { formatSize } from '../../../api/units.js';
 import { Sandpen } from '../../../sdk/client.js';
 import { type Connection, chooseConnection } from '../../../sdk/connection.js';
 import { startEmbedded } from '../../../sdk/embedded.js';
@@ -94,16 +95,41 @@ export async function stopAndWait(client: Sandpen, all: boolean): Promise<void> 
   while (await runs()) await sleep(20);
 }
 
+const poolTable = table<PoolStatus>(
+  {
+    POOL: ({ environment, version, image }) =>
+      environment ? `environment ${environment}${version ? `@${version}` : ''}` : `image ${image}`,
+    ORG: ({ org_id }) => org_id,
+    MEMORY: ({ memory }) => memory && formatSize(memory),
+    DISK: ({ disk }) => disk && formatSize(disk),
+    READY: ({ ready, size }) => `${ready} of ${size}`,
+    HITS: ({ hits }) => hits,
+    MISSES: ({ misses }) => misses,
+    NOTE: ({ pinned, wanted, size, error }) =>
+      [pinned && 'pinned', size < wanted && `no room for ${wanted}`, error].filter(Boolean).join('; '),
+  },
+  '',
+);
+
 const control: Register = (group, context) => {
   group
     .command('status')
     .description('describe the server; it never starts one')
     .action(async () => {
       const status = await new Sandpen({ connection: context.connect(neverStart) }).server.status();
-      const { url, pid, version, driver, pool } = status;
+      const { url, pid, version, driver, pool, pools = [] } = status;
       const enforced = enforcedLimits(status, true) || 'no limit';
+      const served = pool.hits || pool.misses ? ` (hits ${pool.hits}, misses ${pool.misses})` : '';
+      const facts = fields({
+        url,
+        pid,
+        version,
+        driver,
+        enforced,
+        pool: `${pool.ready} of ${pool.size} ready${served}`,
+      });
       context.print(status, () =>
-        fields({ url, pid, version, driver, enforced, pool: `${pool.ready} of ${pool.size} ready` }),
+        pools.length > 0 ? `${facts}\n\n${poolTable({ items: pools, next_cursor: null })}` : facts,
       );
     });
 

@@ -18,6 +18,7 @@ import { keptOutput } from './migrations/0014-kept-output.js';
 import { hashes } from './migrations/0015-hashes.js';
 import { boxLayers } from './migrations/0016-box-layers.js';
 import { recordedLayers } from './migrations/0017-recorded-layers.js';
+import { pools } from './migrations/0018-pools.js';
 import type { Database } from './schema.js';
 
 /** PostgreSQL's codes for a lock that was not had in time, and for a deadlock. */
@@ -48,6 +49,7 @@ export const MIGRATIONS: Record<string, string> = {
   '0015-hashes': hashes,
   '0016-box-layers': boxLayers,
   '0017-recorded-layers': recordedLayers,
+  '0018-pools': pools,
 };
 
 /**

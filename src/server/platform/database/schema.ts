@@ -86,7 +86,26 @@ export interface EnvironmentRow {
   box_id: string | null;
   template: Json;
   bundle: string | null;
+  /** How many of its boxes are kept started. Null leaves that to demand. */
+  pool: number | null;
   created_at: number;
+}
+
+/** An instance that was started ahead of time. */
+export interface PoolRow {
+  instance_id: string;
+  server_id: string;
+  boot_secret: string;
+  ready: Flag;
+  /** Null in the default pool. */
+  org_id: string | null;
+  /** A hash of its org and of all that was fixed at its start. Empty once it is being discarded. */
+  shape: string;
+  limits: string;
+  layers: Json;
+  /** What it takes from the host, in bytes. */
+  memory: number;
+  disk: number;
 }
 
 export interface ExecRow {
@@ -191,7 +210,7 @@ export interface Tables extends SkillTables, TerminalTables, ServerTables, E2bTa
   /** The layers that images and environments use. Each row names one of the two. */
   recorded_layers: { layer_id: string; image_id: string | null; environment_id: string | null };
   environments: EnvironmentRow;
-  pool: { instance_id: string; server_id: string; boot_secret: string; bundle: string; ready: Flag };
+  pool: PoolRow;
   /** `server_id` is the server that watches the command, and will record its end. */
   execs: ExecRow & { server_id: string };
   /** The last bytes of an exec's output, as frames. */

@@ -2,11 +2,11 @@ import type { Environment } from '../../../api/environments.js';
 import { SandpenError } from '../../../api/errors.js';
 import { timeOf } from '../../platform/core.js';
 import type { Database, EnvironmentRow } from '../../platform/database/schema.js';
+import type { Notifier } from '../../platform/notifier.js';
 import type { Driver } from '../../runtime/driver.js';
 import type { Reach } from '../auth/grants.js';
-import { indexImage, indexLayers } from '../images/rows.js';
+import { indexImage, indexLayers, ORIGINS_TOPIC } from '../images/rows.js';
 import type { Variables } from '../vault/seals.js';
-
 /** What a box starts from. Nothing in it makes a box one particular box. */
 export interface Template extends Reach {
   image: string;
@@ -47,11 +47,24 @@ export function newestOf(db: Database, org_id: string, name: string): Promise<En
   return versionsOf(db, org_id, name).orderBy('version', 'desc').limit(1).executeTakeFirst();
 }
 
+export function versionOf(db: Database, org_id: string, name: string, version: number) {
+  return versionsOf(db, org_id, name).where('version', '=', version).executeTakeFirst();
+}
+
+/** The environments whose pools are pinned: of one org, or else of all. */
+export function pinnedEnvironments(db: Database, org_id?: string) {
+  const pinned = db.selectFrom('environments').where('pool', 'is not', null);
+  return pinned
+    .where((row) => row.and({ org_id }))
+    .select(['org_id', 'name', 'pool'])
+    .distinct()
+    .execute();
+}
+
 /** `ref` is NAME for the newest version, or NAME@VERSION. */
 export async function findEnvironment(db: Database, org_id: string, ref: string): Promise<EnvironmentRow> {
   const [, name = ref, version] = /^(.*)@(\d{1,9})$/.exec(ref) ?? [];
-  const exact = () => versionsOf(db, org_id, name).where('version', '=', Number(version)).executeTakeFirst();
-  const row = await (version ? exact() : newestOf(db, org_id, name));
+  const row = await (version ? versionOf(db, org_id, name, Number(version)) : newestOf(db, org_id, name));
   if (row) return row;
   throw new SandpenError(
     'not_found',
@@ -60,11 +73,16 @@ export async function findEnvironment(db: Database, org_id: string, ref: string)
   );
 }
 
-/** Adds the next version. A pin belongs to the name, so it carries over. */
-export async function publish(trx: Database, row: Omit<EnvironmentRow, 'version' | 'bundle'>): Promise<void> {
+/** Adds the next version. The pins of the bundle and of the pool belong to the name, so they carry over. */
+export async function publish(
+  trx: Database,
+  notifier: Notifier,
+  row: Omit<EnvironmentRow, 'version' | 'bundle' | 'pool'>,
+): Promise<void> {
+  await notifier.notify(trx, ORIGINS_TOPIC);
   for (;;) {
-    const { version = 0, bundle = null } = (await newestOf(trx, row.org_id, row.name)) ?? {};
-    const insert = trx.insertInto('environments').values({ ...row, version: version + 1, bundle });
+    const { version = 0, bundle = null, pool = null } = (await newestOf(trx, row.org_id, row.name)) ?? {};
+    const insert = trx.insertInto('environments').values({ ...row, version: version + 1, bundle, pool });
     const raced = insert.onConflict((conflict) => conflict.columns(['org_id', 'name', 'version']).doNothing());
     if (await raced.returning('id').executeTakeFirst()) return indexEnvironment(trx, row);
   }
@@ -90,7 +108,7 @@ function omissionsOf({ capabilities: { lastingPaths } }: HostFacts): string[] {
 }
 
 export function presentEnvironment(row: EnvironmentRow, hostFacts: HostFacts): Environment {
-  const { id, name, version, bundle, created_at } = row;
+  const { id, name, version, bundle, pool, created_at } = row;
   const template = templateOf(row);
   const { image, snapshots, env, allow, secrets, start } = template;
   return {
@@ -105,6 +123,7 @@ export function presentEnvironment(row: EnvironmentRow, hostFacts: HostFacts): E
     secrets,
     start,
     bundle,
+    pool,
     warnings: [...warningsOf(template, hostFacts.host.versions), ...omissionsOf(hostFacts)],
     created_at: timeOf(created_at),
   };

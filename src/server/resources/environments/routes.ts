@@ -1,12 +1,16 @@
 import type { environmentRoutes } from '../../../api/environments.js';
+import { SandpenError } from '../../../api/errors.js';
+import { LIMITS } from '../../../api/limits.js';
 import type { HandlersOf } from '../../platform/calls.js';
 import { fetchPage } from '../../platform/database/paging.js';
-import type { EnvironmentRow } from '../../platform/database/schema.js';
+import type { Database, EnvironmentRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { requireGrants, requireWithinServer } from '../auth/grants.js';
+import { requireScopes } from '../auth/keys.js';
 import type { Bundles } from '../bundles/index.js';
+import { ORIGINS_TOPIC } from '../images/rows.js';
 import type { Vault } from '../vault/index.js';
-import { findEnvironment, type HostFacts, presentEnvironment, templateOf } from './index.js';
+import { findEnvironment, type HostFacts, pinnedEnvironments, presentEnvironment, templateOf } from './index.js';
 
 interface Parts {
   bundles: Bundles;
@@ -16,12 +20,29 @@ interface Parts {
   collect(): Promise<void>;
 }
 
+const POOLS_ARE_OFF = 'None of its boxes is kept started, since the server runs with --pool-size 0.';
+
+/** Refuses a pin that would bring the org's pinned boxes over the limit, or over its quota of boxes. */
+async function requirePinRoom(trx: Database, { org_id, name }: EnvironmentRow, pool: number): Promise<void> {
+  const org = await trx.selectFrom('orgs').select('max_boxes').where('id', '=', org_id).executeTakeFirstOrThrow();
+  const most = Math.min(LIMITS.pinnedBoxes, org.max_boxes ?? Infinity);
+  const others = (await pinnedEnvironments(trx, org_id)).filter((other) => other.name !== name);
+  const pinned = others.reduce((sum, other) => sum + (other.pool ?? 0), 0);
+  if (pinned + pool <= most) return;
+  const message = `The org may keep ${most} boxes started, and its other environments keep ${pinned}.`;
+  throw new SandpenError('quota_exceeded', message, 'Ask for fewer, or see the pins: sandpen environment list');
+}
+
 export function environmentHandlers(
   platform: Platform,
   { bundles, vault, driver, collect }: Parts,
 ): HandlersOf<typeof environmentRoutes> {
-  const { db, audit } = platform;
-  const present = (row: EnvironmentRow) => presentEnvironment(row, driver);
+  const { db, audit, notifier, settings } = platform;
+
+  function present(row: EnvironmentRow) {
+    const shown = presentEnvironment(row, driver);
+    return row.pool && settings['pool-size'] === 0 ? { ...shown, warnings: [...shown.warnings, POOLS_ARE_OFF] } : shown;
+  }
 
   return {
     'GET /v1/environments'({ caller, query }) {
@@ -41,7 +62,8 @@ export function environmentHandlers(
     'GET /v1/environments/{name}': async ({ caller, params }) =>
       present(await findEnvironment(db, caller.org_id, params.name)),
 
-    async 'PATCH /v1/environments/{name}'({ caller, params, body: { bundle, ...carried } }) {
+    async 'PATCH /v1/environments/{name}'({ caller, params, body: { bundle, pool: asked, ...carried } }) {
+      if (asked) requireScopes(caller, ['boxes:write']);
       const row = await findEnvironment(db, caller.org_id, params.name);
       const changed = { ...templateOf(row), ...carried };
       const template = { ...changed, env: vault.variables.seal(row.org_id, changed.env) };
@@ -50,10 +72,12 @@ export function environmentHandlers(
       await vault.require(caller.org_id, carried.secrets ?? []);
       requireWithinServer(platform, carried.allow ?? []);
       const pin = bundle === undefined ? row.bundle : bundle === 'latest' ? null : await bundles.find(bundle);
+      const pool = asked === undefined ? row.pool : asked;
 
       await db.transaction().execute(async (trx) => {
+        if (asked && asked > (row.pool ?? 0)) await requirePinRoom(trx, row, asked);
         const versions = trx.updateTable('environments').where('org_id', '=', row.org_id).where('name', '=', row.name);
-        await versions.set({ bundle: pin }).execute();
+        await versions.set({ bundle: pin, pool: asked }).execute();
         await versions
           .set({ template: JSON.stringify(template) })
           .where('id', '=', row.id)
@@ -61,10 +85,12 @@ export function environmentHandlers(
         await audit(trx, caller, 'environment.set', row.id, {
           name: row.name,
           bundle: pin,
+          pool,
           changed: Object.keys(carried),
         });
+        await notifier.notify(trx, ORIGINS_TOPIC);
       });
-      return present({ ...row, template: JSON.stringify(template), bundle: pin });
+      return present({ ...row, template: JSON.stringify(template), bundle: pin, pool });
     },
 
     async 'DELETE /v1/environments/{name}'({ caller, params }) {
@@ -73,6 +99,7 @@ export function environmentHandlers(
         const versions = trx.deleteFrom('environments').where('org_id', '=', org_id).where('name', '=', name);
         await (params.name === name ? versions : versions.where('id', '=', id)).execute();
         await audit(trx, caller, 'environment.delete', id, { name: params.name });
+        await notifier.notify(trx, ORIGINS_TOPIC);
       });
       await collect();
     },

@@ -24,7 +24,8 @@ import {
   findImage,
   HOST_IMAGE,
   isHostImage,
-  layersOf,
+  layerIdsOf,
+  ORIGINS_TOPIC,
   presentHostImage,
   presentImage,
   recordedLayers,
@@ -51,7 +52,7 @@ function missing(name: string, hint = 'See which there are: sandpen image list')
 }
 
 export function createImages(platform: Platform, parts: Parts) {
-  const { db, audit } = platform;
+  const { db, audit, notifier } = platform;
   const { driver } = parts;
   const layerGC = createLayerGC(platform, driver.disks.layers, async (ids) => {
     const recorded = new Set((await recordedLayers(db)).map(({ id }) => id));
@@ -63,10 +64,7 @@ export function createImages(platform: Platform, parts: Parts) {
   async function holdImage(org_id: string, ref: string): Promise<ResolvedImage | undefined> {
     const row = await findImage(db, org_id, ref);
     if (!row) return undefined;
-    // An overlay refuses one folder twice. The upper of two copies hides all of the lower.
-    const layers = layersOf(row)
-      .map(({ id }) => id)
-      .filter((id, at, all) => all.lastIndexOf(id) === at);
+    const layers = layerIdsOf(row);
     const held = await layerGC.hold(layers);
     // It may have been removed before the hold began.
     const present = await Promise.all(layers.map((id) => driver.disks.layers.has(id).catch(() => false)));
@@ -134,6 +132,7 @@ export function createImages(platform: Platform, parts: Parts) {
         if (!row) throw missing(name);
         await trx.deleteFrom('images').where('id', '=', row.id).execute();
         await audit(trx, actor, 'image.remove', row.name, { digest: row.digest });
+        await notifier.notify(trx, ORIGINS_TOPIC);
       });
       await layerGC.collect();
     },

@@ -1,5 +1,6 @@
 import { makeDurable } from '../../platform/database/durability.js';
 import type { Tables } from '../../platform/database/schema.js';
+import { AsyncEvent } from '../../platform/events.js';
 import type { Platform } from '../../platform/index.js';
 import { createSemaphore, inBackground } from '../../platform/util/async.js';
 import { newSecret } from '../../platform/util/ids.js';
@@ -17,15 +18,27 @@ interface Hold extends Disposable {
 
 /** Tells every server what this one is doing with layers that no other row may name. */
 function createHolds(platform: Platform) {
-  const { db, clock, notifier, serverId } = platform;
+  const { db, clock, notifier, serverId, settings, signal } = platform;
+  // On SQLite there is no other server to tell, which spares each create from an image two commits.
+  const isAlone = !settings['database-url'];
   const leases = platform.leases.on('layer_holds');
   // A hold's row is deleted a moment after the hold ends, so this server's own holds are read from memory.
   const own = new Set<{ purpose: Purpose; layers: string[] }>();
 
   return {
     async add(purpose: Purpose, layers: string[]): Promise<Hold> {
-      const id = newSecret();
       const hold = { purpose, layers };
+      if (isAlone) {
+        own.add(hold);
+        return {
+          signal,
+          [Symbol.dispose]() {
+            own.delete(hold);
+            if (purpose === 'removal') notifier.notify(db, REMOVALS_TOPIC);
+          },
+        };
+      }
+      const id = newSecret();
       await db
         .insertInto('layer_holds')
         .values({ id, purpose, layers: JSON.stringify(layers), ...leases.fresh() })
@@ -46,15 +59,15 @@ function createHolds(platform: Platform) {
 
     /** Each held layer, and when its hold lapses unless it is renewed. */
     async layers(purpose: Purpose): Promise<Map<string, number>> {
-      const theirs = await db
+      const theirs = db
         .selectFrom('layer_holds')
         .select(['layers', 'lease_until'])
         .where('purpose', '=', purpose)
         .where('lease_owner', '<>', serverId)
-        .where('lease_until', '>', clock.now())
-        .execute();
+        .where('lease_until', '>', clock.now());
       const held = new Map<string, number>();
-      for (const row of theirs) for (const id of JSON.parse(row.layers)) held.set(id, row.lease_until ?? 0);
+      for (const row of isAlone ? [] : await theirs.execute())
+        for (const id of JSON.parse(row.layers)) held.set(id, row.lease_until ?? 0);
       for (const hold of own) if (hold.purpose === purpose) for (const id of hold.layers) held.set(id, Infinity);
       return held;
     },
@@ -71,6 +84,7 @@ export type Unrecorded = (ids: string[]) => Promise<string[]>;
 export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Unrecorded) {
   const holds = createHolds(platform);
   const inTurn = createSemaphore(1);
+  const removing = new AsyncEvent<string[]>();
 
   async function unneeded(ids: string[]): Promise<string[]> {
     // A layer is recorded before its hold ends, so reading the holds first cannot miss both.
@@ -80,6 +94,9 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
   }
 
   return {
+    /** Before layers go. Pre-started instances do not keep their layers, so a listener discards them here. */
+    removing,
+
     /** No server removes these until the result is disposed. It waits out a removal that had already begun. */
     async hold(ids: string[]): Promise<Hold> {
       if (ids.length === 0) return { signal: platform.signal, [Symbol.dispose]() {} };
@@ -106,6 +123,7 @@ export function createLayerGC(platform: Platform, layers: Layers, unrecorded: Un
         if (candidates.length === 0) return;
         using removal = await holds.add('removal', candidates);
         const unused = await unneeded(candidates);
+        if (unused.length > 0) await removing.emit(unused);
         // Otherwise a power cut could bring back a row whose layer is gone.
         await makeDurable(platform.db);
         for (const id of unused) {

@@ -8,12 +8,22 @@ import { parseReference } from './reference.js';
 
 export const HOST_IMAGE = 'host';
 
+/** Notified when what a name starts has changed: an image, an environment, or the current bundle. */
+export const ORIGINS_TOPIC = 'origins';
+
 export interface StoredLayer {
   id: string;
   size: number;
 }
 
 export const layersOf = ({ layers }: Pick<ImageRow, 'layers'>): StoredLayer[] => JSON.parse(layers);
+
+/** Bottom first. An overlay refuses one folder twice, and the upper of two copies hides all of the lower. */
+export function layerIdsOf(image: ImageRow): string[] {
+  return layersOf(image)
+    .map(({ id }) => id)
+    .filter((id, at, all) => all.lastIndexOf(id) === at);
+}
 
 export const isHostImage = (name: string): boolean =>
   parseReference(name)?.canonical === parseReference(HOST_IMAGE)?.canonical;
@@ -81,7 +91,7 @@ export async function unrecordedLayers(db: Database, ids: string[]): Promise<str
 
 /** Takes the place of the org's image of that name. */
 export function saveImage(
-  { db, clock, audit }: Platform,
+  { db, clock, audit, notifier }: Platform,
   actor: Actor,
   image: Omit<ImageRow, 'org_id' | 'created_at'>,
   details: object,
@@ -97,6 +107,7 @@ export function saveImage(
       .execute();
     await trx.deleteFrom('recorded_layers').where('image_id', '=', row.id).execute();
     await indexImage(trx, row);
+    await notifier.notify(trx, ORIGINS_TOPIC);
     return row;
   });
 }

@@ -1,5 +1,5 @@
 import { GiB } from '../../../api/limits.js';
-import type { Driver } from '../driver.js';
+import type { Boot, Driver } from '../driver.js';
 import { FakeGuest, type Step } from './guest.js';
 
 interface FakeInstance {
@@ -9,12 +9,16 @@ interface FakeInstance {
   files: string[];
   /** The layers that its disk stands on. */
   snapshots: string[];
+  /** How it was last started. */
+  boot: Boot;
 }
 
 /** All that exists. Several drivers can share one, as several servers share a cluster. */
 export class FakeHost {
   readonly instances = new Map<string, FakeInstance>();
   readonly layers = new Map<string, string[]>();
+  /** A test replaces this to make the host short of room. */
+  free = () => ({ disk: 100 * GiB, memory: 16 * GiB });
 
   /** The files that an instance sees. */
   filesOf(instance: string): string[] {
@@ -24,7 +28,9 @@ export class FakeHost {
 }
 
 /** A driver that runs nothing, for tests of the state machines above it. Each of its calls is a named step. */
-export function createFakeDriver({ instances, layers }: FakeHost, step: Step): Driver {
+export function createFakeDriver(host: FakeHost, step: Step): Driver {
+  const { instances, layers } = host;
+
   function named<Args extends unknown[], Result>(name: string, work: (...args: Args) => Result) {
     return (...args: Args): Promise<Result> => step(`driver.${name}`, async () => work(...args));
   }
@@ -56,10 +62,10 @@ export function createFakeDriver({ instances, layers }: FakeHost, step: Step): D
       lendsPrograms: false,
     },
     runtime: {
-      start: named('start', (id, { secret, shape: { snapshots } }) => {
+      start: named('start', (id, boot) => {
         const { guest, files = [] } = instances.get(id) ?? {};
         if (guest) throw new Error(`${id} has been started already.`);
-        instances.set(id, { guest: new FakeGuest(secret, step), files, snapshots });
+        instances.set(id, { guest: new FakeGuest(boot.secret, step), files, snapshots: boot.shape.snapshots, boot });
       }),
       setLimits: named('setLimits', (id) => void guestOf(id)),
       dial: named('dial', (id) => guestOf(id).connect()),
@@ -96,7 +102,7 @@ export function createFakeDriver({ instances, layers }: FakeHost, step: Step): D
       sizing: { startsAtOnce: 4, refillsAtOnce: 1, usualCpus: 2, maxCpus: 2 },
       variables: {},
       versions: 'no system',
-      free: named('room', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
+      free: named('room', () => host.free()),
       total: named('capacity', () => ({ disk: 100 * GiB, memory: 16 * GiB })),
       lendProgram: async () => undefined,
       canLend: async () => false,

@@ -173,6 +173,7 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
     },
     host: {
       sizing: { ...AT_ONCE, usualCpus: settings['kubernetes-cpus'], maxCpus: Infinity },
+      reservedMemory: ({ memory }) => Math.ceil((memory ?? 0) / blueprint.overcommit),
       variables: {},
       versions: '',
       lendProgram: async () => undefined,

@@ -10,6 +10,7 @@ import type { Converge } from './converge.js';
 import { deadlineColumns } from './deadlines.js';
 import { indexLayers } from './layers.js';
 import type { Lifecycle } from './lifecycle.js';
+import type { Pool } from './pool.js';
 import {
   lockOrg,
   readOrg,
@@ -28,7 +29,7 @@ export type InTransaction = (trx: Database, box: BoxRow) => Promise<void>;
 export type Creation = ReturnType<typeof createCreation>;
 
 /** A create returns once the box runs. It is idempotent: a second one with the same id waits for the same box. */
-export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle) {
+export function createCreation(context: BoxContext, converge: Converge, lifecycle: Lifecycle, pool: Pool) {
   const { db, vault, settings, clock, audit, bus, notifier, events, requireCapacity } = context;
 
   function draft(actor: Actor, id: string, stored: StoredSettings, asked: BoxRequest): BoxRow {
@@ -76,7 +77,7 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
       }
       const insert = trx
         .insertInto('boxes')
-        .values(box)
+        .values({ ...box, instance_id: await pool.take(trx, box) })
         .onConflict((conflict) => conflict.doNothing());
       if (!(await insert.returning('id').executeTakeFirst())) {
         const hint = `Choose another name, or delete that box: sandpen box rm ${box.name}`;

@@ -32,14 +32,14 @@ export async function withSnapshot(
 
 /** Makes the disk that `settings` describe the environment's next version. */
 export async function publishPromotion(
-  { clock, audit }: Pick<BoxContext, 'clock' | 'audit'>,
+  { clock, audit, notifier }: Pick<BoxContext, 'clock' | 'audit' | 'notifier'>,
   trx: Database,
   box: BoxRow,
   { image, imageLayers, imageEnv, snapshots, builtOn }: StoredSettings,
   { layer, name, carried, by }: Omit<Promotion, 'kind'>,
 ): Promise<void> {
   const template: Template = { image, imageLayers, imageEnv, snapshots, builtOn, ...carried };
-  await publish(trx, {
+  await publish(trx, notifier, {
     id: layer,
     org_id: box.org_id,
     name,

@@ -20,6 +20,7 @@ import { createReconciler, type Reconciler } from './reconciler.js';
 import { createCapacityCheck, type RequireCapacity } from './room.js';
 import { findBox, listBoxes, notRunning, presentBox, type StoredSettings, settingsOf } from './rows.js';
 import { createSnapshotting, type Snapshotting } from './snapshots.js';
+import { createStartQueue } from './start-queue.js';
 import { type AuditRecord, amend } from './transitions.js';
 
 /** Where a command or a file request goes: a box, named directly or through its session. */
@@ -57,17 +58,18 @@ export function createBoxes(platform: Platform, parts: BoxParts): Boxes {
   const { db } = platform;
   const { driver } = parts;
   const activity = createActivity(platform);
+  const starts = createStartQueue(driver.host.sizing.startsAtOnce, platform.clock);
+  const pool = createPool({ ...platform, ...parts }, starts);
   const context = {
     ...platform,
     ...parts,
     events: new BoxEvents(),
     activity,
-    requireCapacity: createCapacityCheck(driver, platform.settings),
+    requireCapacity: createCapacityCheck(driver, platform.settings, pool.giveWay),
   };
-  const pool = createPool(context);
-  const converge = createConverge(context, createBoot(context, pool));
+  const converge = createConverge(context, createBoot(context, pool, starts));
   const lifecycle = createLifecycle(context, converge);
-  const creation = createCreation(context, converge, lifecycle);
+  const creation = createCreation(context, converge, lifecycle, pool);
   const reconciler = createReconciler(context, converge, lifecycle, pool);
 
   async function presenter(): Promise<(box: BoxRow) => Box> {

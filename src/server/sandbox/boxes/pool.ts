@@ -1,130 +1,151 @@
-import { guestReplies } from '../../../protocol/guest.js';
-import { SERVERS_TOPIC } from '../../platform/jobs.js';
-import { ofDeadServer } from '../../platform/membership.js';
-import { inBackground, pause, singleflight } from '../../platform/util/async.js';
-import { newId, newSecret } from '../../platform/util/ids.js';
-import type { BoxContext } from './context.js';
-import { bareGuest } from './guest-client.js';
-import { defaultLimits } from './settings.js';
+import type { PoolStatus } from '../../../api/server.js';
+import type { BoxRow, Database } from '../../platform/database/schema.js';
+import { LEASE_MS } from '../../platform/leases.js';
+import { createSemaphore } from '../../platform/util/async.js';
+import { ORIGINS_TOPIC } from '../../resources/images/rows.js';
+import { createPoolInstances, type PoolContext, poolTopic } from './pool-instances.js';
+import { createPoolPlan } from './pool-plan.js';
+import { createRefiller, isOf, type Refiller } from './pool-refill.js';
+import { defaultRecipe, hasDefaultShape, type PoolSpec, recipeForBox } from './pool-shapes.js';
+import type { Room } from './pool-sizing.js';
+import type { StartQueue } from './start-queue.js';
 
-/** A refill waits, so that the box which was just taken has the CPU first. It waits longer while the pool has others. */
-const REFILL_DELAY_MS = { empty: 50, stocked: 300 };
+export const POOL_KINDS = ['default', 'image', 'environment'] as const;
+type PoolKind = (typeof POOL_KINDS)[number];
+type Outcome = 'hits' | 'misses';
 
-const POOL_TOPIC = 'pool';
-/** For a pool that could not be filled, for want of room or because a start failed. */
-const RETRY_MS = 10_000;
-
+/** An instance that a new box has taken, and that still waits for its claim. */
 export interface PreStarted {
   instance_id: string;
   boot_secret: string;
+  bundle: string;
+  /** It was started with the box's limits. */
+  hasLimits: boolean;
+  /** Call it once it is known whether the box could use it. */
+  count(outcome: Outcome): void;
 }
 
-/** Instances that are started ahead of time, and belong to no box yet. One that has been taken never comes back. */
-export interface Pool {
-  /** Gives the box one of them, if there is one. */
-  take(boxId: string, bundle: string): Promise<PreStarted | undefined>;
-  /** Starts instances until this server has `--pool-size` of them. Any server may take any server's. */
-  fill(): Promise<void>;
-  /** Keeps the pool filled, until the server stops. */
+/**
+ * Instances that are started ahead of time, and belong to no box yet. There is a pool for the default image, and one for
+ * each shape that is pinned or in demand. An instance that has been taken never comes back.
+ */
+export interface Pool extends Pick<Refiller, 'pass' | 'fill' | 'idle'> {
+  /** Call it in the transaction that inserts the box, and record the result there. A rollback puts the instance back. */
+  take(trx: Database, box: BoxRow): Promise<string | null>;
+  /** What `take` gave the box. It answers once, and only on this server: any other start of the box is a cold one. */
+  handOver(box: BoxRow): PreStarted | undefined;
+  /** Discards instances for the sake of a real box. False if they could not free that much. */
+  giveWay(kind: keyof Room, bytes: number): Promise<boolean>;
+  /** Keeps the pools filled, until the server stops. */
   run(): void;
-  ready(): Promise<number>;
+  /** Has the pools look again at what they should start. */
+  refresh(): Promise<void>;
+  /** This server's pools. The default one has no org. */
+  status(): Promise<PoolStatus[]>;
+  /** The creates that this server has served since it started. */
+  readonly totals: Record<PoolKind, Record<Outcome, number>>;
   /** Destroys this server's share. */
   empty(): Promise<void>;
 }
 
-export function createPool(context: BoxContext): Pool {
-  const { db, driver, settings, serverId, signal, clock, notifier, bundles, requireCapacity } = context;
-  const shared = singleflight<void>();
-  const own = () => db.selectFrom('pool').select('instance_id').where('server_id', '=', serverId);
-  const ready = async () => (await own().where('ready', '=', 1).where('bundle', '=', bundles.current).execute()).length;
-  const missing = async () => settings['pool-size'] - (await ready());
-  let filling = Promise.resolve();
+export function kindOf({ org_id, environment }: Pick<PoolSpec, 'org_id' | 'environment'>): PoolKind {
+  if (org_id === null) return 'default';
+  return environment === null ? 'image' : 'environment';
+}
 
-  async function discard(instance_id: string): Promise<void> {
-    const row = db.deleteFrom('pool').where('instance_id', '=', instance_id).returning('instance_id');
-    if (await row.executeTakeFirst()) await driver.runtime.destroy(instance_id);
-  }
+export function createPool(context: PoolContext, starts: StartQueue): Pool {
+  const { db, driver, settings, serverId, clock, notifier, images } = context;
+  const isOff = settings['pool-size'] === 0;
+  const instances = createPoolInstances(context);
+  const plan = createPoolPlan(context);
+  const refiller = createRefiller(context, plan, instances, starts);
+  const inTurn = createSemaphore(1);
+  const none = () => ({ hits: 0, misses: 0 });
+  const totals = { default: none(), image: none(), environment: none() };
+  /** By the box's id, oldest first. */
+  const taken = new Map<string, PreStarted & { at: number }>();
 
-  async function addOne(): Promise<void> {
-    const instance_id = newId('instance');
-    const secret = newSecret();
-    const bundle = bundles.current;
-    const image = driver.capabilities.pullsImages
-      ? { image: driver.capabilities.pullsImages.defaultImage, imageLayers: [] }
-      : { image: 'host', imageLayers: null };
-    const shape = { ...image, snapshots: [], disk: null, bundle };
-    await db
-      .insertInto('pool')
-      .values({ instance_id, server_id: serverId, boot_secret: secret, bundle, ready: 0 })
-      .execute();
-    try {
-      await driver.runtime.start(instance_id, { secret, shape, limits: defaultLimits(driver, settings) });
-      await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
-      await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
-    } catch (error) {
-      await discard(instance_id);
-      throw error;
+  images.removing.on(instances.discardUsers);
+
+  /** A create that was rolled back never comes for its instance. */
+  function forgetUnclaimed(): void {
+    for (const [id, { at }] of taken) {
+      if (clock.now() - at < LEASE_MS) return;
+      taken.delete(id);
     }
   }
 
-  /** Waits for every start even if one fails, so that `empty` never races a start. */
-  async function addSome(count: number): Promise<void> {
-    const added = Array.from({ length: count }, addOne);
-    await Promise.allSettled(added);
-    await Promise.all(added);
+  async function take(trx: Database, box: BoxRow): Promise<string | null> {
+    const recipe = isOff ? undefined : await recipeForBox(context, trx, box);
+    if (!recipe) return null;
+    const { spec, shape, shapeKey, limitsKey } = recipe;
+    const state = plan.noteCreate(spec);
+    const count = (outcome: Outcome) => {
+      state[outcome]++;
+      totals[kindOf(spec)][outcome]++;
+    };
+
+    let row = await instances.take(trx, shapeKey, limitsKey);
+    // Changing an instance's limits is slower than finding one that has them, and much quicker than a start.
+    if (!row && spec.org_id !== null && driver.runtime.setLimits)
+      row = await instances.take(trx, hasDefaultShape(context, recipe) ? defaultRecipe(context).shapeKey : shapeKey);
+    await notifier.notify(trx, ...new Set([serverId, row?.server_id ?? serverId].map(poolTopic)));
+    if (!row) {
+      count('misses');
+      return null;
+    }
+    starts.noteHandover();
+    forgetUnclaimed();
+    const { instance_id, boot_secret } = row;
+    const hasLimits = row.limits === limitsKey;
+    taken.set(box.id, { instance_id, boot_secret, bundle: shape.bundle, hasLimits, count, at: clock.now() });
+    return instance_id;
   }
 
-  function fill(): Promise<void> {
-    const hasRoom = () => Promise.all([requireCapacity('disk'), requireCapacity('memory')]).then(Boolean, () => false);
-    filling = shared('fill', async () => {
-      const stale = await own().where('bundle', '<>', bundles.current).execute();
-      const orphaned = await db.selectFrom('pool').select('instance_id').where(ofDeadServer(context)).execute();
-      for (const { instance_id } of [...stale, ...orphaned]) await discard(instance_id);
-      for (let count = await missing(); count > 0 && !signal.aborted && (await hasRoom()); count = await missing())
-        await addSome(Math.min(count, driver.host.sizing.refillsAtOnce));
-    });
-    return filling;
-  }
-
-  /** Returns when to try again, if some are still missing. */
-  async function refill(): Promise<number | undefined> {
-    await pause(REFILL_DELAY_MS.empty, signal);
-    if ((await ready()) > 0) await pause(REFILL_DELAY_MS.stocked, signal);
-    await inBackground(context, 'filling the pool', fill());
-    return (await missing()) > 0 ? clock.now() + RETRY_MS : undefined;
+  async function ownRows() {
+    return (await instances.list()).filter((row) => row.server_id === serverId);
   }
 
   return {
-    fill,
-    run: () => notifier.loop('filling the pool', [POOL_TOPIC, SERVERS_TOPIC], refill),
-    ready,
-    async take(boxId, bundle) {
-      if (settings['pool-size'] === 0) return undefined;
-      return db.transaction().execute(async (trx) => {
-        const oldest = trx
-          .selectFrom('pool')
-          .select('instance_id')
-          .where('ready', '=', 1)
-          .where('bundle', '=', bundle)
-          .orderBy('instance_id')
-          .limit(1);
-        const takeOldest = () =>
-          trx.deleteFrom('pool').where('instance_id', '=', oldest).returningAll().executeTakeFirst();
-        let taken = await takeOldest();
-        // On PostgreSQL two creates can race for one row. The loser deletes nothing, and tries the next.
-        while (!taken && (await oldest.executeTakeFirst())) taken = await takeOldest();
-        if (!taken) return undefined;
-        await notifier.notify(trx, POOL_TOPIC);
-        const ours = context.jobs('boxes').fenced(trx, boxId);
-        // Throwing rolls back, which returns the instance to the pool.
-        if (!(await ours.set({ instance_id: taken.instance_id }).returning('id').executeTakeFirst()))
-          throw new Error('Another server has taken the box over.');
-        return taken;
-      });
+    take,
+    totals,
+    pass: refiller.pass,
+    fill: refiller.fill,
+    idle: refiller.idle,
+    run: () => void (isOff || refiller.run()),
+    refresh: () => notifier.notify(db, ORIGINS_TOPIC),
+
+    handOver(box) {
+      const instance = taken.get(box.id);
+      taken.delete(box.id);
+      return instance?.instance_id === box.instance_id ? instance : undefined;
     },
+
+    giveWay: (kind, bytes) =>
+      inTurn(async () => {
+        const hasFreed = !isOff && (await instances.release(kind, bytes));
+        if (hasFreed) refiller.holdBack();
+        return hasFreed;
+      }),
+
+    async status() {
+      const rows = await ownRows();
+      const targets = (await plan.targets()).filter(({ org }) => !org || !isOff);
+      return (await plan.size(targets, rows)).map(({ state, recipe, pinned, wanted, size }) => ({
+        ...state.spec,
+        pinned: pinned !== undefined,
+        wanted,
+        size,
+        ready: rows.filter((row) => row.ready && isOf(row, recipe)).length,
+        hits: state.hits,
+        misses: state.misses,
+        error: state.failure?.message ?? null,
+      }));
+    },
+
     async empty() {
-      await filling.catch(() => {});
-      await Promise.all((await own().execute()).map(({ instance_id }) => discard(instance_id)));
+      await refiller.idle();
+      await Promise.all((await ownRows()).map(({ instance_id }) => instances.discard(instance_id)));
     },
   };
 }

@@ -6,10 +6,16 @@ import type { Driver } from '../../runtime/driver.js';
 /** Refuses while less than the reserve is free, or would be once `coming` more bytes have arrived. */
 export type RequireCapacity = (kind: 'disk' | 'memory', coming?: number) => Promise<void>;
 
-export function createCapacityCheck(driver: Driver, settings: Settings): RequireCapacity {
+/** Frees that many bytes and returns true, if it can. */
+type GiveWay = (kind: 'disk' | 'memory', bytes: number) => Promise<boolean>;
+
+/** Pre-started boxes give way first. */
+export function createCapacityCheck(driver: Driver, settings: Settings, giveWay: GiveWay): RequireCapacity {
   return async (kind, coming = 0) => {
-    const free = (await driver.host.free())[kind];
     const reserve = settings[`${kind}-reserve`];
+    let free = (await driver.host.free())[kind];
+    while (free - coming < reserve && driver.host.total && (await giveWay(kind, reserve + coming - free)))
+      free = (await driver.host.free())[kind];
     if (free - coming >= reserve) return;
     const facts = `${formatSize(free)} is free, and it keeps ${formatSize(reserve)} in reserve`;
     const remedy = kind === 'disk' ? 'Delete files or boxes' : 'Stop or delete boxes';

@@ -1,0 +1,130 @@
+import { MiB } from '../../../api/limits.js';
+import { guestReplies } from '../../../protocol/guest.js';
+import type { Database, PoolRow } from '../../platform/database/schema.js';
+import type { Platform } from '../../platform/index.js';
+import { ofDeadServer } from '../../platform/membership.js';
+import { singleflight } from '../../platform/util/async.js';
+import { newSecret } from '../../platform/util/ids.js';
+import type { Driver, Limits } from '../../runtime/driver.js';
+import type { BoxParts } from './context.js';
+import { bareGuest } from './guest-client.js';
+import { layersIn, type Recipe } from './pool-shapes.js';
+import type { Room } from './pool-sizing.js';
+
+/** What an idle instance takes, with the kernel's part. */
+const IDLE_MEMORY = 16 * MiB;
+
+/** Notified when a server's pools have changed, or the demand for them. */
+export const poolTopic = (serverId: string): string => `pool:${serverId}`;
+
+export function costOf(driver: Driver, limits: Limits & { disk: number | null }): Room {
+  return { memory: Math.max(IDLE_MEMORY, driver.host.reservedMemory?.(limits) ?? 0), disk: limits.disk ?? 0 };
+}
+
+export type PoolContext = Platform & BoxParts;
+
+/** The instances of all pools, each with a row from before it exists until it is a box's, or is gone. */
+export interface PoolInstances {
+  /** This server's, and those that dead servers left. Oldest first. */
+  list(): Promise<PoolRow[]>;
+  start(instance_id: string, recipe: Recipe): Promise<void>;
+  /** Removes the row of the oldest that is ready, whichever server started it. Without `limitsKey`, any limits will do. */
+  take(trx: Database, shapeKey: string, limitsKey?: string): Promise<PoolRow | undefined>;
+  /** Does nothing if a box has taken it. */
+  discard(instance_id: string): Promise<void>;
+  /** Discards those that stand on any of the layers. */
+  discardUsers(layers: string[]): Promise<void>;
+  /** Discards as many as free this much, the default pool's last. If all of them would not, it discards none. */
+  release(kind: keyof Room, bytes: number): Promise<boolean>;
+}
+
+export function createPoolInstances(context: PoolContext): PoolInstances {
+  const { db, driver, settings, serverId, signal, notifier, bundles, images } = context;
+  const once = singleflight<void>();
+
+  function discard(instance_id: string): Promise<void> {
+    return once(instance_id, async () => {
+      // With no shape, no box can take it. The row stays until the end, so that its layers do.
+      const row = await db
+        .updateTable('pool')
+        .set({ shape: '' })
+        .where('instance_id', '=', instance_id)
+        .returning('server_id')
+        .executeTakeFirst();
+      if (!row) return;
+      try {
+        await driver.runtime.destroy(instance_id);
+      } finally {
+        // If the driver failed, the instance is now an orphan, and is destroyed with those.
+        await db.deleteFrom('pool').where('instance_id', '=', instance_id).execute();
+        await notifier.notify(db, poolTopic(row.server_id));
+      }
+    });
+  }
+
+  const discardAll = (rows: Pick<PoolRow, 'instance_id'>[]) =>
+    Promise.all(rows.map(({ instance_id }) => discard(instance_id)));
+
+  return {
+    discard,
+
+    list: () =>
+      db
+        .selectFrom('pool')
+        .selectAll()
+        .where((row) => row.or([row('server_id', '=', serverId), ofDeadServer(context)]))
+        .orderBy('instance_id')
+        .execute(),
+
+    async start(instance_id, { spec, shape, shapeKey, limitsKey }) {
+      const secret = newSecret();
+      const layers = layersIn(shape);
+      using _ = await images.hold(layers);
+      await bundles.obtain(shape.bundle);
+      const keys = { org_id: spec.org_id, shape: shapeKey, limits: limitsKey, layers: JSON.stringify(layers) };
+      await db
+        .insertInto('pool')
+        .values({ instance_id, server_id: serverId, boot_secret: secret, ready: 0, ...keys, ...costOf(driver, spec) })
+        .execute();
+      await driver.runtime.start(instance_id, { secret, shape, limits: { memory: spec.memory, cpus: spec.cpus } });
+      await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
+      await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
+    },
+
+    async take(trx, shapeKey, limitsKey) {
+      const oldest = trx
+        .selectFrom('pool')
+        .select('instance_id')
+        .where((row) => row.and({ shape: shapeKey, limits: limitsKey, ready: 1 }))
+        .orderBy('limits')
+        .orderBy('instance_id')
+        .limit(1);
+      // The shape is checked again, since on PostgreSQL a discard may have cleared it while this waited for the row.
+      const taking = trx.deleteFrom('pool').where('instance_id', '=', oldest).where('shape', '=', shapeKey);
+      for (;;) {
+        const taken = await taking.returningAll().executeTakeFirst();
+        // Only on PostgreSQL can two creates race for one row. The loser deletes nothing, and tries the next.
+        if (taken || !settings['database-url'] || !(await oldest.executeTakeFirst())) return taken;
+      }
+    },
+
+    async discardUsers(layers) {
+      const going = new Set(layers);
+      const rows = await db.selectFrom('pool').select(['instance_id', 'layers']).where('layers', '<>', '[]').execute();
+      await discardAll(rows.filter((row) => JSON.parse(row.layers).some((id: string) => going.has(id))));
+    },
+
+    async release(kind, bytes) {
+      const ready = db.selectFrom('pool').selectAll().where('ready', '=', 1).where(kind, '>', 0);
+      const rows = await ready.orderBy('instance_id', 'desc').execute();
+      rows.sort((a, b) => Number(a.org_id === null) - Number(b.org_id === null));
+      let freed = 0;
+      const last = rows.findIndex((row) => {
+        freed += row[kind];
+        return freed >= bytes;
+      });
+      await discardAll(rows.slice(0, last + 1));
+      return last >= 0;
+    },
+  };
+}
