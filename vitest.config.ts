@@ -43,7 +43,7 @@ export default defineConfig({
       project('ordinary-user', {
         include: files(
           ...['isolation', 'files', 'lifecycle', 'crashes', 'shutdown', 'leftovers', 'usage', 'protocol/guest'],
-          ...['image-boxes', 'layers', 'environments', 'terminals/workspaces', 'terminals/host-git'],
+          ...['runtimes', 'image-boxes', 'layers', 'environments', 'terminals/workspaces', 'terminals/host-git'],
         ),
         provide: { ordinaryUser: true },
       }),

@@ -1,7 +1,8 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { chmodSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { buildImage, type Entry, ociArchive } from './support/images.js';
 import { textOf, useServer } from './support/server.js';
 
@@ -30,6 +31,18 @@ test('an image with no shell, no libc and no /etc runs commands, terminals and f
   expect((await box.exec(['cat', 'file'])).stdout).toBe('text');
   expect(await textOf(await box.spawn(['cat', 'file'], { tty: { cols: 80, rows: 24 } }))).toBe('text');
   expect(await box.exec('echo hi')).toMatchObject({ exit_code: 127, stderr: expect.stringContaining('/bin/sh') });
+});
+
+test('an image whose /dev is a link is refused, and no device is made where it points', async () => {
+  const open = mkdtempSync(join(tmpdir(), 'sandpen-test-dev-'));
+  onTestFinished(() => rmSync(open, { recursive: true }));
+  chmodSync(open, 0o777);
+  await imported('linked-dev', [[{ name: 'dev', type: 'symlink', linkname: open }]]);
+  await expect(server.box({ image: 'linked-dev' })).rejects.toMatchObject({
+    code: 'box_failed',
+    message: expect.stringContaining('a link at /dev'),
+  });
+  expect(readdirSync(open)).toEqual([]);
 });
 
 test("a box honours an image's whiteouts, owners, modes, links and variables, and outlives it", async ({ skip }) => {

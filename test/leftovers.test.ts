@@ -18,7 +18,7 @@ const [GARBAGE] = fc.sample(fc.uint8Array({ minLength: 300, maxLength: 300 }), 1
 
 /** There is no pool, and a test has one box at a time. */
 const bootFolder = () => join(server.instances[0], 'boot');
-const stateFile = () => join(bootFolder(), 'state', readdirSync(join(bootFolder(), 'state'))[0], 'state.json');
+const stateFile = () => join(bootFolder(), 'state', readdirSync(join(bootFolder(), 'state'))[0], 'status');
 
 /** Links and sockets too. */
 function filesIn(folder: string): string[] {
@@ -77,7 +77,7 @@ async function expectToWake(box: Box) {
 test('whichever file of a start is damaged, the box wakes, and a stop leaves nothing', { tags: 'slow' }, async () => {
   const box = await newBox();
   const files = filesIn(bootFolder());
-  expect(files.map((path) => basename(path))).toEqual(expect.arrayContaining(['init', 'state.json', 'guest.sock']));
+  expect(files.map((path) => basename(path))).toEqual(expect.arrayContaining(['init', 'status', 'guest.sock']));
   const cases = fc.sample(fc.tuple(fc.constantFrom(...DAMAGES), fc.constantFrom(...STATES)), files.length);
   for (const [index, [how, state]] of cases.entries()) {
     const expectNothingLeft = await spoil(box, state, () => damage(files[index], how));
@@ -93,6 +93,9 @@ test.for(DAMAGES)("a live box whose runtime's records are %s keeps its processes
     for (const path of [stateFile(), join(bootFolder(), 'init'), join(bootFolder(), 'pid')]) damage(path, how);
   });
   const guests = server.guestProcesses;
+  // The server that started the box has no need of the records.
+  await server.kill();
+  await server.start(['--pool-size', '0']);
   await box.wake();
   await box.pause();
   expect([(await box.exec('cat file')).stdout, server.guestProcesses]).toEqual(['kept', guests]);
@@ -123,14 +126,14 @@ test("a process that has a box's pid after a reboot is left alone", { tags: 'slo
   const { child } = launch(['sleep', uniqueSeconds()]);
   onTestFinished(() => void child.kill());
   const started = startOf(child.pid);
-  // It even started as long after its boot as the box did, which is all that runc compares.
+  // It even started as long after its boot as the box did, which is all that a runtime compares.
   const ticks = Number(started.split('/')[1]);
   await server.kill();
   const init = Number(readFileSync(join(bootFolder(), 'pid'), 'utf8'));
   process.kill(init, 'SIGKILL');
   await expect.poll(() => startOf(init)).toBeUndefined();
   const state = JSON.parse(readFileSync(stateFile(), 'utf8'));
-  writeFileSync(stateFile(), JSON.stringify({ ...state, init_process_pid: child.pid, init_process_start: ticks }));
+  writeFileSync(stateFile(), JSON.stringify({ ...state, pid: child.pid, 'process-start-time': ticks }));
   writeFileSync(join(bootFolder(), 'pid'), `${child.pid}`);
   writeFileSync(join(bootFolder(), 'init'), `${child.pid} 00000000-0000-4000-8000-000000000000/${ticks}\n`);
   await server.start(['--pool-size', '0']);

@@ -92,7 +92,7 @@ test('below the reserve of disk, creates and uploads are refused, and the rest w
 test('a throwaway box is not given up while its client waits for a slow start', { tags: 'slow' }, async () => {
   const place = freshInstallation();
   const [runtime, gate] = [join(place.folder, 'runtime'), join(place.folder, 'gate')];
-  const script = `#!/bin/sh\ncase "$*" in *" run "*) while [ -e ${gate} ]; do sleep 0.1; done;; esac\nexec runc "$@"\n`;
+  const script = `#!/bin/sh\ncase "$*" in *" run "*) while [ -e ${gate} ]; do sleep 0.1; done;; esac\nexec crun "$@"\n`;
   writeFileSync(runtime, script, { mode: 0o755 });
   const { client } = await place.start(['--runtime', runtime, '--pool-size', '0']);
   const states = async () => (await client.boxes.list()).items.map(({ state }) => state).sort();

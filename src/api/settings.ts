@@ -144,7 +144,7 @@ export const SETTINGS = {
     parse: parseSize,
   },
   driver: { value: 'NAME', help: 'what runs boxes', fallback: 'local', parse: oneOf('local', 'kubernetes') },
-  runtime: { value: 'PROGRAM', help: 'the OCI runtime; runsc is gVisor', fallback: 'runc', parse: asText },
+  runtime: { value: 'PROGRAM', help: 'the OCI runtime; runsc is gVisor (default: crun, or else runc)', parse: asText },
   'database-url': { value: 'URL', help: 'PostgreSQL, in place of SQLite', parse: url('postgres:', 'postgresql:') },
   'storage-url': { value: 'URL', help: 's3://BUCKET/PREFIX, in place of the data folder', parse: url('s3:') },
   'keys-dir': { value: 'DIR', help: 'keys from `server keys`, which several servers share', parse: asText },

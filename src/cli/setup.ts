@@ -8,7 +8,7 @@ import { readSettings } from './settings.js';
 
 const isRoot = (): boolean => process.getuid?.() === 0;
 
-export async function faultsOf(home: Home, runtime: string = readSettings(home).runtime): Promise<Fault[]> {
+export async function faultsOf(home: Home, runtime = readSettings(home).runtime): Promise<Fault[]> {
   requireServerHost();
   return (await import('../server/host.js')).findFaults(runtime);
 }

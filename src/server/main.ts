@@ -16,7 +16,7 @@ import { installationId, openDatabase } from './platform/database/database.js';
 import { keepHeadroom } from './platform/database/headroom.js';
 import { repeat } from './platform/util/async.js';
 import { openBundles } from './resources/bundles/index.js';
-import { createLocalDriver, findFaults, findProgram } from './runtime/index.js';
+import { createLocalDriver, findFaults } from './runtime/index.js';
 import { createKubernetesDriver } from './runtime/kubernetes/driver.js';
 import { createServices, type OpenDriver } from './services.js';
 
@@ -45,7 +45,8 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
   // At Node 20's 16 KB, a relay stops and starts its source for every TLS record.
   setDefaultHighWaterMark(false, 64 * KiB);
   const log = createLog(settings);
-  const runtime = settings.driver === 'local' ? requireFitHost(settings.runtime) : undefined;
+  const { driver, runtime } = settings;
+  if (driver === 'local') requireFitHost(runtime);
   using folder = holdDataFolder(home);
 
   const url = settings['database-url'];
@@ -59,7 +60,7 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
     repeat(core, 'keeping room for the database', HEADROOM_EVERY_MS, () => keepHeadroom(folder.databaseFile));
     const common = { dataDir: home.data, installation, bundle: bundles.current, bundleFolder: bundles.folderOf };
     const openDriver: OpenDriver = (lent) =>
-      runtime
+      driver === 'local'
         ? createLocalDriver({ ...common, runtime, reserve: settings['disk-reserve'], log, signal })
         : createKubernetesDriver({ ...common, ...lent, core });
     const features = await createServices(core, home, { openDriver, bundles }, () => stopping.abort());
@@ -100,11 +101,9 @@ function createLog(settings: Settings): Logger {
   return pino({ ...options, formatters: { level: (level) => ({ level }) } }, stderr);
 }
 
-/** Returns the runtime's path. */
-function requireFitHost(runtime: string): string {
+function requireFitHost(runtime: string | undefined): void {
   const fault = findFaults(runtime).find(({ optional }) => !optional);
   if (fault) throw new SandpenError('setup_failed', fault.problem, fault.advice ?? 'Mend it: sandpen setup');
-  return findProgram(runtime) ?? runtime;
 }
 
 function localUrl({ host, 'tls-cert': secure }: Settings, port: number): string {

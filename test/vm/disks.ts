@@ -17,6 +17,7 @@ const PACKAGES = [
   ],
   // What `sandpen setup` would install, had the machine a network.
   ...[
+    'crun',
     'runc',
     'tini',
     'uidmap',

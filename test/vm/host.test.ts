@@ -65,6 +65,24 @@ describe.each(['root', 'ada'] as const)('as %s', (user) => {
     expect(await sh('sandpen box exec small -- sudo id -u; sandpen box rm small')).toBe('0');
   });
 
+  test('a limit above the usual one holds too, also once systemd has reloaded', async () => {
+    await expect.poll(async () => (await json('server status')).pool.ready, SLOW).toBe(1);
+    await json('box create --name large --memory 3G --cpus 0.5');
+    await sh("sandpen box exec large -- sh -c 'sleep 600 >/dev/null 2>&1 &'");
+    await sh(`systemctl ${user === 'root' ? '' : '--user'} daemon-reload`);
+    // The runtime may put the box in a cgroup below its scope. The tighter of the two counts.
+    const tightest = (file: string) =>
+      sh(
+        `cd /sys/fs/cgroup$(cut -d: -f3 /proc/$(pgrep -x sleep)/cgroup); cat ${file} ../${file} | grep -v max | sort -n | head -1`,
+      );
+    const limits = [];
+    for (const file of ['memory.max', 'memory.swap.max', 'cpu.max', 'pids.max']) limits.push(await tightest(file));
+    expect(limits).toEqual([`${3 * 2 ** 30}`, '0', '50000 100000', '1088']);
+    expect(await sh('readlink ~/.local/share/sandpen/instances/*/*/boot/runtime | sort -u')).toBe('/usr/bin/crun');
+    await sh('sandpen box rm large');
+    await expect.poll(() => sh('pgrep -x sleep || true'), SLOW).toBe('');
+  });
+
   test('a pause freezes a box, which can then be woken, forked or deleted', async () => {
     const { id } = await json('box create');
     await sh(`sandpen box exec ${id} -- sh -c 'echo kept >f; sleep 600 >/dev/null 2>&1 &'; sandpen box pause ${id}`);

@@ -1,3 +1,4 @@
 export { openLocalUnpacker } from './local/archive.js';
 export { createLocalDriver } from './local/driver.js';
-export { type Fault, findFaults, findProgram } from './local/requirements.js';
+export { findProgram } from './local/oci-runtime.js';
+export { type Fault, findFaults } from './local/requirements.js';

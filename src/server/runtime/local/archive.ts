@@ -5,9 +5,9 @@ import { MiB } from '../../../api/limits.js';
 import type { Archive, PackedTree, Unpacker } from '../driver.js';
 import { makeLimitedDisk, mountLimitedDisk, removeLimitedDisk, SPARE_ROOM } from './disk.js';
 import { createEnter, type Enter, type Step } from './enter.js';
+import type { Host } from './host.js';
 import { mountPublicUsr } from './host-usr.js';
 import { type IdMap, recordedIdMap } from './id-map.js';
-import type { Host } from './instance.js';
 import { bind, chooseStage, openStage } from './mounts.js';
 import { areExposed } from './shared-folders.js';
 import { copyTree, packTree, UNREADABLE, unpackTree } from './trees/index.js';
@@ -56,6 +56,7 @@ function confinedTar(stage: string, ids: IdMap, tree: string): Step[] {
 async function fillLimitedDisk(enter: Enter, folder: string, limit: number, files: string): Promise<void> {
   const upper = join(folder, 'disk/upper');
   const filling: Step[] = [
+    ['chdir', join(folder, 'disk')],
     ['private_mounts'],
     mountLimitedDisk(folder),
     SPARE_ROOM.take,
@@ -65,7 +66,7 @@ async function fillLimitedDisk(enter: Enter, folder: string, limit: number, file
   for (let extra = 0; ; extra = Math.max(extra * 4, MiB, Math.ceil(limit / 256))) {
     await enter([removeLimitedDisk(folder), ...makeLimitedDisk(folder, limit + extra)]);
     try {
-      return await enter(filling, { cwd: join(folder, 'disk') });
+      return await enter(filling);
     } catch (error) {
       if (extra > limit || !/No space left/.test(messageOf(error))) throw error;
     }
@@ -91,9 +92,9 @@ export function openLocalUnpacker(givenDataDir: string, installation: string): U
     erase,
     unpackLayer: (id, tree) => unpack(join(dataDir, 'layers', installation, id), tree),
 
-    unpackPath(path, tree) {
+    async unpackPath(path, tree) {
       // Drop setuid bits where other users can reach them. The tree may come from a private folder, which allowed them.
-      const isExposed = dirname(path) !== dataDir && areExposed([{ path, under: dirname(path) }]);
+      const isExposed = dirname(path) !== dataDir && (await areExposed([{ path, under: dirname(path) }]));
       return unpack(path, tree, isExposed);
     },
 

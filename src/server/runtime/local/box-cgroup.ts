@@ -1,9 +1,9 @@
-import { existsSync, writeFileSync } from 'node:fs';
-import { readdir, rmdir } from 'node:fs/promises';
+import { readdir, rmdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, ignore } from '../../../api/errors.js';
-import { readOrEmpty } from './processes.js';
+import { cgroupNameOf } from './cgroups.js';
+import { exists, readText } from './files.js';
 
 // Freezes, thaws and removes a box's cgroups by name alone. The runtime can do so only while its state file is intact.
 
@@ -12,43 +12,44 @@ const TIMEOUT_MS = 30_000;
 /** Under cgroup v1 a freeze can stall while processes fork, and a thaw gets it going again. */
 const TRIES_BEFORE_THAW = 50;
 
-const isNamed = (folder: string, name: string) => [`sandpen-${name}`, `sandpen-${name}.scope`].includes(folder);
+const isNamed = (folder: string, name: string) => folder.replace(/\.scope$/, '') === cgroupNameOf(name);
 
 /** The container's own cgroup that can freeze `pid`, if it has one. */
-export function findFreezer(pid: number, name: string): string | undefined {
-  const cgroups = readOrEmpty(`/proc/${pid}/cgroup`);
+export async function findFreezer(pid: number, name: string): Promise<string | undefined> {
+  const cgroups = await readText(`/proc/${pid}/cgroup`);
   const v1 = /^\d+:freezer:(.*)$/m.exec(cgroups)?.[1];
   const parts = (v1 ?? /^0::(.*)$/m.exec(cgroups)?.[1] ?? '').split('/');
   const own = parts.findIndex((part) => isNamed(part, name));
   return own < 0 ? undefined : join(ROOT, v1 ? 'freezer' : '', ...parts.slice(0, own + 1));
 }
 
-const isV1Freezer = (cgroup: string) => existsSync(join(cgroup, 'freezer.state'));
+export const isV1Freezer = (cgroup: string): boolean => cgroup.startsWith(`${ROOT}/freezer/`);
 
-function askFreezer(cgroup: string, frozen: boolean): void {
-  if (isV1Freezer(cgroup)) writeFileSync(join(cgroup, 'freezer.state'), frozen ? 'FROZEN' : 'THAWED');
-  else writeFileSync(join(cgroup, 'cgroup.freeze'), frozen ? '1' : '0');
+function askFreezer(cgroup: string, frozen: boolean): Promise<void> {
+  if (isV1Freezer(cgroup))
+    return writeFile(join(cgroup, 'freezer.state'), frozen ? 'FROZEN' : 'THAWED', { flag: 'r+' });
+  return writeFile(join(cgroup, 'cgroup.freeze'), frozen ? '1' : '0', { flag: 'r+' });
 }
 
-function isFrozen(cgroup: string): boolean {
-  if (isV1Freezer(cgroup)) return readOrEmpty(join(cgroup, 'freezer.state')) === 'FROZEN\n';
-  return /^frozen 1$/m.test(readOrEmpty(join(cgroup, 'cgroup.events')));
+async function isFrozen(cgroup: string): Promise<boolean> {
+  if (isV1Freezer(cgroup)) return (await readText(join(cgroup, 'freezer.state'))) === 'FROZEN\n';
+  return /^frozen 1$/m.test(await readText(join(cgroup, 'cgroup.events')));
 }
 
-export function thaw(cgroup: string): void {
-  askFreezer(cgroup, false);
+export function thaw(cgroup: string): Promise<void> {
+  return askFreezer(cgroup, false);
 }
 
 /** Resolves once every process has stopped. If that takes too long, they all run on. */
 export async function freeze(cgroup: string): Promise<void> {
   const deadline = Date.now() + TIMEOUT_MS;
   for (let tries = 1; Date.now() < deadline; tries++) {
-    askFreezer(cgroup, true);
-    if (isFrozen(cgroup)) return;
-    if (tries % TRIES_BEFORE_THAW === 0 && isV1Freezer(cgroup)) thaw(cgroup);
+    await askFreezer(cgroup, true);
+    if (await isFrozen(cgroup)) return;
+    if (tries % TRIES_BEFORE_THAW === 0 && isV1Freezer(cgroup)) await thaw(cgroup);
     await sleep(2);
   }
-  thaw(cgroup);
+  await thaw(cgroup);
   throw new Error('Its processes could not be frozen in time.');
 }
 
@@ -62,7 +63,8 @@ async function findByName(name: string, parent = ROOT): Promise<string[]> {
   const found: string[] = [];
   for (const child of await childrenOf(parent)) {
     if (isNamed(child, name)) found.push(join(parent, child));
-    else found.push(...(await findByName(name, join(parent, child))));
+    // No box's cgroup holds another's.
+    else if (!/^sandpen-[\da-f]{8}-i/.test(child)) found.push(...(await findByName(name, join(parent, child))));
   }
   return found;
 }
@@ -72,14 +74,14 @@ async function tryToRemove(cgroup: string): Promise<boolean> {
   for (const child of await childrenOf(cgroup)) await tryToRemove(join(cgroup, child));
   try {
     // A process outside our pid namespace is listed as 0, which kill(2) would take for our own group.
-    const pids = readOrEmpty(join(cgroup, 'cgroup.procs')).split('\n').map(Number).filter(Boolean);
+    const pids = (await readText(join(cgroup, 'cgroup.procs'))).split('\n').map(Number).filter(Boolean);
     for (const pid of pids) process.kill(pid, 'SIGKILL');
-    if (isV1Freezer(cgroup)) thaw(cgroup);
+    if (isV1Freezer(cgroup)) await thaw(cgroup);
     await rmdir(cgroup);
     return true;
   } catch (error) {
     if (!hasCode(error, 'EBUSY', 'ESRCH', 'ENOENT', 'ENODEV')) throw error;
-    return !existsSync(cgroup);
+    return !(await exists(cgroup));
   }
 }
 

@@ -12,6 +12,8 @@ export interface Cgroups {
   limitsSwap: boolean;
   /** The folder of the cgroup that holds every box, and whose memory limit they share. */
   parent?: string;
+  /** On cgroup v1, the server's own cgroup for each controller that a box needs. Controllers may share one. */
+  folders?: Record<string, string>;
   /** The OCI `cgroupsPath` for a name. */
   pathFor(name: string): string | undefined;
 }
@@ -34,27 +36,37 @@ const thisHost = (): HostView => ({
   canWrite: (path) => canAccess(path, constants.W_OK),
 });
 
-export function findCgroups(host: HostView = thisHost()): Cgroups {
-  const own = new Map<string, string>();
-  for (const line of (host.read('/proc/self/cgroup') ?? '').split('\n')) {
-    const [, names, path = '/'] = /^\d+:([^:]*):(.*)$/.exec(line) ?? [];
-    for (const name of names?.split(',') ?? []) own.set(name, path);
-  }
-  return host.exists(`${ROOT}/cgroup.controllers`) ? findV2(host, own.get('') ?? '/') : findV1(host, own);
+/** A line of /proc/self/cgroup. A hierarchy with several controllers is mounted, or linked to, under each one's name. */
+interface Membership {
+  hierarchy: string;
+  path: string;
 }
 
-/** A relative path keeps boxes under the server's own cgroup, and so within its limits. */
-const relative = (name: string): string => `sandpen-${name}`;
+export function findCgroups(host: HostView = thisHost()): Cgroups {
+  const own = new Map<string, Membership>();
+  for (const line of (host.read('/proc/self/cgroup') ?? '').split('\n')) {
+    const [, names, path = '/'] = /^\d+:([^:]*):(.*)$/.exec(line) ?? [];
+    for (const name of names?.split(',') ?? []) own.set(name, { hierarchy: names?.split(',')[0] ?? name, path });
+  }
+  return host.exists(`${ROOT}/cgroup.controllers`) ? findV2(host, own.get('')?.path ?? '/') : findV1(host, own);
+}
 
-function findV1(host: HostView, own: Map<string, string>): Cgroups {
-  const folder = (controller: string) => join(ROOT, controller, own.get(controller) ?? '/');
-  const controllers = ['memory', 'cpu', 'pids', 'freezer'].filter(
+export const cgroupNameOf = (container: string): string => `sandpen-${container}`;
+
+function findV1(host: HostView, own: Map<string, Membership>): Cgroups {
+  function folder(controller: string): string {
+    const { hierarchy = controller, path = '/' } = own.get(controller) ?? {};
+    return join(ROOT, hierarchy, path);
+  }
+  const controllers = ['memory', 'cpu', 'cpuacct', 'pids', 'freezer'].filter(
     (name) => own.has(name) && host.canWrite(folder(name)),
   );
   const parent = folder('memory');
   if (controllers.length === 0) return { ...NO_CGROUPS, parent };
   const limitsSwap = host.exists(join(folder('memory'), 'memory.memsw.limit_in_bytes'));
-  return { manager: 'v1', controllers, limitsSwap, parent, pathFor: relative };
+  const folders = Object.fromEntries(controllers.map((name) => [name, folder(name)]));
+  // A relative path keeps boxes under the server's own cgroup, and so within its limits.
+  return { manager: 'v1', controllers, limitsSwap, parent, folders, pathFor: cgroupNameOf };
 }
 
 /** Before 1.2, runc fails on a limit that the kernel lacks. The root cgroup has no limit files, so this checks two others. */
@@ -82,7 +94,8 @@ function findV2(host: HostView, own: string): Cgroups {
       return offer('systemd', delegated, (name) => `user.slice:sandpen:${name}`);
     }
   }
-  // A v2 cgroup that holds processes cannot have children, so runc makes a relative path a sibling.
+  // A v2 cgroup that holds processes cannot have children, so a box's is a sibling of the server's.
   const parent = join(ROOT, dirname(own));
-  return host.canWrite(parent) ? offer('v2', parent, relative) : { ...NO_CGROUPS, parent: join(ROOT, own) };
+  const pathFor = (name: string) => join(dirname(own), cgroupNameOf(name));
+  return host.canWrite(parent) ? offer('v2', parent, pathFor) : { ...NO_CGROUPS, parent: join(ROOT, own) };
 }

@@ -1,8 +1,4 @@
-import { execFile } from 'node:child_process';
 import { readdir } from 'node:fs/promises';
-import { createInterface } from 'node:readline';
-import { Readable } from 'node:stream';
-import { promisify } from 'node:util';
 import type { Logger } from 'pino';
 import { GiB, MiB } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
@@ -10,7 +6,8 @@ import { inBackground, pause } from '../../platform/util/async.js';
 import { shipped } from '../../platform/util/files.js';
 import { DiskLedger, WATCHED_BYTES } from './disk-ledger.js';
 import { BYTES_PER_INODE, type FreeSpace } from './free-space.js';
-import { type Host, Instance } from './instance.js';
+import type { Host } from './host.js';
+import { Instance } from './instance.js';
 
 /** The guard looks again before a writer of this speed could reach the watched range. */
 const FASTEST_BYTES_PER_MS = (8 * GiB) / 1000;
@@ -24,6 +21,10 @@ const DYING_MS = 100;
 const PROBATION_BYTES = 16 * MiB;
 const PROBATION_LOOK_MS = 2;
 
+/** `find` fails over files that vanish as it walks, and what it saw of the others still counts. */
+const SUM_OF_BLOCKS = `least=$1; shift; "$@" 2>/dev/null |
+  LEAST=$least /usr/bin/perl -ne '$_ *= 512; $sum += $_ > $ENV{LEAST} ? $_ : $ENV{LEAST}; END { print $sum }'`;
+
 /** setns(2). */
 const SETNS: Partial<Record<NodeJS.Architecture, string>> = { x64: '308', arm64: '268' };
 
@@ -31,9 +32,9 @@ const SETNS: Partial<Record<NodeJS.Architecture, string>> = { x64: '308', arm64:
 export interface GuardedDisk {
   space: FreeSpace;
   /** The folders on this filesystem in which an instance can write without a bound. */
-  foldersOf(instance: string): string[];
+  foldersOf(instance: string): Promise<string[]>;
   /** Nearly all that it writes goes to a disk of its own, so its count of writes says nothing of this one. */
-  hasOwnDisk(instance: string): boolean;
+  hasOwnDisk(instance: string): Promise<boolean>;
 }
 
 interface Options {
@@ -57,18 +58,20 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
   /** The live instances that can use the disk up, by the host's pid for their first process. */
   async function suspects(): Promise<Map<string, string>> {
     const live = new Map<string, string>();
-    for (const id of await readdir(host.instancesDir)) {
-      const pid = new Instance(host, id).livePid();
-      if (pid && foldersOf(id).length > 0) live.set(`${pid}`, id);
+    async function consider(id: string): Promise<void> {
+      const pid = await new Instance(host, id).livePid();
+      if (pid && (await foldersOf(id)).length > 0) live.set(`${pid}`, id);
     }
+    await Promise.all((await readdir(host.instancesDir)).map(consider));
     return live;
   }
 
   async function countWrites(): Promise<Map<string, number>> {
-    const instances = new Map([...(await suspects())].filter(([, id]) => !hasOwnDisk(id)));
-    const args = [shipped('writers.pl'), SETNS[process.arch] ?? '', ...instances.keys()];
+    const instances = await suspects();
+    for (const [pid, id] of instances) if (await hasOwnDisk(id)) instances.delete(pid);
     if (instances.size === 0) return new Map();
-    const { stdout } = await promisify(execFile)('/usr/bin/perl', args, { env: {} });
+    const count = ['/usr/bin/perl', shipped('writers.pl'), SETNS[process.arch] ?? '', ...instances.keys()];
+    const stdout = await host.enterOutside.output([['run', ...count]]);
     const lines = [...stdout.matchAll(/^(\d+) (\d+)$/gm)];
     return new Map(lines.map(([, pid = '', bytes]) => [instances.get(pid) ?? '', Number(bytes)]));
   }
@@ -76,15 +79,10 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
   /** The room that an instance's newly changed files take. `find` follows no link, and opens only folders. */
   async function measureNewFiles(instance: string): Promise<number> {
     const since = `@${Math.max(searchFrom, evictedAt.get(instance) ?? 0) / 1000}`;
-    const find = ['find', ...foldersOf(instance), '-xdev', '-newerct', since, '-printf', '%b\\n'];
-    let bytes = 0;
-    async function read(blocks: AsyncIterable<Uint8Array>): Promise<void> {
-      for await (const line of createInterface(Readable.from(blocks)))
-        bytes += Math.max(Number(line) * 512, space.isShortOfInodes() ? BYTES_PER_INODE : 0);
-    }
-    // It fails over files that vanish as it walks, and what it saw of the others still counts.
-    await host.enter([['run', ...find]], { read }).catch(() => {});
-    return bytes;
+    const find = ['find', ...(await foldersOf(instance)), '-xdev', '-newerct', since, '-printf', '%b\\n'];
+    const least = space.isShortOfInodes() ? BYTES_PER_INODE : 0;
+    const total = await host.enter.output([['run', 'sh', '-c', SUM_OF_BLOCKS, 'sh', `${least}`, ...find]]);
+    return Number(total) || 0;
   }
 
   /** The kernel counts neither `fallocate` nor empty files as writes, so those are looked for on the disk. */
@@ -101,7 +99,7 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
     const why = `It was stopped because it was filling the server's disk, where ${formatSize(space.bytes())} was left. Its files are kept: wake it, and delete what it does not need.`;
     options.onEviction(instance, why);
     await new Instance(host, instance).kill();
-    space.releaseBallast();
+    await space.releaseBallast();
     // Once it is woken, the files that it has been stopped for must not count against it again.
     evictedAt.set(instance, Date.now() + DYING_MS);
     probation.set(instance, space.scarcest());
@@ -114,7 +112,7 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
   async function watchProbation(free: number): Promise<boolean> {
     let isAnyRunning = false;
     for (const [instance, before] of probation) {
-      if (!new Instance(host, instance).livePid()) probation.set(instance, free);
+      if (!(await new Instance(host, instance).livePid())) probation.set(instance, free);
       else if (free > before + PROBATION_BYTES) probation.delete(instance);
       else if (free < before - PROBATION_BYTES) await evict(instance);
       else isAnyRunning = true;
@@ -129,7 +127,7 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
       evictedAt.clear();
       probation.clear();
       searchFrom = Date.now() - SEARCH_MARGIN_MS;
-      return space.takeBallast();
+      return space.takeBallast(host.enterOutside);
     }
     if (ledger && Math.abs(ledger.free - free) < Math.min(NOTABLE_BYTES, ledger.allowance + 1)) return;
     const written = await countWrites();

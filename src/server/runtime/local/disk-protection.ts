@@ -1,15 +1,15 @@
-import { existsSync, mkdirSync, readdirSync, statSync } from 'node:fs';
+import { mkdir, readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { SandpenError } from '../../../api/errors.js';
-import { readIfPresent } from '../../../api/home.js';
+import { ignore, SandpenError } from '../../../api/errors.js';
 import { formatSize } from '../../../api/units.js';
 import { createSemaphore } from '../../platform/util/async.js';
 import type { Boot } from '../driver.js';
 import { allocateLimitedDisk, hasLimitedDisk, makeLimitedDisk, unallocatedBytes } from './disk.js';
 import { guardDisk } from './disk-guard.js';
+import { readText } from './files.js';
 import { FreeSpace } from './free-space.js';
-import type { Host } from './instance.js';
+import type { Host } from './host.js';
 import type { Mount } from './spec.js';
 
 /** On a filesystem that holds only shared folders, the reserve is at most this share. */
@@ -32,21 +32,21 @@ export interface DiskProtection {
   forget(instance: string): void;
 }
 
-function deviceOf(path: string): number | undefined {
-  return statSync(path, { throwIfNoEntry: false })?.dev;
+async function deviceOf(path: string): Promise<number | undefined> {
+  return (await stat(path).catch(ignore('ENOENT', 'ENOTDIR')))?.dev;
 }
 
 /** The shared folders of an instance that an earlier server started. Each is mounted at its own path. */
-function sharedFoldersIn(folder: string): string[] {
+async function sharedFoldersIn(folder: string): Promise<string[]> {
   try {
-    const { mounts }: { mounts: Mount[] } = JSON.parse(readIfPresent(join(folder, 'boot/config.json')) ?? '');
+    const { mounts }: { mounts: Mount[] } = JSON.parse(await readText(join(folder, 'boot/config.json')));
     return mounts.filter(({ source }) => /\/shared-\d+$/.test(source)).map(({ destination }) => destination);
   } catch {
     return []; // It is stopped, or a crash damaged the file.
   }
 }
 
-export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Options): DiskProtection {
+export async function protectDisks(host: Host, { dataDir, reserve, log, signal }: Options): Promise<DiskProtection> {
   const space = new FreeSpace(host.instancesDir, { path: join(dataDir, 'ballast'), reserve });
   const evictions = new Map<string, string>();
   const sharedFolders = new Map<string, string[]>();
@@ -54,40 +54,53 @@ export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Opti
   // Two that each fit the free space may not fit it together.
   const oneAtATime = createSemaphore(1);
 
-  function hasReservedDisk(instance: string): boolean {
+  /** For each started instance that the guard has asked about. With many boxes, it cannot ask the disk at each look. */
+  const reservedDisks = new Map<string, boolean>();
+  const ownDevice = await deviceOf(host.instancesDir);
+
+  async function hasReservedDisk(instance: string): Promise<boolean> {
     const folder = join(host.instancesDir, instance);
-    return hasLimitedDisk(folder) && unallocatedBytes(folder) === 0;
+    const isReserved =
+      reservedDisks.get(instance) ?? ((await hasLimitedDisk(folder)) && (await unallocatedBytes(folder)) === 0);
+    reservedDisks.set(instance, isReserved);
+    return isReserved;
   }
 
-  /** Where an instance can write without a bound. Its root can write in the spool, which lies outside its disk. */
-  function unboundedFolders(instance: string): string[] {
-    const own = join(host.instancesDir, instance, hasReservedDisk(instance) ? 'boot/spool' : '');
-    return [own, ...(sharedFolders.get(instance) ?? [])];
+  /** Where on a device an instance can write without a bound. Its root can write in the spool, which lies outside its disk. */
+  async function unboundedFolders(instance: string, device: number | undefined): Promise<string[]> {
+    const own = join(host.instancesDir, instance, (await hasReservedDisk(instance)) ? 'boot/spool' : '');
+    const folders = device === ownDevice ? [own] : [];
+    for (const folder of sharedFolders.get(instance) ?? [])
+      if ((await deviceOf(folder)) === device) folders.push(folder);
+    return folders;
   }
 
-  const hasOwnDisk = (instance: string) => hasReservedDisk(instance) && !sharedFolders.get(instance)?.length;
+  async function hasOwnDisk(instance: string): Promise<boolean> {
+    return (await hasReservedDisk(instance)) && !sharedFolders.get(instance)?.length;
+  }
 
-  function guard(path: string, on: FreeSpace, kept: number): void {
-    const device = deviceOf(path);
+  function guard(device: number | undefined, on: FreeSpace, kept: number): void {
+    if (guarded.has(device)) return;
     guarded.add(device);
     if (kept === 0) return;
-    const foldersOf = (instance: string) => unboundedFolders(instance).filter((folder) => deviceOf(folder) === device);
+    const foldersOf = (instance: string) => unboundedFolders(instance, device);
     const onEviction = (instance: string, why: string) => evictions.set(instance, why);
     guardDisk({ space: on, foldersOf, hasOwnDisk }, { host, reserve: kept, log, signal, onEviction });
   }
 
-  function share(instance: string, folders: string[]): void {
+  async function share(instance: string, folders: string[]): Promise<void> {
     sharedFolders.set(instance, folders);
     for (const folder of folders) {
-      if (guarded.has(deviceOf(folder)) || !existsSync(folder)) continue;
-      const other = new FreeSpace(mountPointOf(folder));
-      guard(folder, other, Math.min(reserve, other.total() * SHARED_RESERVE));
+      const device = await deviceOf(folder);
+      if (device === undefined || guarded.has(device)) continue;
+      const other = new FreeSpace(await mountPointOf(folder));
+      guard(device, other, Math.min(reserve, other.total() * SHARED_RESERVE));
     }
   }
 
   async function reserveDisk(folder: string, bytes: number, hasRun: boolean): Promise<void> {
-    const isMade = hasLimitedDisk(folder);
-    const needed = isMade ? unallocatedBytes(folder) : bytes;
+    const isMade = await hasLimitedDisk(folder);
+    const needed = isMade ? await unallocatedBytes(folder) : bytes;
     if (needed === 0) return;
     const available = Math.max(0, space.bytes() - reserve);
     if (needed > available) {
@@ -96,7 +109,7 @@ export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Opti
       const message = `The server cannot reserve a disk of ${formatSize(bytes)}: it has ${formatSize(available)} to give.`;
       throw new SandpenError('host_full', message, 'Ask for less --disk, or delete boxes: sandpen box list');
     }
-    mkdirSync(folder, { recursive: true });
+    await mkdir(folder, { recursive: true });
     await host.enter([
       ['lock', folder],
       ...(isMade ? [] : makeLimitedDisk(folder, bytes)),
@@ -104,15 +117,17 @@ export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Opti
     ]);
   }
 
-  guard(host.instancesDir, space, reserve);
-  for (const instance of readdirSync(host.instancesDir))
-    share(instance, sharedFoldersIn(join(host.instancesDir, instance)));
+  await space.releaseBallast();
+  guard(ownDevice, space, reserve);
+  for (const instance of await readdir(host.instancesDir))
+    await share(instance, await sharedFoldersIn(join(host.instancesDir, instance)));
 
   return {
     space,
     async prepare(instance, { shape: { disk, folders = [] }, hasRun = false }) {
       evictions.delete(instance);
-      share(
+      reservedDisks.delete(instance);
+      await share(
         instance,
         folders.filter(({ readOnly }) => !readOnly).map(({ path }) => path),
       );
@@ -122,12 +137,13 @@ export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Opti
     forget(instance) {
       evictions.delete(instance);
       sharedFolders.delete(instance);
+      reservedDisks.delete(instance);
     },
   };
 }
 
 /** A shared folder may be removed, and its filesystem still needs watching. */
-function mountPointOf(folder: string): string {
+async function mountPointOf(folder: string): Promise<string> {
   const parent = join(folder, '..');
-  return parent === folder || deviceOf(parent) !== deviceOf(folder) ? folder : mountPointOf(parent);
+  return parent === folder || (await deviceOf(parent)) !== (await deviceOf(folder)) ? folder : mountPointOf(parent);
 }

@@ -1,14 +1,16 @@
-import { existsSync, statSync } from 'node:fs';
+import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { ignore } from '../../../api/errors.js';
 import type { Step } from './enter.js';
+import { exists } from './files.js';
 
 // An instance's `disk/` holds `upper/`, which is what the box has written, and the overlays' `work/`. With a limit, it
 // is the mount point of an ext4 file, which only root can mount. The file is made sparse, and allocated before a start.
 
 const FILE = 'disk.ext4';
 
-export function hasLimitedDisk(folder: string): boolean {
-  return existsSync(join(folder, FILE));
+export function hasLimitedDisk(folder: string): Promise<boolean> {
+  return exists(join(folder, FILE));
 }
 
 export function makeLimitedDisk(folder: string, bytes: number): Step[] {
@@ -34,8 +36,8 @@ export function makeLimitedDisk(folder: string, bytes: number): Step[] {
 }
 
 /** The room that the file may still ask of the host. If the host has none then, the box's writes are lost. */
-export function unallocatedBytes(folder: string): number {
-  const { size = 0, blocks = 0 } = statSync(join(folder, FILE), { throwIfNoEntry: false }) ?? {};
+export async function unallocatedBytes(folder: string): Promise<number> {
+  const { size = 0, blocks = 0 } = (await stat(join(folder, FILE)).catch(ignore('ENOENT'))) ?? {};
   return Math.max(0, size - blocks * 512);
 }
 

@@ -1,34 +1,32 @@
-import { closeSync, mkdirSync, openSync } from 'node:fs';
+import { closeSync, openSync } from 'node:fs';
 import { lstat, readdir, readlink } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
-import { ignore } from '../../../api/errors.js';
+import { ignore, SandpenError } from '../../../api/errors.js';
 import { newId, newSecret } from '../../platform/util/ids.js';
 import type { Driver } from '../driver.js';
 import { createArchive } from './archive.js';
-import { findCgroups, NO_CGROUPS } from './cgroups.js';
+import { NO_CGROUPS } from './cgroups.js';
 import { protectDisks } from './disk-protection.js';
 import { serveEgress } from './egress-socket.js';
-import { createEnter } from './enter.js';
 import { explainFullDisk } from './failures.js';
-import { isGvisor } from './gvisor.js';
-import { ensureHostImage, HOST_IMAGE_VARIABLES, hostVersions } from './host-image.js';
-import { recordedIdMap } from './id-map.js';
-import { type Host, Instance } from './instance.js';
+import { succeeds } from './files.js';
+import { type Host, prepareHost } from './host.js';
+import { HOST_IMAGE_VARIABLES, hostVersions } from './host-image.js';
+import { Instance } from './instance.js';
 import { createLayerSizes, openLayers } from './layers.js';
-import { avoidOomKiller, sharedMemory } from './memory.js';
-import { chooseStage, idmapProbe } from './mounts.js';
+import { avoidOomKiller, createMemoryGauge } from './memory.js';
+import { chooseRuntimes, findProgram, type OciRuntime } from './oci-runtime.js';
 import { createLivePins } from './pins.js';
-import { findProgram } from './requirements.js';
 import { createSnapshots } from './snapshots.js';
 import { createTools, findOnPath, pruneTools } from './tools.js';
 
 interface Options {
   dataDir: string;
   installation: string;
-  /** The runtime's full path. */
-  runtime: string;
+  /** The runtime that the operator has named, if any. */
+  runtime: string | undefined;
   /** The hash of a bundle with which to start a trial instance. */
   bundle: string;
   bundleFolder(hash: string): string;
@@ -39,11 +37,16 @@ interface Options {
 }
 
 export async function createLocalDriver(options: Options): Promise<Driver> {
-  const host = await withWorkingCgroups(await prepareHost(options), options);
-  const instance = (id: string) => new Instance(host, id);
-  const disks = protectDisks(host, options);
-  const memory = () => sharedMemory(host.cgroups.parent);
+  // The launcher inherits the score, so this comes before its start.
   avoidOomKiller();
+  const [runtime, standIn] = chooseRuntimes(options.runtime);
+  if (!runtime) throw new SandpenError('setup_failed', 'This host has no OCI runtime.', 'Run: sandpen setup');
+  const host = await withWorkingCgroups(await prepareHost({ ...options, runtime }), standIn, options);
+  options.log.info({ runtime: host.runtime.path, cgroups: host.cgroups.manager }, 'boxes run on this host');
+  const instance = (id: string) => new Instance(host, id);
+  const disks = await protectDisks(host, options);
+  const memory = createMemoryGauge(host.cgroups.parent);
+  const isGvisor = host.runtime.kind === 'runsc';
   const pins = createLivePins(host, (id) => instance(id).livePid());
   const cores = availableParallelism();
   const has = (controller: string) => host.cgroups.controllers.includes(controller);
@@ -53,7 +56,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     capabilities: {
       enforced: { memory: has('memory'), cpus: has('cpu'), processes: has('pids'), disk: canLimitDisks(host) },
       // runsc cannot delete a box that died while it was paused.
-      canFreeze: has('freezer') && !isGvisor(host.runtime),
+      canFreeze: has('freezer') && !isGvisor,
       lastingPaths: ['/'],
       canPinLinks: true,
       lendsPrograms: true,
@@ -62,14 +65,13 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
       async start(id, boot) {
         await disks.prepare(id, boot).catch(explainFullDisk);
         await instance(id).start(boot, options.bundleFolder(boot.shape.bundle)).catch(explainFullDisk);
-        pins.record(id, boot.shape.folders);
       },
       setLimits: (id, limits) => instance(id).setLimits(limits),
       // gVisor keeps a mount table of its own, to which the host cannot add.
-      livePins: isGvisor(host.runtime) ? undefined : pins,
+      livePins: isGvisor ? undefined : pins,
       dial: (id) => instance(id).dial(),
       serveEgress: (accept, signal) => serveEgress(host.egressDir, accept, signal),
-      isAlive: async (id) => instance(id).isAlive(),
+      isAlive: (id) => instance(id).isAlive(),
       causeOfDeath: async () => 'Its guest was killed, or the box or the host ran out of memory.',
       evictionOf: disks.evictionOf,
       setFrozen: (id, frozen) => instance(id).setFrozen(frozen),
@@ -89,55 +91,29 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
     },
     host: {
       // A start also waits on the kernel, so a few for each core keep them all busy. More only makes each one slower.
-      sizing: { startsAtOnce: cores * 3, refillsAtOnce: 1, usualCpus: cores, maxCpus: cores },
+      sizing: {
+        startsAtOnce: cores * 3,
+        refillsAtOnce: Math.max(1, Math.floor(cores / 2)),
+        usualCpus: cores,
+        maxCpus: cores,
+      },
       variables: HOST_IMAGE_VARIABLES,
       versions: hostVersions(),
       lendProgram: createTools(join(options.dataDir, 'tools'), host.enter),
       canLend: async (program) => (await findOnPath(program)) !== undefined,
       prune: () => prune(host),
-      total: async () => ({ disk: disks.space.total(), memory: memory().total }),
-      free: async () => ({ disk: disks.space.scarcest(), memory: memory().free }),
+      total: async () => ({ disk: disks.space.total(), memory: (await memory()).total }),
+      free: async () => ({ disk: disks.space.scarcest(), memory: (await memory()).free }),
     },
   };
 }
 
-async function prepareHost({ dataDir, installation, runtime }: Options): Promise<Host> {
-  const ids = recordedIdMap(join(dataDir, 'id-map.json'));
-  const enter = createEnter(ids);
-  const instancesDir = join(dataDir, 'instances', installation);
-  const imagesDir = join(dataDir, 'images');
-  const layersDir = join(dataDir, 'layers', installation);
-  // Boxes leave setuid files in these, which no other user may reach.
-  for (const folder of [instancesDir, imagesDir, layersDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });
-
-  const egressDir = join(dataDir, 'egress', installation);
-  mkdirSync(dirname(egressDir), { recursive: true, mode: 0o700 });
-  mkdirSync(egressDir, { recursive: true });
-
-  const toolsDir = join(dataDir, 'tools');
-  mkdirSync(toolsDir, { recursive: true });
-
-  const stage = chooseStage([dataDir, runtime]);
-  const ownsUsr = !ids.operator && (await succeeds(enter(idmapProbe(stage, ids))));
-  return {
-    installation,
-    instancesDir,
-    instancesFd: openSync(instancesDir, 'r'),
-    egressDir,
-    runtime,
-    ids,
-    enter,
-    cgroups: findCgroups(),
-    layersDir,
-    stage,
-    ownsUsr,
-    toolsDir,
-    image: await ensureHostImage({ imagesDir, ids, enter, ownsUsr }),
-  };
-}
-
-/** On cgroup v2, only a trial shows whether systemd, or a container around us, lets the runtime make a cgroup. */
-async function withWorkingCgroups(host: Host, { bundle, bundleFolder, log }: Options): Promise<Host> {
+/**
+ * On cgroup v2, only a trial shows whether systemd, or a container around us, lets the runtime make a cgroup. Limits matter
+ * more than speed, so the runtime's stand-in is tried before they are given up.
+ */
+async function withWorkingCgroups(host: Host, standIn: OciRuntime | undefined, options: Options): Promise<Host> {
+  const { bundle, bundleFolder, log } = options;
   if (host.cgroups.manager === 'v1' || host.cgroups.manager === 'none') return host;
   async function trial(candidate: Host): Promise<void> {
     const instance = new Instance(candidate, newId('instance'));
@@ -149,6 +125,11 @@ async function withWorkingCgroups(host: Host, { bundle, bundleFolder, log }: Opt
     await trial(host);
     return host;
   } catch (err) {
+    const other = standIn && { ...host, runtime: standIn };
+    if (other && (await succeeds(trial(other)))) {
+      log.warn({ err }, `boxes do not start on ${host.runtime.kind}, so they run on ${other.runtime.kind}`);
+      return other;
+    }
     const without = { ...host, cgroups: NO_CGROUPS };
     if (!(await succeeds(trial(without)))) return host;
     log.warn({ err }, 'boxes start only without a cgroup, so their limits are not enforced');
@@ -180,11 +161,4 @@ async function prune(host: Host): Promise<void> {
   const unused = (await readdir(parent)).map((name) => join(parent, name)).filter((path) => !used.has(path));
   if (unused.length > 0) await host.enter([['run', 'rm', '-rf', ...unused]]);
   await pruneTools(host.toolsDir, oldestStart);
-}
-
-function succeeds(work: Promise<unknown>): Promise<boolean> {
-  return work.then(
-    () => true,
-    () => false,
-  );
 }

@@ -1,18 +1,23 @@
 # Runs a list of steps, some of which Node cannot take: a process with threads may not enter a user namespace, and
 # Debian's mount(8) cannot make an idmapped mount. perl-base is on every Debian and Ubuntu, and starts in 2 ms.
 #
-#   perl enter.pl UNSHARE_SYSCALL MOUNT_SYSCALL SETFSUID_SYSCALL [STEP ARGUMENT_COUNT ARGUMENT...]...
+#   perl enter.pl SYSCALL_NUMBERS [STEP ARGUMENT_COUNT ARGUMENT...]...
+#
+# The step `serve` makes this process the launcher, which takes further lists of steps from the server. See Launcher.pm.
 
 use strict;
+use lib __FILE__ =~ s{[^/]*\z}{}r;
+use Launcher;
 
-my ($SYS_unshare, $SYS_mount, $SYS_setfsuid) = map { $_ + 0 } splice @ARGV, 0, 3;
-my ($SYS_open_tree, $SYS_move_mount, $SYS_openat2, $SYS_mount_setattr) = (428, 429, 437, 442);
+my ($SYS_unshare, $SYS_mount, $SYS_setfsuid, $SYS_memfd_create, $SYS_inotify_init1, $SYS_inotify_add_watch) =
+    map { $_ + 0 } split ',', shift;
+my ($SYS_open_tree, $SYS_move_mount, $SYS_pidfd_open, $SYS_openat2, $SYS_mount_setattr) = (428, 429, 434, 437, 442);
 my ($O_PATH, $RESOLVE_NO_SYMLINKS, $MOUNT_ATTR_NOSUID, $MOUNT_ATTR_NODEV) = (0x200000, 0x4, 0x2, 0x4);
 my ($CLONE_NEWNS, $CLONE_NEWUSER) = (0x20000, 0x10000000);
 my ($AT_FDCWD, $AT_EMPTY_PATH, $AT_RECURSIVE) = (-100, 0x1000, 0x8000);
-my ($MS_NODEV, $MS_REC, $MS_PRIVATE) = (0x4, 0x4000, 0x40000);
+my ($MS_NODEV, $MS_REC, $MS_UNBINDABLE, $MS_PRIVATE) = (0x4, 0x4000, 0x20000, 0x40000);
 my ($OPEN_TREE_CLONE, $O_CLOEXEC, $MOVE_MOUNT_F_EMPTY_PATH) = (1, 0x80000, 4);
-my ($MOUNT_ATTR_RDONLY, $MOUNT_ATTR_IDMAP, $LOCK_EX) = (1, 0x100000, 2);
+my ($MOUNT_ATTR_RDONLY, $MOUNT_ATTR_IDMAP, $LOCK_EX, $IN_CREATE_OR_MOVED_TO) = (1, 0x100000, 2, 0x180);
 
 sub call {
     my ($what, $number, @arguments) = @_;
@@ -24,6 +29,41 @@ sub call {
 sub run {
     system { $_[0] } @_;
     die $? == -1 ? "$_[0]: $!\n" : "$_[0] failed\n" if $?;
+}
+
+sub write_file {
+    my ($path, $content) = @_;
+    open my $file, '>', $path or die "$path: $!\n";
+    print {$file} $content;
+    close $file or die "$path: $!\n";
+}
+
+sub read_file {
+    open my $file, '<', $_[0] or return '';
+    local $/;
+    return <$file> // '';
+}
+
+# As `startOf` in api/home.ts gives it. Empty once the process has exited.
+sub start_of {
+    my @fields = split ' ', read_file("/proc/$_[0]/stat") =~ s/.*\) //sr;
+    return '' if !@fields || $fields[0] eq 'Z';
+    return read_file('/proc/sys/kernel/random/boot_id') =~ s/\n//r . "/$fields[19]";
+}
+
+# Waits until one of the descriptors can be read, and says whether that was in time. One that is -1 is left out.
+sub await_any {
+    my ($seconds, @descriptors) = @_;
+    my $ready = '';
+    vec($ready, $_, 1) = 1 for grep { $_ >= 0 } @descriptors;
+    return select($ready, undef, undef, $seconds) > 0;
+}
+
+# inotify's budget is shared with the boxes, so this may fail. The caller then only looks more often.
+sub watch_folder {
+    my ($folder) = @_;
+    my $watch = syscall $SYS_inotify_init1, $O_CLOEXEC;
+    return $watch >= 0 && syscall($SYS_inotify_add_watch, $watch, $folder, $IN_CREATE_OR_MOVED_TO) >= 0 ? $watch : -1;
 }
 
 sub bind_tree {
@@ -58,8 +98,16 @@ sub open_user_namespace {
     return $namespace;
 }
 
-my $lock;
-my %steps = (
+my ($lock, %kept_namespaces, %steps);
+
+sub take_steps {
+    while (my ($step, $count) = splice @_, 0, 2) {
+        $steps{$step}->(splice @_, 0, $count);
+    }
+}
+
+%steps = (
+    serve => sub { Launcher::serve(\&take_steps, $SYS_memfd_create) },
     # Only a process that stayed outside the new namespace may have its ids mapped.
     become_root => sub {
         my ($uid_map, $gid_map) = @_;
@@ -78,11 +126,23 @@ my %steps = (
         waitpid $mapper, 0;
         die "the ids could not be mapped\n" if $?;
     },
-    # Held until this process exits, which may be after the server that started it has died.
+    # Before `serve`, it saves each later `bind_idmapped` with this map the making of a namespace.
+    keep_idmap => sub { $kept_namespaces{ $_[0] } = eval { open_user_namespace $_[0] } },
+    # This fences the work of a server that has died. Steps that got the lock in time go on, and the next server waits
+    # for them. The others end here.
     lock => sub {
         open $lock, '<', $_[0] or die "$_[0]: $!\n";
         flock $lock, $LOCK_EX or die "lock $_[0]: $!\n";
+        die "the server has gone\n" if Launcher::is_abandoned();
     },
+    unlock => sub { close $lock },
+    chdir  => sub { chdir $_[0] or die "$_[0]: $!\n" },
+    write  => \&write_file,
+    chmod  => sub { chmod $_[1], $_[0] or die "chmod $_[0]: $!\n" },
+    link   => sub { symlink $_[0], $_[1] or die "link $_[1]: $!\n" },
+    rmdir  => sub { rmdir $_ or die "rmdir $_: $!\n" for @_ },
+    # A missing one is fine, since the runtime makes it.
+    refuse_link => sub { die "$_[1]\n" if -l $_[0] },
     private_mounts => sub {
         call 'create a mount namespace', $SYS_unshare, $CLONE_NEWNS;
         call 'make mounts private', $SYS_mount, 0, '/', 0, $MS_REC | $MS_PRIVATE, 0;
@@ -113,11 +173,12 @@ my %steps = (
         waitpid $child, 0;
         die "$target could not be mounted\n" if $?;
     },
-    bind           => sub { bind_tree @_, $AT_RECURSIVE, 0, 0 },
-    bind_read_only => sub { bind_tree @_, $AT_RECURSIVE, $MOUNT_ATTR_RDONLY, 0 },
+    unbindable     => sub { call "set up $_[0]", $SYS_mount, 0, $_[0], 0, $MS_UNBINDABLE, 0 },
+    bind           => sub { bind_tree @_, $AT_RECURSIVE, $MOUNT_ATTR_NODEV, 0 },
+    bind_read_only => sub { bind_tree @_, $AT_RECURSIVE, $MOUNT_ATTR_NODEV | $MOUNT_ATTR_RDONLY, 0 },
     bind_idmapped  => sub {
         my ($source, $target, $map) = @_;
-        my $namespace = open_user_namespace $map;
+        my $namespace = $kept_namespaces{$map} // open_user_namespace $map;
         bind_tree $source, $target, 0, $MOUNT_ATTR_RDONLY | $MOUNT_ATTR_IDMAP, fileno $namespace;
     },
     # A box may have put a link on the way, so the folder is opened with none followed, and bound by its descriptor.
@@ -131,8 +192,53 @@ my %steps = (
         bind_tree "/proc/self/fd/$folder", $target, 0, $attributes | $MOUNT_ATTR_IDMAP, fileno $namespace;
     },
     run => \&run,
+    # The program's children keep its three streams, so they get a log, and an empty pipe. The pipe stands in for
+    # /dev/null, because crun gives each stream to the box's root, and would give it the host's /dev/null.
+    run_logged => sub {
+        my ($log, @command) = @_;
+        pipe my $nothing, my $unused or die "pipe: $!\n";
+        close $unused;
+        open my $output, '>&', \*STDOUT or die "stdout: $!\n";
+        open my $errors, '>&', \*STDERR or die "stderr: $!\n";
+        open STDIN,  '<&', $nothing or die "stdin: $!\n";
+        open STDOUT, '>>', $log     or die "$log: $!\n";
+        open STDERR, '>&', \*STDOUT;
+        my $has_run = eval { run @command; 1 };
+        open STDOUT, '>&', $output;
+        open STDERR, '>&', $errors;
+        die $@ unless $has_run;
+    },
+    # Copies a pid file to a record that tells the process from a later one with its pid, and prints that record.
+    record_process => sub {
+        my $pid = read_file($_[0]) + 0;
+        my $started = start_of $pid or die "The guest exited as it started.\n";
+        write_file $_[1], "$pid $started\n";
+        print "$pid $started\n";
+    },
+    # Moves a socket out of a folder that a box can write, as soon as it appears there.
+    take_socket => sub {
+        my ($folder, $name, $pid_file, $seconds) = @_;
+        my $deadline = time + $seconds;
+        my $process = syscall $SYS_pidfd_open, read_file($pid_file) + 0, 0;
+        my $watch = watch_folder $folder;
+        until (lstat "$folder/$name") {
+            die "The guest exited as it started.\n" if $process < 0 || await_any 0, $process;
+            die "The guest did not start in time.\n" if time > $deadline;
+            # The first file to appear is the socket. If it is not, this goes on by polling.
+            $watch = -1 if await_any $watch < 0 ? 0.002 : 1, $process, $watch;
+        }
+        # Checked after the move, so that the box cannot race the check.
+        rename "$folder/$name", 'offered' or die "rename $name: $!\n";
+        die "The guest offered something that is no socket.\n" unless lstat 'offered' and -S _;
+        rename 'offered', $name or die "rename $name: $!\n";
+    },
+    await_exit => sub {
+        my ($pid, $started, $seconds) = @_;
+        my $process = syscall $SYS_pidfd_open, $pid + 0, 0;
+        return if start_of($pid) ne $started;
+        die "the processes do not end\n" unless await_any $seconds, $process;
+    },
+    reply => \&Launcher::reply_early,
 );
 
-while (my ($step, $count) = splice @ARGV, 0, 2) {
-    $steps{$step}->(splice @ARGV, 0, $count);
-}
+take_steps @ARGV;

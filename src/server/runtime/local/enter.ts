@@ -1,42 +1,57 @@
-import { spawn } from 'node:child_process';
+import { type StdioOptions, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import type { Readable, Writable } from 'node:stream';
 import { shipped } from '../../platform/util/files.js';
-import { type IdMap, outerMap } from './id-map.js';
+import { type IdMap, outerMap, usrMap } from './id-map.js';
+import { createLauncher } from './launcher.js';
 
 /** enter.pl defines these. */
 export type Step =
   | ['become_root', uidMap: string, gidMap: string]
-  | ['lock', path: string]
+  | ['keep_idmap', map: string]
+  | ['serve' | 'reply' | 'unlock' | 'private_mounts']
+  | ['lock' | 'chdir' | 'unbindable', path: string]
   | ['rename', from: string, to: string]
-  | ['private_mounts']
+  | ['link', target: string, path: string]
+  | ['write', path: string, content: string]
+  | ['chmod', path: string, mode: number]
+  | ['rmdir', ...paths: string[]]
+  | ['refuse_link', path: string, message: string]
   | ['folder', path: string, owner?: number]
   | ['mount', type: string, target: string, options: string]
   | ['overlay_as', id: number, target: string, options: string]
   | ['bind' | 'bind_read_only', source: string, target: string]
   | ['bind_idmapped', source: string, target: string, map: string]
   | ['share', source: string, target: string, readOnly: 0 | 1, ...maps: string[]]
-  | ['run', ...argv: string[]];
+  | ['run', ...argv: string[]]
+  | ['run_logged', log: string, ...argv: string[]]
+  | ['record_process', pidFile: string, record: string]
+  | ['take_socket', folder: string, name: string, pidFile: string, seconds: number]
+  | ['await_exit', pid: number, started: string, seconds: number];
 
-/** unshare(2), mount(2) and setfsuid(2). The newer mount calls have one number on every architecture. */
-const SYSCALLS: Partial<Record<NodeJS.Architecture, string[]>> = {
-  x64: ['272', '165', '122'],
-  arm64: ['97', '40', '151'],
+/** unshare, mount, setfsuid, memfd_create, inotify_init1 and inotify_add_watch. Newer calls have one number everywhere. */
+export const SYSCALLS: Partial<Record<NodeJS.Architecture, string>> = {
+  x64: '272,165,122,319,294,254',
+  arm64: '97,40,151,279,26,27',
 };
 
 /** Debian leaves /usr/sbin, where runc lives, out of an ordinary user's PATH. */
 export const TOOL_PATH = [process.env.PATH, '/usr/sbin:/usr/bin:/sbin:/bin'].filter(Boolean).join(':');
 
-/** Runs steps in the launcher, enter.pl: as root, or as the root of a user namespace that holds the boxes' ids. */
-export type Enter = (
-  steps: Step[],
-  options?: {
-    cwd?: string;
-    output?: number;
-    input?: AsyncIterable<Uint8Array>;
-    read?(stdout: AsyncIterable<Uint8Array>): Promise<void>;
-  },
-) => Promise<void>;
+interface Streams {
+  input?: AsyncIterable<Uint8Array>;
+  read?(stdout: AsyncIterable<Uint8Array>): Promise<void>;
+}
+
+/**
+ * Runs steps in enter.pl: as root, or as the root of a user namespace that holds the boxes' ids. The launcher forks for
+ * them, unless they have streams. Those get a process of their own, so that their bytes hold up no other steps.
+ */
+export interface Enter {
+  (steps: Step[], streams?: Streams): Promise<void>;
+  /** Resolves to what the steps print. */
+  output(steps: Step[]): Promise<string>;
+}
 
 /**
  * Writes to a program's stdin, and stops if the program does. Rejects only with the input's own error, and only once
@@ -56,30 +71,45 @@ async function feed(input: AsyncIterable<Uint8Array>, stdin: Writable, ended: Pr
   }
 }
 
-export function createEnter(ids: IdMap): Enter {
-  const first: Step[] = ids.operator
+const wordsOf = (steps: Step[]) => steps.flatMap(([name, ...rest]) => [name, rest.length, ...rest].map(String));
+
+function spawnPerl(steps: Step[], stdio: StdioOptions) {
+  // With these, crun would ask root's own session for a cgroup, and the box would end at the logout.
+  const { XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS } =
+    process.getuid?.() === 0 ? ({} as NodeJS.ProcessEnv) : process.env;
+  return spawn('/usr/bin/perl', [shipped('enter.pl'), SYSCALLS[process.arch] ?? '', ...wordsOf(steps)], {
+    cwd: '/',
+    env: { PATH: TOOL_PATH, XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS },
+    // A Ctrl+C that is meant for the server must not cut a step short.
+    detached: true,
+    stdio,
+  });
+}
+
+async function runWithStreams(steps: Step[], { input, read }: Streams): Promise<void> {
+  const child = spawnPerl(steps, [input ? 'pipe' : 'ignore', read ? 'pipe' : 'ignore', 'pipe']);
+  let stderr = '';
+  child.stderr?.on('data', (chunk) => {
+    stderr = `${stderr}${chunk}`.slice(-2000);
+  });
+  const closed = once(child, 'close');
+  if (input) await feed(input, child.stdin as Writable, closed);
+  if (read) await read(child.stdout as Readable).finally(() => child.stdout?.destroy() && closed);
+  const [code] = await closed;
+  if (code !== 0) throw new Error(stderr.trim() || `The launcher exited with ${code}.`);
+}
+
+/** With no ids, the steps run as the server's own user. */
+export function createEnter(ids?: IdMap): Enter {
+  const first: Step[] = ids?.operator
     ? [['become_root', outerMap(ids.operator.uid, ids.firstUid), outerMap(ids.operator.gid, ids.firstGid)]]
     : [];
-  const { XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS } = process.env;
-  const env = { PATH: TOOL_PATH, XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS };
+  const kept: Step[] = ids && !ids.operator ? [['keep_idmap', usrMap(ids)]] : [];
+  const launch = createLauncher(() => spawnPerl([...first, ...kept, ['serve']], 'pipe'));
+  const output = (steps: Step[]) => launch(wordsOf(steps));
 
-  return async (steps, { cwd = '/', output, input, read } = {}) => {
-    const args = [...first, ...steps].flatMap(([name, ...rest]) => [name, rest.length, ...rest].map(String));
-    const child = spawn('/usr/bin/perl', [shipped('enter.pl'), ...(SYSCALLS[process.arch] ?? []), ...args], {
-      cwd,
-      env,
-      // A Ctrl+C that is meant for the server must not cut a step short.
-      detached: true,
-      stdio: [input ? 'pipe' : 'ignore', read ? 'pipe' : (output ?? 'ignore'), output ?? 'pipe'],
-    });
-    let stderr = '';
-    child.stderr?.on('data', (chunk) => {
-      stderr = `${stderr}${chunk}`.slice(-2000);
-    });
-    const closed = once(child, 'close');
-    if (input) await feed(input, child.stdin as Writable, closed);
-    if (read) await read(child.stdout as Readable).finally(() => child.stdout?.destroy() && closed);
-    const [code] = await closed;
-    if (code !== 0) throw new Error(stderr.trim() || `The launcher exited with ${code}.`);
-  };
+  async function enter(steps: Step[], streams?: Streams): Promise<void> {
+    await (streams ? runWithStreams([...first, ...steps], streams) : output(steps));
+  }
+  return Object.assign(enter, { output });
 }

@@ -1,7 +1,4 @@
-import { basename } from 'node:path';
 import { SECCOMP } from './seccomp.js';
-
-export const isGvisor = (runtime: string): boolean => basename(runtime).startsWith('runsc');
 
 /** The guest and the server meet on the host's Unix sockets, and a box's files must reach its own disk. */
 export const GVISOR_FLAGS = ['--network=none', '--host-uds=all', '--overlay2=none', '--oci-seccomp'];

@@ -64,16 +64,14 @@ export async function ensureHostImage({ imagesDir, ids, enter, ownsUsr }: Option
     ['run', 'chown', '-hR', owner(0), 'usr/local/bin/sudo', 'usr/local/libexec/sudo'],
     ['run', 'chmod', '4755', 'usr/local/bin/sudo'],
   ];
-  await enter(
-    [
-      ['run', 'chown', '-hR', owner(0), 'root', 'usr', 'mask'],
-      ['run', 'chown', '-hR', owner(DEFAULT_USER.uid), ...users],
-      ...(ownsUsr ? [] : makeSudoSetuid),
-      // Without this, a power cut could leave an image of empty files under the final name.
-      ['run', 'sync', '--file-system', '.'],
-    ],
-    { cwd: draft },
-  );
+  await enter([
+    ['chdir', draft],
+    ['run', 'chown', '-hR', owner(0), 'root', 'usr', 'mask'],
+    ['run', 'chown', '-hR', owner(DEFAULT_USER.uid), ...users],
+    ...(ownsUsr ? [] : makeSudoSetuid),
+    // Without this, a power cut could leave an image of empty files under the final name.
+    ['run', 'sync', '--file-system', '.'],
+  ]);
   await rename(draft, image);
   await fsyncPath(imagesDir);
   return image;

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import type { Step } from './enter.js';
-import { ID_COUNT, type IdMap } from './id-map.js';
+import { type IdMap, usrMap } from './id-map.js';
 
 // A box's root owns its /usr, and under an ordinary user a box's `user` is the operator. Neither may read what the host
 // keeps from its other users. So /usr is seen through an overlay that was mounted with an id that owns nothing: the
@@ -22,7 +22,7 @@ function publicView(stage: string, source: string, target: string): Step[] {
 export function mountIdmappedUsr(stage: string, ids: IdMap, target: string): Step[] {
   return [
     ['folder', `${stage}/idmapped`],
-    ['bind_idmapped', '/usr', `${stage}/idmapped`, `0 ${ids.firstUid} ${ID_COUNT}`],
+    ['bind_idmapped', '/usr', `${stage}/idmapped`, usrMap(ids)],
     ...publicView(stage, `${stage}/idmapped`, target),
   ];
 }

@@ -55,7 +55,7 @@ test('a user with no session bus and no writable cgroup gets none', () => {
 
 test('on cgroup v1, the path is relative, so boxes stay below the server', () => {
   const cgroups = findCgroups(hostWith(0, { '/proc/self/cgroup': '4:memory:/a\n3:cpu,cpuacct:/\n' }, true));
-  expect([cgroups.controllers, cgroups.pathFor('x')]).toEqual([['memory', 'cpu'], 'sandpen-x']);
+  expect([cgroups.controllers, cgroups.pathFor('x')]).toEqual([['memory', 'cpu', 'cpuacct'], 'sandpen-x']);
 });
 
 test("under an ordinary user, a box's user is that user, and its root is not", () => {

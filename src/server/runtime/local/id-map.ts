@@ -59,6 +59,11 @@ export function outerMap(own: number, first: number): string {
   return `0 ${own} 1 1 ${first} ${ID_COUNT}`;
 }
 
+/** Under root, the idmap that shows the host's /usr with the box's ids. */
+export function usrMap(ids: IdMap): string {
+  return `0 ${ids.firstUid} ${ID_COUNT}`;
+}
+
 /** What a box's id is called in the steps that `enter` runs. Uids and gids are alike. */
 export function outerId(ids: IdMap, boxId: number): number {
   if (!ids.operator) return ids.firstUid + boxId;

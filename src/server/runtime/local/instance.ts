@@ -1,72 +1,23 @@
 import { once } from 'node:events';
-import {
-  chmodSync,
-  closeSync,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  openSync,
-  readSync,
-  renameSync,
-  rmdirSync,
-  rmSync,
-  symlinkSync,
-  writeFileSync,
-} from 'node:fs';
+import { lstat, open, readFile, readlink, writeFile } from 'node:fs/promises';
 import { connect, type Socket } from 'node:net';
-import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { basename, join } from 'node:path';
 import { ignore, messageOf } from '../../../api/errors.js';
 import { SOCKET_NAME } from '../../../protocol/paths.js';
 import type { Boot, Limits } from '../driver.js';
-import { findFreezer, freeze, removeCgroups, thaw } from './box-cgroup.js';
-import type { Cgroups } from './cgroups.js';
-import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
-import type { Enter, Step } from './enter.js';
+import { findFreezer, freeze, isV1Freezer, removeCgroups, thaw } from './box-cgroup.js';
+import type { Step } from './enter.js';
 import { explainStartFailure } from './failures.js';
-import { GVISOR_FLAGS, GVISOR_SECCOMP, isGvisor } from './gvisor.js';
-import type { IdMap } from './id-map.js';
-import { kernelHook } from './kernel-hook.js';
-import { planMounts } from './mounts.js';
-import {
-  formatRecord,
-  type HostProcess,
-  identify,
-  isRunning,
-  parseRecord,
-  readOrEmpty,
-  searchForGvisor,
-  searchForInit,
-} from './processes.js';
-import { SECCOMP, withoutLargeAllocations, withoutSetuid } from './seccomp.js';
-import { areExposed, planFolders } from './shared-folders.js';
-import { buildSpec, resourcesOf } from './spec.js';
+import { exists, readText, succeeds } from './files.js';
+import type { Host } from './host.js';
+import { commandOf, makesCgroup, type OciRuntime } from './oci-runtime.js';
+import { type HostProcess, isRunning, parseRecord, searchForInit } from './processes.js';
+import { resourcesOf } from './spec.js';
+import { type Place, planStart } from './start-plan.js';
+import { foldersOf, limitFiles } from './v1-cgroup.js';
 
-const START_TIMEOUT_MS = 60_000;
-const KILL_TIMEOUT_MS = 30_000;
-
-/** The instances that this process is starting. They have no record of PID 1 yet, and a search for it is slow. */
-const starting = new Set<string>();
-
-/** What all instances on this host share. */
-export interface Host {
-  installation: string;
-  instancesDir: string;
-  /** Through this descriptor a socket's path fits in 107 bytes, however deep the data folder is. */
-  instancesFd: number;
-  egressDir: string;
-  toolsDir: string;
-  runtime: string;
-  ids: IdMap;
-  enter: Enter;
-  cgroups: Cgroups;
-  layersDir: string;
-  stage: string;
-  /** The host's /usr can be an idmapped layer, so the box's root owns it. */
-  ownsUsr: boolean;
-  /** The folder of the `host` image. */
-  image: string;
-}
+const KILL_TIMEOUT_SECONDS = 30;
+const LOG_HEAD_BYTES = 2000;
 
 /**
  * One instance's folder. `disk/` holds the upper layers and lasts. `boot/` holds all that belongs to one start.
@@ -76,40 +27,24 @@ export interface Host {
 export class Instance {
   readonly #host: Host;
   readonly #id: string;
-  readonly #folder: string;
-  readonly #boot: string;
-  /** An empty file that is there from a start until the next stop, even if all of `boot/` is lost. */
-  readonly #startMark: string;
+  readonly #place: Place;
 
   constructor(host: Host, id: string) {
+    const folder = `${host.instancesDir}/${id}`;
     this.#host = host;
     this.#id = id;
-    this.#folder = join(host.instancesDir, id);
-    this.#boot = join(this.#folder, 'boot');
-    this.#startMark = join(this.#folder, 'started');
+    this.#place = {
+      container: `${host.installation}-${id}`,
+      folder,
+      boot: `${folder}/boot`,
+      startMark: `${folder}/started`,
+    };
   }
 
-  async start(boot: Boot, bundleFolder: string): Promise<void> {
-    const steps = this.#prepareBoot(boot, bundleFolder);
-    const log = openSync(this.#path('log'), 'a+', 0o644);
-    starting.add(this.#id);
-    try {
-      // A keyring for each box would use up the quota of the uid that they share.
-      const keyring = isGvisor(this.#host.runtime) ? [] : ['--no-new-keyring'];
-      const run = this.#runtime('run', '--detach', ...keyring, '--pid-file', 'pid');
-      await this.#host.enter([['lock', '..'], ...steps, run], { cwd: this.#boot, output: log });
-      const init = identify(Number(readOrEmpty(this.#path('pid'))));
-      if (!init) throw new Error('The guest exited as it started.');
-      writeFileSync(this.#path('init'), formatRecord(init));
-      await this.#takeSocket(init);
-    } catch (error) {
-      const head = Buffer.alloc(2000);
-      const length = readSync(log, head, 0, head.length, 0);
-      throw explainStartFailure(head.toString('utf8', 0, length).trim() || messageOf(error));
-    } finally {
-      starting.delete(this.#id);
-      closeSync(log);
-    }
+  start(boot: Boot, bundleFolder: string): Promise<void> {
+    const start = this.#start(boot, bundleFolder).finally(() => this.#host.starting.delete(this.#id));
+    this.#host.starting.set(this.#id, succeeds(start));
+    return start;
   }
 
   async dial(): Promise<Socket> {
@@ -119,190 +54,160 @@ export class Instance {
   }
 
   /** The host's pid for the box's PID 1, while it lives. */
-  livePid(): number | undefined {
-    return existsSync(this.#boot) && !starting.has(this.#id) ? this.#findInit()?.pid : undefined;
+  async livePid(): Promise<number | undefined> {
+    if (this.#host.starting.has(this.#id)) return undefined;
+    return (this.#knownInit() ?? ((await exists(this.#place.boot)) ? await this.#findInit() : undefined))?.pid;
   }
 
   /** A guest whose socket is lost can never be reached again, so it counts as dead. The next stop ends it. */
-  isAlive(): boolean {
-    const socket = this.#path(SOCKET_NAME);
-    return existsSync(socket) && lstatSync(socket).isSocket() && this.livePid() !== undefined;
+  async isAlive(): Promise<boolean> {
+    const socket = await lstat(this.#path(SOCKET_NAME)).catch(ignore('ENOENT', 'ENOTDIR'));
+    return socket?.isSocket() === true && (await this.livePid()) !== undefined;
   }
 
+  /** For an instance that this server has started. */
   async setLimits(limits: Limits): Promise<void> {
-    writeFileSync(this.#path('resources.json'), JSON.stringify(resourcesOf(limits, this.#host.cgroups)));
-    await this.#host.enter([this.#runtime('update', '--resources', this.#path('resources.json'))]);
+    const { cgroups, runtime, enter } = this.#host;
+    if (cgroups.manager === 'v1') {
+      for (const [path, value] of limitFiles(cgroups, this.#place.container, limits))
+        await writeFile(path, value, { flag: 'r+' });
+      return;
+    }
+    // Only the runtime tells systemd, which would otherwise put the old limits back.
+    const file = this.#path('resources.json');
+    await enter([
+      ['write', file, JSON.stringify(resourcesOf(limits, cgroups))],
+      this.#ask(runtime, 'update', '--resources', file),
+    ]);
   }
 
   async setFrozen(frozen: boolean): Promise<void> {
-    const pid = this.livePid();
-    const freezer = pid && findFreezer(pid, this.#name);
+    const pid = await this.livePid();
+    const freezer = pid && (await findFreezer(pid, this.#place.container));
     if (!freezer) throw new Error(`${this.#id} is not running in a cgroup that can be frozen.`);
-    if (frozen) await freeze(freezer);
-    else thaw(freezer);
+    await (frozen ? freeze(freezer) : thaw(freezer));
   }
 
   async kill(): Promise<void> {
-    const pid = this.livePid();
-    if (pid) this.#kill(pid);
+    const pid = await this.livePid();
+    if (pid) await this.#kill(pid);
   }
 
   stop(): Promise<void> {
-    return this.#clear(this.#boot);
+    return this.#clear(this.#place.boot);
   }
 
   destroy(): Promise<void> {
-    return this.#clear(this.#folder);
+    return this.#clear(this.#place.folder);
   }
 
-  #recordedInit(): ReturnType<typeof parseRecord> {
-    return parseRecord(readOrEmpty(this.#path('init')));
+  async #start(boot: Boot, bundleFolder: string): Promise<void> {
+    const { steps, seccomp } = await planStart(this.#host, this.#place, boot, bundleFolder);
+    const record = await this.#host.enter.output(steps).catch(async (error) => {
+      throw explainStartFailure([await this.#readLog(), messageOf(error)].filter(Boolean).join('\n'));
+    });
+    const init = parseRecord(record);
+    if (init) this.#host.inits.set(this.#id, init);
+    await this.#keepFilter(seccomp);
   }
 
-  #findInit(): HostProcess | undefined {
-    const recorded = this.#recordedInit();
-    if (recorded && isRunning(recorded)) return recorded;
-    if (recorded?.whole) return undefined;
-    return isGvisor(this.#host.runtime) ? searchForGvisor(this.#name) : searchForInit(this.#id);
+  /** The box can write to its log, so only the head is read. */
+  async #readLog(): Promise<string> {
+    const log = await open(this.#path('log')).catch(() => undefined);
+    const head = await log?.read(Buffer.alloc(LOG_HEAD_BYTES)).finally(() => log.close());
+    return head?.buffer.toString('utf8', 0, head.bytesRead).trim() ?? '';
+  }
+
+  /** crun leaves the filter that it has compiled among its records, which no box can reach. */
+  async #keepFilter(profile: object): Promise<void> {
+    const { runtime, compiledFilters } = this.#host;
+    if (runtime.kind !== 'crun' || compiledFilters.has(profile)) return;
+    const file = join(this.#path('state'), this.#place.container, 'seccomp.bpf');
+    compiledFilters.set(profile, await readFile(file, 'base64').catch(() => ''));
+  }
+
+  #knownInit(): HostProcess | undefined {
+    const known = this.#host.inits.get(this.#id);
+    if (known && isRunning(known)) return known;
+    this.#host.inits.delete(this.#id);
+    return undefined;
+  }
+
+  async #recordedInit(): Promise<ReturnType<typeof parseRecord>> {
+    return parseRecord(await readText(this.#path('init')));
+  }
+
+  async #findInit(): Promise<HostProcess | undefined> {
+    const recorded = await this.#recordedInit();
+    const isLive = recorded && isRunning(recorded);
+    if (recorded?.whole && !isLive) return undefined;
+    const init = isLive ? recorded : await searchForInit(this.#id, this.#place.container);
+    if (init) this.#host.inits.set(this.#id, init);
+    return init;
   }
 
   /** The kernel ends a pid namespace with its PID 1. Under an ordinary user, the runtime is not allowed to signal it. */
-  #kill(pid: number): void {
-    const freezer = findFreezer(pid, this.#name);
+  async #kill(pid: number): Promise<void> {
     try {
       process.kill(pid, 'SIGKILL');
       // Under cgroup v1, a frozen process does not die until it is thawed.
-      if (freezer) thaw(freezer);
+      const freezer = await findFreezer(pid, this.#place.container);
+      if (freezer && isV1Freezer(freezer)) await thaw(freezer);
     } catch (error) {
       ignore('ESRCH', 'ENOENT', 'ENODEV')(error);
     }
   }
 
-  async #clear(folder: string): Promise<void> {
-    const lock: Step = ['lock', this.#folder];
-    const remove: Step = ['run', 'rm', '-rf', '--one-file-system', this.#startMark, folder];
-    if (!existsSync(this.#boot) && !existsSync(this.#startMark))
-      return existsSync(folder) ? this.#host.enter([lock, remove]) : undefined;
-
-    if (!this.#recordedInit()) await this.#fenceLauncher();
-    const init = this.#findInit();
-    if (init) await this.#end(init);
-    // No --force for runc: after a reboot, the pid in its state may be another process's. runsc needs it for its helpers.
-    const force = isGvisor(this.#host.runtime) ? ['--force'] : [];
-    try {
-      await this.#host.enter([lock, this.#runtime('delete', ...force), remove]);
-    } catch {
-      // The runtime's state is damaged or missing. The cgroups go first, since nothing names them once the folder is gone.
-      await removeCgroups(this.#name);
-      if (existsSync(this.#folder)) await this.#host.enter([lock, remove]);
+  async #clear(target: string): Promise<void> {
+    const { enter, starting, inits } = this.#host;
+    const { container, folder, boot, startMark } = this.#place;
+    await starting.get(this.#id);
+    const lock: Step = ['lock', folder];
+    const remove: Step = ['run', 'rm', '-rf', '--one-file-system', startMark, target];
+    const unlessGone = async (error: unknown) => {
+      if (await exists(folder)) throw error;
+    };
+    let init = this.#knownInit();
+    if (!init) {
+      if (!(await exists(folder))) return;
+      const hasStarted = async () => (await exists(boot)) || (await exists(startMark));
+      // Another server's start may be under way. If it has the lock we wait for it, and if not it is fenced.
+      if (!(await this.#recordedInit())) await enter([lock]).catch(unlessGone);
+      if (!(await hasStarted())) return (await exists(target)) ? enter([lock, remove]).catch(unlessGone) : undefined;
+      init = await this.#findInit();
     }
+
+    const ending: Step[] = init ? [['await_exit', init.pid, init.started, KILL_TIMEOUT_SECONDS]] : [];
+    if (init) await this.#kill(init.pid);
+    inits.delete(this.#id);
+    const release = await this.#planRelease();
+    if (release && (await succeeds(enter([...ending, lock, release, remove])))) return;
+    // The runtime's records are damaged or missing. The cgroups go first, since nothing names them once the folder is gone.
+    if (init) await enter(ending);
+    await removeCgroups(container);
+    await enter([lock, remove]).catch(unlessGone);
   }
 
-  /** Fences a dead server's launcher: if it has the lock we wait for it, and if not it will find no config to start. */
-  async #fenceLauncher(): Promise<void> {
-    rmSync(this.#path('config.json'), { force: true, recursive: true });
-    await this.#host.enter([['lock', this.#folder]]);
-  }
-
-  async #end(init: HostProcess): Promise<void> {
-    this.#kill(init.pid);
-    for (const deadline = Date.now() + KILL_TIMEOUT_MS; isRunning(init); await sleep(5)) {
-      if (Date.now() > deadline) throw new Error(`The processes of ${this.#id} do not end.`);
-    }
-  }
-
-  /** Writes `boot/`, and returns the steps that make the instance's mounts. */
-  #prepareBoot({ secret: bootSecret, limits, shape }: Boot, bundleFolder: string): Step[] {
-    const { imageLayers, snapshots, disk, folders = [] } = shape;
-    const { ids, cgroups, image, layersDir, stage } = this.#host;
-    mkdirSync(join(this.#folder, 'disk'), { recursive: true });
-    writeFileSync(this.#startMark, '');
-    mkdirSync(this.#path('scratch'), { recursive: true });
-    // The guest and the server are different users, and both write here. The folders above are closed to others.
-    chmodSync(this.#path('scratch'), 0o777);
-    symlinkSync(image, this.#path('image'));
-    symlinkSync(bundleFolder, this.#path('bundle'));
-
-    // The options of a mount must fit in a page, so layers go by short links. An overlay takes each layer only once.
-    const links = new Map([...new Set([...(imageLayers ?? []), ...snapshots])].map((id, index) => [id, `${index}`]));
-    for (const [id, link] of links) symlinkSync(join(layersDir, id), this.#path(link));
-    const topmostFirst = (layers: string[]) => [...new Set(layers.toReversed())].map((id) => links.get(id) ?? id);
-    const lost = [...links].find(([, link]) => !existsSync(this.#path(link)));
-    if (lost) throw explainStartFailure(`its layer ${lost[0]} is missing from the data folder`);
-
-    const plan = planMounts({
-      ...this.#host,
-      image: imageLayers && topmostFirst(imageLayers),
-      snapshots: (name) =>
-        topmostFirst(snapshots)
-          .map((link) => `${link}/${name}`)
-          .filter((path) => existsSync(this.#path(path))),
-      mountDisk: disk ? mountLimitedDisk(this.#folder) : undefined,
-    });
-    const shared = planFolders(folders, stage, ids);
-    const usual = isGvisor(this.#host.runtime) ? GVISOR_SECCOMP : SECCOMP;
-    const writesToHostDisk = !disk || folders.some(({ readOnly }) => !readOnly);
-    const bounded = writesToHostDisk ? withoutLargeAllocations(usual) : usual;
-    const seccomp = areExposed(folders) ? withoutSetuid(bounded) : bounded;
-    const mounts = [...plan.mounts, ...shared.mounts];
-    // gVisor has a kernel of its own.
-    const hooks = isGvisor(this.#host.runtime) ? [] : [kernelHook(plan.root, plan.hookFolder)];
-    const spec = buildSpec({
-      ...plan,
-      mounts,
-      seccomp,
-      hooks,
-      ids,
-      cgroups,
-      cgroupName: this.#name,
-      limits,
-      bootSecret,
-    });
-    writeFileSync(this.#path('config.json'), JSON.stringify(spec));
-    return [
-      ...(disk && !hasLimitedDisk(this.#folder) ? makeLimitedDisk(this.#folder, disk) : []),
-      ...plan.steps,
-      ...shared.steps,
-    ];
-  }
-
-  /** Moves the guest's socket out of the box's reach, so that no workload can swap it for a link to a host's socket. */
-  async #takeSocket(init: HostProcess): Promise<void> {
-    const offered = this.#path(`scratch/${SOCKET_NAME}`);
-    const deadline = Date.now() + START_TIMEOUT_MS;
-    while (!lstatSync(offered, { throwIfNoEntry: false })) {
-      if (!isRunning(init)) throw new Error('The guest exited as it started.');
-      if (Date.now() > deadline) throw new Error('The guest did not start in time.');
-      await sleep(1);
-    }
-    // Checked after the move, so that the box cannot race the check.
-    renameSync(offered, this.#path('offered'));
-    if (!lstatSync(this.#path('offered')).isSocket()) throw new Error('The guest offered something that is no socket.');
-    renameSync(this.#path('offered'), this.#path(SOCKET_NAME));
-    // Nothing can be made in a folder that has been removed, so the box's root cannot evade its disk limit there.
-    rmdirSync(this.#path('scratch'));
-  }
-
-  get #name(): string {
-    return `${this.#host.installation}-${this.#id}`;
+  /**
+   * The step that frees what a dead box holds outside its folder, if that can be told. No runtime is asked to clean up
+   * after another: the cgroups of a box that another has started are found by their name.
+   */
+  async #planRelease(): Promise<Step | undefined> {
+    const { runtime, cgroups } = this.#host;
+    const startedBy = await readlink(this.#path('runtime')).catch(() => '');
+    // runsc needs --force for its helpers. The others never get it: after a reboot, their pid may be another process's.
+    if (basename(startedBy).startsWith('runsc'))
+      return this.#ask({ path: startedBy, kind: 'runsc' }, 'delete', '--force');
+    if (startedBy !== runtime.path) return undefined;
+    if (runtime.kind !== 'crun' || makesCgroup(runtime, cgroups)) return this.#ask(runtime, 'delete');
+    return ['rmdir', ...new Set(foldersOf(cgroups, this.#place.container).values())];
   }
 
   #path(name: string): string {
-    return join(this.#boot, name);
+    return `${this.#place.boot}/${name}`;
   }
 
-  #runtime(...args: string[]): Step {
-    const { runtime, cgroups } = this.#host;
-    const manager = { systemd: ['--systemd-cgroup'], none: ['--rootless=true'], v1: [], v2: [] }[cgroups.manager];
-    return [
-      'run',
-      runtime,
-      '--root',
-      this.#path('state'),
-      ...manager,
-      ...(isGvisor(runtime) ? GVISOR_FLAGS : []),
-      ...args,
-      this.#name,
-    ];
+  #ask(runtime: OciRuntime, ...args: string[]): Step {
+    return ['run', ...commandOf(runtime, this.#host.cgroups, this.#path('state')), ...args, this.#place.container];
   }
 }

@@ -2,12 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { mkdirSync } from 'node:fs';
 import { lstat, readdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { text } from 'node:stream/consumers';
 import { ignore, messageOf, SandpenError } from '../../../api/errors.js';
 import { tarEntries } from '../../../protocol/tar-entries.js';
 import { fsyncPath, shipped } from '../../platform/util/files.js';
 import type { Layers } from '../driver.js';
-import type { Enter } from './enter.js';
+import type { Enter, Step } from './enter.js';
 import { type IdMap, outerId } from './id-map.js';
 import { LayerPlan, type Operation } from './layer-plan.js';
 
@@ -81,10 +80,8 @@ export async function openLayers(folder: string, ids: IdMap, enter: Enter): Prom
 export function createLayerSizes(folder: string, enter: Enter): (id: string) => Promise<number> {
   const sizes = new Map<string, number>();
   return async (id) => {
-    const read = async (output: AsyncIterable<Uint8Array>) => {
-      sizes.set(id, Number.parseInt(await text(output), 10) || 0);
-    };
-    if (!sizes.has(id)) await enter([['run', 'du', '--summarize', '--block-size=1', join(folder, id)]], { read });
+    const measure: Step = ['run', 'du', '--summarize', '--block-size=1', join(folder, id)];
+    if (!sizes.has(id)) sizes.set(id, Number.parseInt(await enter.output([measure]), 10) || 0);
     return sizes.get(id) ?? 0;
   };
 }

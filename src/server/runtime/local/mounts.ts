@@ -13,8 +13,6 @@ interface MountPlan {
   /** To run in an instance's `boot` folder. Relative paths keep commas and the host's names out of the options. */
   steps: Step[];
   root: string;
-  /** A folder in memory where the runtime's hook may write. */
-  hookFolder: string;
   mounts: Mount[];
 }
 
@@ -120,7 +118,6 @@ export function planMounts(layout: Layout): MountPlan {
 
   return {
     root: `${stage}/root`,
-    hookFolder: `${stage}/hook`,
     steps: [
       ...openStage(stage),
       ...(mountDisk ? [mountDisk, SPARE_ROOM.release] : []),
@@ -128,8 +125,9 @@ export function planMounts(layout: Layout): MountPlan {
       ['folder', '../disk/work'],
       ['folder', 'spool', boxRoot],
       ['folder', 'empty'],
-      ['folder', `${stage}/hook`, boxRoot],
       ...overlay('root', image ? [...image, 'empty'] : ['image/root']),
+      // Runtimes follow this link when they make the devices, and so would make them in a folder of the host.
+      ['refuse_link', `${stage}/root/dev`, 'its image has a link at /dev, where a folder must be'],
       ...usr.steps,
       ...(mountDisk ? [SPARE_ROOM.take] : []),
       ...own.flatMap(([how, source, inBox]) => bind(how, source, staged(inBox))),

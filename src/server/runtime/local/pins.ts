@@ -1,11 +1,10 @@
-import { existsSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ignore } from '../../../api/errors.js';
 import { shipped } from '../../platform/util/files.js';
 import { type LivePins, SHARED_VIEW_DIR, type SharedFolder } from '../driver.js';
-import { createEnter, type Step } from './enter.js';
-import type { IdMap } from './id-map.js';
+import type { Enter, Step } from './enter.js';
 
 const SETNS: Partial<Record<NodeJS.Architecture, string>> = { x64: '308', arm64: '268' };
 
@@ -27,32 +26,37 @@ function parseMountPoints(mountinfo: string): Set<string> {
   return new Set(mountinfo.split('\n').map((line) => decode(line.split(' ')[4])));
 }
 
-/** Call `record` after each start. */
-export function createLivePins(
-  { ids, instancesDir }: { ids: IdMap; instancesDir: string },
-  pidOf: (instance: string) => number | undefined,
-): LivePins & { record(instance: string, folders?: SharedFolder[]): void } {
-  // An ordinary user has power over a box's namespaces from outside, and none from a new user namespace beside them.
-  const enter = createEnter({ ...ids, operator: null });
-  const recordOf = (instance: string) => join(instancesDir, instance, 'boot/pins.json');
+const RECORD = 'pins.json';
 
-  function record(instance: string, folders: SharedFolder[] = []): void {
-    if (!folders.some(({ pins }) => pins)) return;
-    writeFileSync(`${recordOf(instance)}.new`, JSON.stringify(folders.flatMap(mountPointsOf)));
-    renameSync(`${recordOf(instance)}.new`, recordOf(instance));
-  }
+/** Notes the pins in an instance's `boot` folder, for `areIntact`. */
+export function recordPins(boot: string, folders: SharedFolder[]): Step[] {
+  if (!folders.some(({ pins }) => pins)) return [];
+  const record = join(boot, RECORD);
+  return [
+    ['write', `${record}.new`, JSON.stringify(folders.flatMap(mountPointsOf))],
+    ['rename', `${record}.new`, record],
+  ];
+}
+
+export function createLivePins(
+  { enterOutside, instancesDir }: { enterOutside: Enter; instancesDir: string },
+  pidOf: (instance: string) => Promise<number | undefined>,
+): LivePins {
+  const bootOf = (instance: string) => join(instancesDir, instance, 'boot');
+  const recordOf = (instance: string) => join(bootOf(instance), RECORD);
 
   return {
-    record,
     canAdd: (instance) => existsSync(recordOf(instance)),
     async add(instance, folder) {
-      const pid = pidOf(instance);
+      const pid = await pidOf(instance);
       if (!pid) return;
-      await enter([pinStep(folder, [folder.path, viewOf(folder)], pid)]);
-      record(instance, [folder]);
+      await enterOutside([
+        pinStep(folder, [folder.path, viewOf(folder)], pid),
+        ...recordPins(bootOf(instance), [folder]),
+      ]);
     },
     async areIntact(instance) {
-      const pid = pidOf(instance);
+      const pid = await pidOf(instance);
       const recorded = pid && (await readFile(recordOf(instance), 'utf8').catch(ignore('ENOENT')));
       const mountinfo =
         recorded && (await readFile(`/proc/${pid}/mountinfo`, 'utf8').catch(ignore('ENOENT', 'EINVAL')));

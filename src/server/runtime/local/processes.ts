@@ -1,6 +1,8 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
+import { readdir } from 'node:fs/promises';
 import { startOf } from '../../../api/home.js';
 import { SPOOL_DIR } from '../../../protocol/paths.js';
+import { readText } from './files.js';
 
 /** A process of the host. `started` tells it from a later one with the same pid, across reboots too. */
 export interface HostProcess {
@@ -8,7 +10,7 @@ export interface HostProcess {
   started: string;
 }
 
-export function identify(pid: number): HostProcess | undefined {
+function identify(pid: number): HostProcess | undefined {
   const started = startOf(pid);
   return started ? { pid, started } : undefined;
 }
@@ -17,11 +19,7 @@ export function isRunning({ pid, started }: HostProcess): boolean {
   return startOf(pid) === started;
 }
 
-/** The final newline shows that the record is whole. */
-export function formatRecord({ pid, started }: HostProcess): string {
-  return `${pid} ${started}\n`;
-}
-
+/** Reads what enter.pl's `record_process` wrote. The final newline shows that the record is whole. */
 export function parseRecord(text: string): (HostProcess & { whole: boolean }) | undefined {
   const [, pid, started, end] = /^([1-9]\d{0,7}) ([\da-f-]{36}\/\d+)(\n?)$/.exec(text) ?? [];
   return started ? { pid: Number(pid), started, whole: end === '\n' } : undefined;
@@ -36,28 +34,28 @@ export function readOrEmpty(path: string): string {
   }
 }
 
-/** Finds an instance's PID 1 from what the kernel knows, with no help from the instance's files. */
-export function searchForInit(instance: string): HostProcess | undefined {
-  return search((pid) => isInitOf(instance, pid));
+/** Finds an instance's PID 1 from what the kernel knows, whichever runtime started it, and with no help from its files. */
+export async function searchForInit(instance: string, containerName: string): Promise<HostProcess | undefined> {
+  let found: number | undefined;
+  for (const pid of (await readdir('/proc')).map(Number).filter(Boolean)) {
+    if (!/^NSpid:.*\d\t1$/m.test(await readText(`/proc/${pid}/status`))) continue;
+    // Under gVisor, the whole box is one process of the host. Its file server has the mounts, and ends with it.
+    if (await isGvisorOf(containerName, pid)) return identify(pid);
+    if (await hasSpoolOf(instance, pid)) found ??= pid;
+  }
+  return found ? identify(found) : undefined;
 }
 
-/** Under gVisor, the whole box is one process of the host. */
-export function searchForGvisor(containerName: string): HostProcess | undefined {
-  return search((pid) => {
-    const argv = readOrEmpty(`/proc/${pid}/cmdline`).split('\0');
-    return argv[0] === 'runsc-sandbox' && argv.includes(containerName);
-  });
-}
-
-function search(matches: (pid: number) => boolean): HostProcess | undefined {
-  const pid = readdirSync('/proc').map(Number).filter(Boolean).find(matches);
-  return pid ? identify(pid) : undefined;
+async function isGvisorOf(containerName: string, pid: number): Promise<boolean> {
+  const argv = (await readText(`/proc/${pid}/cmdline`)).split('\0');
+  if (argv[0] !== 'runsc-sandbox' || !argv.includes(containerName)) return false;
+  // Another box could give its own PID 1 that name.
+  return !(await readText(`/proc/${pid}/mountinfo`)).includes(SPOOL_DIR);
 }
 
 /** A box cannot change its mounts, so the source of its spool mount identifies the instance. */
-function isInitOf(instance: string, pid: number): boolean {
-  if (!/^NSpid:.*\d\t1$/m.test(readOrEmpty(`/proc/${pid}/status`))) return false;
-  return readOrEmpty(`/proc/${pid}/mountinfo`)
+async function hasSpoolOf(instance: string, pid: number): Promise<boolean> {
+  return (await readText(`/proc/${pid}/mountinfo`))
     .split('\n')
     .map((line) => line.split(' '))
     .some(([, , , source, target]) => target === SPOOL_DIR && source?.includes(`/${instance}/`));

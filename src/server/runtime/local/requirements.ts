@@ -1,11 +1,9 @@
-import { constants, existsSync, lstatSync } from 'node:fs';
+import { existsSync, lstatSync } from 'node:fs';
 import { release, userInfo } from 'node:os';
-import { resolve } from 'node:path';
 import { readIfPresent } from '../../../api/home.js';
-import { TOOL_PATH } from './enter.js';
 import { findIdMap, ID_COUNT, readRanges } from './id-map.js';
-import { hostInotifyLimit } from './kernel-hook.js';
-import { canAccess } from './public-files.js';
+import { hostInotifyLimit, PRLIMIT } from './kernel-hook.js';
+import { chooseRuntimes, findProgram, OLDEST_CRUN } from './oci-runtime.js';
 
 /** Something that this host lacks. */
 export interface Fault {
@@ -20,16 +18,17 @@ export interface Fault {
   needsConsent?: boolean;
 }
 
-export function findProgram(name: string): string | undefined {
-  const folders = name.includes('/') ? ['.'] : TOOL_PATH.split(':');
-  return folders.map((folder) => resolve(folder, name)).find((path) => canAccess(path, constants.X_OK));
-}
-
-export function findFaults(runtime: string): Fault[] {
+/** `runtime` is the one that the operator has named, if any. */
+export function findFaults(runtime: string | undefined): Fault[] {
   const { uid, username } = userInfo();
   const unfit = platformFault();
   if (unfit) return [unfit];
-  const faults = [runtimeFault(runtime), packagesFault(runtime, uid), extrasFault(uid), inotifyFault()];
+  const runtimes = chooseRuntimes(runtime);
+  const lacksCrun = runtime === undefined && runtimes.length > 0 && runtimes[0]?.kind !== 'crun';
+  // crun may turn out to be too old, and runc then stands in.
+  const wanted = runtimes.length > 0 ? [] : (runtime ? [runtime] : ['crun', 'runc']).filter(isPackaged);
+  const faults = [runtimeFault(runtime), packagesFault(wanted, uid), extrasFault(uid), inotifyFault()];
+  if (lacksCrun) faults.push(crunFault());
   if (uid !== 0) faults.push(subordinateIdsFault(username), namespacesFault());
   return faults.filter((fault) => fault !== undefined);
 }
@@ -49,8 +48,17 @@ function platformFault(): Fault | undefined {
   return undefined;
 }
 
-function runtimeFault(runtime: string): Fault | undefined {
-  if (runtime === 'runc' || findProgram(runtime)) return undefined;
+const isPackaged = (runtime: string) => runtime === 'crun' || runtime === 'runc';
+
+/** Nothing can be done for a host whose crun is too old, so that is no fault. */
+function crunFault(): Fault | undefined {
+  const lead = `Boxes run on runc. They start sooner on crun ${OLDEST_CRUN.join('.')} or newer, from this package`;
+  const fault = missingOf({ crun: findProgram('crun') }, lead);
+  return fault && { ...fault, optional: true };
+}
+
+function runtimeFault(runtime: string | undefined): Fault | undefined {
+  if (runtime === undefined || isPackaged(runtime) || findProgram(runtime)) return undefined;
   if (runtime === 'runsc') return { problem: 'gVisor is missing.', commands: aptInstall(['runsc']) };
   return {
     problem: `The runtime ${runtime} was not found.`,
@@ -66,12 +74,12 @@ function aptInstall(packages: string[]): string[][] {
   ];
 }
 
-function packagesFault(runtime: string, uid: number): Fault | undefined {
+function packagesFault(runtimes: string[], uid: number): Fault | undefined {
   const present: Record<string, unknown> = {
-    runc: runtime !== 'runc' || findProgram('runc'),
+    ...Object.fromEntries(runtimes.map((name) => [name, false])),
     tini: findProgram('tini-static'),
     uidmap: uid === 0 || findProgram('newuidmap'),
-    'util-linux': findProgram('setpriv') && findProgram('setsid'),
+    'util-linux': findProgram('setpriv') && findProgram('setsid') && existsSync(PRLIMIT),
     'perl-base': existsSync('/usr/bin/perl'),
     'ca-certificates': existsSync('/etc/ssl/certs/ca-certificates.crt'),
     // A box sees only /usr/bin's copies of these, wherever else PATH may find them.

@@ -1,5 +1,6 @@
-import { statSync } from 'node:fs';
+import { stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { ignore } from '../../../api/errors.js';
 import { DEFAULT_USER } from '../../../protocol/paths.js';
 import type { SharedFolder } from '../driver.js';
 import type { Step } from './enter.js';
@@ -17,11 +18,15 @@ function mapOwner(owner: number, first: number): string {
 }
 
 /** Under an ordinary user no map is needed, since that user is the box's. */
-export function planFolders(folders: SharedFolder[], stage: string, ids: IdMap): { steps: Step[]; mounts: Mount[] } {
+export async function planFolders(
+  folders: SharedFolder[],
+  stage: string,
+  ids: IdMap,
+): Promise<{ steps: Step[]; mounts: Mount[] }> {
   const steps: Step[] = [];
   const mounts: Mount[] = [];
   for (const [index, folder] of folders.entries()) {
-    const owner = ids.operator ? undefined : statSync(folder.path, { throwIfNoEntry: false });
+    const owner = ids.operator ? undefined : await stat(folder.path).catch(ignore('ENOENT', 'ENOTDIR'));
     const maps = owner ? [mapOwner(owner.uid, ids.firstUid), mapOwner(owner.gid, ids.firstGid)] : [];
     function share(staged: string, inBox: string, readOnly?: boolean): void {
       steps.push(['folder', staged], ['share', folder.path, staged, readOnly ? 1 : 0, ...maps]);
@@ -37,13 +42,14 @@ export function planFolders(folders: SharedFolder[], stage: string, ids: IdMap):
   return { steps, mounts };
 }
 
-function isClosed(folder: string): boolean {
-  const { mode = OPEN_TO_OTHERS, uid } = statSync(folder, { throwIfNoEntry: false }) ?? {};
+async function isClosed(folder: string): Promise<boolean> {
+  const { mode = OPEN_TO_OTHERS, uid } = (await stat(folder).catch(ignore('ENOENT', 'ENOTDIR'))) ?? {};
   if ((mode & OPEN_TO_OTHERS) === 0 && uid === process.getuid?.()) return true;
   return folder !== '/' && isClosed(dirname(folder));
 }
 
 /** Whether another user of the host could reach what a box writes, and so run a setuid file that it left. */
-export function areExposed(folders: SharedFolder[]): boolean {
-  return folders.some(({ under, readOnly }) => !readOnly && !isClosed(under));
+export async function areExposed(folders: SharedFolder[]): Promise<boolean> {
+  const closed = await Promise.all(folders.map(({ under, readOnly }) => readOnly || isClosed(under)));
+  return closed.includes(false);
 }

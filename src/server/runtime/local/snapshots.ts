@@ -1,4 +1,4 @@
-import { existsSync, realpathSync } from 'node:fs';
+import { realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf, SandpenError } from '../../../api/errors.js';
 import { MiB } from '../../../api/limits.js';
@@ -6,7 +6,8 @@ import { fsyncPath } from '../../platform/util/files.js';
 import type { Snapshots } from '../driver.js';
 import { hasLimitedDisk, mountLimitedDisk, removeLimitedDisk } from './disk.js';
 import type { Step } from './enter.js';
-import type { Host } from './instance.js';
+import { exists } from './files.js';
+import type { Host } from './host.js';
 import { OVERLAYS } from './mounts.js';
 import { copyTree, flattenLayers } from './trees/index.js';
 
@@ -39,7 +40,11 @@ export function createSnapshots(
     ['rename', tree, join(layersDir, id)],
   ];
 
-  async function make(instance: string, id: string, fill: (folder: string, draft: string) => Step[]): Promise<void> {
+  async function make(
+    instance: string,
+    id: string,
+    fill: (folder: string, draft: string) => Promise<Step[]>,
+  ): Promise<void> {
     const folder = join(instancesDir, instance);
     const draft = join(folder, 'draft');
     const clear: Step[] = [
@@ -49,8 +54,8 @@ export function createSnapshots(
     // A dead server's launcher may still be running, and may finish the job while we wait for the lock.
     await enter(clear);
     try {
-      if (!existsSync(join(layersDir, id)))
-        await enter([['lock', folder], ...fill(folder, draft), ...publishing(draft, id)]);
+      if (!(await exists(join(layersDir, id))))
+        await enter([['lock', folder], ...(await fill(folder, draft)), ...publishing(draft, id)]);
     } catch (cause) {
       await enter(clear);
       throw explain(cause);
@@ -59,9 +64,9 @@ export function createSnapshots(
     await fsyncPath(layersDir);
   }
 
-  function copying(folder: string, draft: string): Step[] {
+  async function copying(folder: string, draft: string): Promise<Step[]> {
     const upper = join(folder, 'disk/upper');
-    const mounting: Step[] = hasLimitedDisk(folder) ? [['private_mounts'], mountLimitedDisk(folder)] : [];
+    const mounting: Step[] = (await hasLimitedDisk(folder)) ? [['private_mounts'], mountLimitedDisk(folder)] : [];
     return [...mounting, ['folder', upper], copyTree(upper, draft, keepFree)];
   }
 
@@ -71,12 +76,12 @@ export function createSnapshots(
     async move(instance, id) {
       const folder = join(instancesDir, instance);
       const upper = join(folder, 'disk/upper');
-      if (hasLimitedDisk(folder)) {
+      if (await hasLimitedDisk(folder)) {
         await make(instance, id, copying);
         await enter([removeLimitedDisk(folder)]);
       } else {
         await enter([['lock', folder]]);
-        if (!existsSync(join(layersDir, id)))
+        if (!(await exists(join(layersDir, id))))
           await enter([['lock', folder], ['folder', upper], ...publishing(upper, id)]);
       }
       // The old disk must not come back after a power cut, on top of the layer that it became.
@@ -84,7 +89,7 @@ export function createSnapshots(
     },
 
     flatten: (instance, chain, id) =>
-      make(instance, id, (_, draft) => [
+      make(instance, id, async (_, draft) => [
         ['folder', draft],
         ...OVERLAYS.map((name) => {
           const layers = chain.map((each) => join(layersDir, each, name)).reverse();

@@ -18,12 +18,16 @@ interface SpecInput {
   mounts: Mount[];
   ids: IdMap;
   cgroups: Cgroups;
-  cgroupName: string;
+  /** The name of the cgroup that the runtime is to make, if it is to make one. */
+  cgroupName: string | undefined;
   limits: Limits;
   bootSecret: string;
   seccomp: object;
   /** OCI `createContainer` hooks. */
   hooks: object[];
+  /** False where a hook sets RLIMIT_NPROC. */
+  limitsProcesses: boolean;
+  annotations: Record<string, string>;
 }
 
 /** These capabilities count only inside the box's user namespace. */
@@ -34,9 +38,9 @@ const MASKED = 'acpi asound interrupts kcore keys latency_stats sched_debug scsi
   .map((name) => `/proc/${name}`)
   .concat('/sys/firmware', '/sys/devices/virtual/powercap');
 
-/** Each user gets `LIMITS.processes`. With this much more for the box, the guest can still work under a fork bomb. */
-const SPARE_PROCESSES = 64;
-const CPU_PERIOD_MICROSECONDS = 100_000;
+/** Each user gets `LIMITS.processes`. With a few more for the box, the guest can still work under a fork bomb. */
+export const BOX_PROCESSES = LIMITS.processes + 64;
+export const CPU_PERIOD_MICROSECONDS = 100_000;
 /** Out of memory, the kernel kills the highest score first: commands (1000), then guests, and the server last. */
 const GUEST_OOM_SCORE = 500;
 
@@ -54,7 +58,7 @@ export function bindMount(source: string, destination: string): Mount {
   return { destination, type: 'bind', source, options: ['rbind'] };
 }
 
-/** The OCI `resources`, which `runc update` reads too. */
+/** The OCI `resources`, which the runtime's `update` reads too. */
 export function resourcesOf({ memory, cpus }: Limits, cgroups: Cgroups): object {
   const isV2 = cgroups.manager === 'v2' || cgroups.manager === 'systemd';
   return {
@@ -62,17 +66,19 @@ export function resourcesOf({ memory, cpus }: Limits, cgroups: Cgroups): object 
     // runc does not tell systemd of a `swap` that leaves none, so `systemctl daemon-reload` would lift that limit.
     ...(memory && cgroups.limitsSwap && isV2 && { unified: { 'memory.swap.max': '0' } }),
     ...(cpus && { cpu: { quota: Math.round(cpus * CPU_PERIOD_MICROSECONDS), period: CPU_PERIOD_MICROSECONDS } }),
-    ...(cgroups.controllers.includes('pids') && { pids: { limit: LIMITS.processes + SPARE_PROCESSES } }),
+    ...(cgroups.controllers.includes('pids') && { pids: { limit: BOX_PROCESSES } }),
   };
 }
 
 export function buildSpec(input: SpecInput): object {
   const { root, mounts, ids, cgroups, cgroupName, limits, bootSecret, seccomp, hooks } = input;
-  const hasCgroup = cgroups.manager !== 'none';
+  const cgroupsPath = cgroupName && cgroups.pathFor(cgroupName);
+  const processes = { type: 'RLIMIT_NPROC', soft: LIMITS.processes, hard: LIMITS.processes };
   return {
     ociVersion: '1.0.2',
     hostname: HOSTNAME,
     root: { path: root },
+    annotations: input.annotations,
     hooks: { createContainer: hooks },
     process: {
       args: GUEST_COMMAND,
@@ -80,10 +86,7 @@ export function buildSpec(input: SpecInput): object {
       env: [`${BOOT_SECRET_VARIABLE}=${bootSecret}`, 'HOME=/root', 'UV_THREADPOOL_SIZE=2'],
       user: { uid: 0, gid: 0, umask: 0o022 },
       capabilities: { bounding: CAPS, effective: CAPS, permitted: CAPS },
-      rlimits: [
-        { type: 'RLIMIT_NPROC', soft: LIMITS.processes, hard: LIMITS.processes },
-        { type: 'RLIMIT_CORE', soft: 0, hard: 0 },
-      ],
+      rlimits: [...(input.limitsProcesses ? [processes] : []), { type: 'RLIMIT_CORE', soft: 0, hard: 0 }],
       oomScoreAdj: guestOomScore(),
       // sudo is setuid.
       noNewPrivileges: false,
@@ -94,7 +97,7 @@ export function buildSpec(input: SpecInput): object {
       kernelMount('devpts', '/dev/pts', 'noexec', 'newinstance', 'ptmxmode=0666', 'mode=0620', 'gid=5', 'max=256'),
       kernelMount('tmpfs', '/dev/shm', 'nodev', 'mode=1777', 'size=256m'),
       kernelMount('sysfs', '/sys', 'noexec', 'nodev', 'ro'),
-      ...(hasCgroup ? [kernelMount('cgroup', '/sys/fs/cgroup', 'noexec', 'nodev', 'ro')] : []),
+      ...(cgroupsPath ? [kernelMount('cgroup', '/sys/fs/cgroup', 'noexec', 'nodev', 'ro')] : []),
       kernelMount('tmpfs', '/run', 'nodev', 'mode=755', 'size=16m'),
       kernelMount('tmpfs', '/run/lock', 'noexec', 'nodev', 'mode=1777', 'size=1m'),
       kernelMount('tmpfs', PRIVATE_DIR, 'nodev', 'mode=700', 'size=64k'),
@@ -104,7 +107,7 @@ export function buildSpec(input: SpecInput): object {
       namespaces: ['user', 'mount', 'pid', 'network', 'ipc', 'uts', 'cgroup'].map((type) => ({ type })),
       uidMappings: boxMappings(ids),
       gidMappings: boxMappings(ids),
-      ...(hasCgroup && { cgroupsPath: cgroups.pathFor(cgroupName), resources: resourcesOf(limits, cgroups) }),
+      ...(cgroupsPath && { cgroupsPath, resources: resourcesOf(limits, cgroups) }),
       sysctl: { 'net.ipv4.ip_unprivileged_port_start': '0' },
       seccomp,
       maskedPaths: MASKED,

@@ -1,0 +1,70 @@
+import { join } from 'node:path';
+import type { Limits } from '../driver.js';
+import { type Cgroups, cgroupNameOf } from './cgroups.js';
+import type { Step } from './enter.js';
+import { bind } from './mounts.js';
+import { BOX_PROCESSES, bindMount, CPU_PERIOD_MICROSECONDS, kernelMount, type Mount } from './spec.js';
+
+// On cgroup v1 the launcher makes a box's cgroups, and crun starts inside them. crun would put them at the top of each
+// hierarchy, outside the server's own limits. It would also move the box there by its pid, which waits about 10 ms for
+// an RCU grace period. A thread that moves itself does not wait.
+
+/** The folder of a container's cgroup for each controller. */
+export function foldersOf({ folders = {} }: Cgroups, container: string): Map<string, string> {
+  return new Map(Object.entries(folders).map(([name, parent]) => [name, join(parent, cgroupNameOf(container))]));
+}
+
+/** The files that hold the limits, in the order of writing. Every runtime's cgroups have them. */
+export function limitFiles(cgroups: Cgroups, container: string, { memory, cpus }: Limits): [string, string][] {
+  const settings: [file: string, value: number][] = [];
+  if (memory) {
+    // The limit on memory and swap together may never be below that on memory.
+    if (cgroups.limitsSwap) settings.push(['memory.memsw.limit_in_bytes', -1]);
+    settings.push(['memory.limit_in_bytes', memory]);
+    if (cgroups.limitsSwap) settings.push(['memory.memsw.limit_in_bytes', memory]);
+  }
+  // The kernel's own period is the one that all runtimes are given.
+  if (cpus) settings.push(['cpu.cfs_quota_us', Math.round(cpus * CPU_PERIOD_MICROSECONDS)]);
+  const folders = foldersOf(cgroups, container);
+  return settings.map(([file, value]) => {
+    const folder = folders.get(file.slice(0, file.indexOf('.')));
+    if (!folder) throw new Error(`This server cannot set ${file}.`);
+    return [join(folder, file), `${value}`];
+  });
+}
+
+interface Plan {
+  /** They make the cgroups, and stage the box's view of them. */
+  steps: Step[];
+  mounts: Mount[];
+  /** The launcher's thread enters the box's cgroups for the runtime's start, and leaves them afterwards. */
+  enter: Step[];
+  leave: Step[];
+}
+
+export function planV1Cgroup(cgroups: Cgroups, container: string, limits: Limits, stage: string): Plan {
+  const folders = foldersOf(cgroups, container);
+  const moveTo = (folder: string): Step => ['write', join(folder, 'tasks'), '0'];
+  const pids = folders.get('pids');
+  const files = [
+    ...limitFiles(cgroups, container, limits),
+    ...(pids ? [[join(pids, 'pids.max'), `${BOX_PROCESSES}`] as const] : []),
+  ];
+  const staged = (name: string) => `${stage}/cgroup/${name}`;
+  return {
+    steps: [
+      ['folder', `${stage}/cgroup`],
+      ...[...folders].flatMap(([name, folder]): Step[] => [
+        ['folder', folder],
+        ...bind('bind_read_only', folder, staged(name)),
+      ]),
+      ...files.map(([path, value]): Step => ['write', path, value]),
+    ],
+    mounts: [
+      kernelMount('tmpfs', '/sys/fs/cgroup', 'noexec', 'nodev', 'ro', 'mode=755', 'size=64k'),
+      ...[...folders.keys()].map((name) => bindMount(staged(name), `/sys/fs/cgroup/${name}`)),
+    ],
+    enter: [...folders.values()].map(moveTo),
+    leave: Object.values(cgroups.folders ?? {}).map(moveTo),
+  };
+}
