@@ -1,15 +1,20 @@
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
 import { chmod, copyFile, mkdir, readdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
+import { promisify } from 'node:util';
 import { gzipSync } from 'node:zlib';
 import { type BuildOptions, build, type Plugin } from 'esbuild';
 import { pack } from 'tar-stream';
 import manifest from '../package.json' with { type: 'json' };
+import { GUEST_STARTS } from '../src/guest/start.js';
 import { buildConsole } from './console.js';
 import { declareTypes } from './declarations.js';
-import { noticesFor } from './notices.js';
+import { bunNotice, noticesFor } from './notices.js';
 
 const DRAFT = `.setup/dist-${process.pid}`;
+const BUN_PACKAGES = Object.keys(manifest.optionalDependencies);
 const LOCAL_DRIVER = 'src/server/runtime/local';
 const PERL = (await readdir(LOCAL_DRIVER, { recursive: true })).filter((path) => /\.p[lm]$/.test(path));
 const WORKSPACES = 'src/server/features/agents/workspaces';
@@ -97,7 +102,7 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   ),
   'guest.cjs': [
     'src/guest/main.ts',
-    { format: 'cjs', minify: true, lineLimit: 200, supported: { 'dynamic-import': false } },
+    { format: 'cjs', target: 'esnext', external: ['bun:ffi'], supported: { 'dynamic-import': false } },
   ],
   'sdk.js': ['src/sdk/index.ts', esm],
   'mcp.js': ['src/mcp/index.ts', { ...esm, minify: true }],
@@ -129,6 +134,23 @@ async function bundle(name: string, [entry, options]: [string, BuildOptions]): P
   return inputs.filter(([, { bytesInOutput }]) => bytesInOutput > 0).map(([path]) => path);
 }
 
+/** Adds the guest's bytecode, which spares each box the parsing, and says how the guest is started. */
+async function finishGuest(): Promise<void> {
+  await writeFile(join(DRAFT, 'guest-start.json'), `${JSON.stringify(GUEST_STARTS, null, 2)}\n`);
+  // Elsewhere, npm installs no Bun, and only the client can run.
+  const bun = BUN_PACKAGES.map((name) => join('node_modules', name, 'bin/bun')).find(existsSync);
+  if (!bun) return;
+  const flags = [
+    '--bytecode',
+    '--target=bun',
+    '--format=cjs',
+    '--minify',
+    '--entry-naming=guest.cjs',
+    '--allow-overwrite',
+  ];
+  await promisify(execFile)(bun, ['build', join(DRAFT, 'guest.cjs'), ...flags, `--outdir=${DRAFT}`]);
+}
+
 /** The SDK and the CLI, without the server. With no dependencies, it installs where no registry can be reached. */
 async function packClient(notices: Record<string, string>): Promise<void> {
   const { name, version, description, license, type, engines, bin, exports } = manifest;
@@ -155,10 +177,14 @@ try {
     ...COPIED.map((path) => copyFile(path, join(DRAFT, basename(path)))),
   ]);
   await chmod(join(DRAFT, 'cli.cjs'), 0o755);
+  await finishGuest();
 
   const inClient = bundles.filter(({ name }) => name === 'cli.cjs' || CLIENT_BUNDLES.includes(name));
   await packClient(await noticesFor([...inClient.flatMap(({ inputs }) => inputs), ...inTypes]));
-  const notices = await noticesFor([...bundles.flatMap(({ inputs }) => inputs), ...inTypes, ...inConsole]);
+  const notices = await noticesFor(
+    [...bundles.flatMap(({ inputs }) => inputs), ...inTypes, ...inConsole],
+    [await bunNotice()],
+  );
   for (const [name, text] of Object.entries(notices)) await writeFile(join(DRAFT, name), text);
 
   // File by file, so that a server which is running never finds one missing.

@@ -35,6 +35,18 @@ async function inlinedIn(path: string): Promise<Package[]> {
   );
 }
 
+/** Every box gets a copy of Bun. Its binary's package has no licence file, so this is its makers' page of notices. */
+export async function bunNotice(): Promise<Package> {
+  const page = await readFile('node_modules/bun-types/docs/project/license.mdx', 'utf8');
+  const version = manifest.optionalDependencies['@oven/bun-linux-x64'];
+  const source = `Its source, with the text of each licence: https://github.com/oven-sh/bun/tree/bun-v${version}`;
+  const text = `${source}\n\n${page
+    .replace(/^---.*?---/s, '')
+    .replace(/ {2,}/g, ' ')
+    .trim()}`;
+  return { name: 'bun', version, license: 'MIT AND LGPL-2.0-or-later', text };
+}
+
 function purlOf({ name, version }: Pick<Package, 'name' | 'version'>): string {
   return `pkg:npm/${name.replace('@', '%40')}@${version}`;
 }
@@ -45,11 +57,11 @@ function componentOf({ name, version, license }: Omit<Package, 'text'>, type: st
 }
 
 /** Takes the paths of the bundled files, and returns the contents of the two notices by their file names. */
-export async function noticesFor(inputs: string[]): Promise<Record<string, string>> {
+export async function noticesFor(inputs: string[], others: Package[] = []): Promise<Record<string, string>> {
   const folders = new Set(inputs.flatMap((path) => PACKAGE_FOLDER.exec(path)?.[0] ?? []));
   const found = await Promise.all([...folders].map(readPackage));
   const inlined = await Promise.all(inputs.filter((path) => path.startsWith(MCP_SDK)).map(inlinedIn));
-  const byPurl = new Map([...found, ...inlined.flat()].map((each) => [purlOf(each), each]));
+  const byPurl = new Map([...found, ...inlined.flat(), ...others].map((each) => [purlOf(each), each]));
   const packages = [...byPurl].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, each]) => each);
   const rule = '='.repeat(80);
   const sections = packages.map(

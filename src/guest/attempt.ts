@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { ignore } from '../api/errors.js';
 
 /** Gives nothing if the work throws. A workload can change any file, and any process can exit, at any time. */
 export function attempt<Result>(work: () => Result): Result | undefined {
@@ -6,6 +7,15 @@ export function attempt<Result>(work: () => Result): Result | undefined {
     return work();
   } catch {
     return undefined;
+  }
+}
+
+/** Gives nothing if the work fails with one of these codes. */
+export function unless<Result>(codes: string[], work: () => Result): Result | undefined {
+  try {
+    return work();
+  } catch (error) {
+    return ignore(...codes)(error);
   }
 }
 

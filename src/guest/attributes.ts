@@ -1,19 +1,15 @@
 import { attempt } from './attempt.js';
-import { bindChecked } from './libc.js';
+import { bindChecked, cString } from './libc.js';
 
-// Node has no calls for extended attributes.
+// `node:fs` has no calls for extended attributes.
 
 const NAMESPACE = 'user.';
 /** The kernel's bound on a value, and on a list of names. */
 const MAX_BYTES = 64 * 1024;
 
-const list = bindChecked<[Buffer, Buffer, number]>('long llistxattr(void *path, void *names, size_t size)');
-const get = bindChecked<[Buffer, string, Buffer, number]>(
-  'long lgetxattr(void *path, const char *name, void *value, size_t size)',
-);
-const set = bindChecked<[number, string, Buffer, number, number]>(
-  'int fsetxattr(int fd, const char *name, void *value, size_t size, int flags)',
-);
+const list = bindChecked('llistxattr', 'ptr', 'ptr', 'usize');
+const get = bindChecked('lgetxattr', 'ptr', 'ptr', 'ptr', 'usize');
+const set = bindChecked('fsetxattr', 'int', 'ptr', 'ptr', 'usize', 'int');
 
 let scratch: Buffer | undefined;
 
@@ -26,17 +22,17 @@ function readWith(call: (into: Buffer) => number): string | undefined {
 
 /** A path's `user.` attributes, without that prefix. */
 export function readAttributes(path: string | Buffer): Record<string, string> | undefined {
-  const at = Buffer.concat([Buffer.from(path), Buffer.alloc(1)]);
+  const at = cString(path);
   const names = (readWith((into) => list(at, into, into.length)) ?? '').split('\0');
   const pairs = names
     .filter((name) => name.startsWith(NAMESPACE))
-    .map((name) => [name.slice(NAMESPACE.length), readWith((into) => get(at, name, into, into.length)) ?? '']);
+    .map((name) => [name.slice(NAMESPACE.length), readWith((into) => get(at, cString(name), into, into.length)) ?? '']);
   return pairs.length > 0 ? Object.fromEntries(pairs) : undefined;
 }
 
 export function writeAttributes(fd: number, attributes: Record<string, string>): void {
   for (const [name, text] of Object.entries(attributes)) {
-    const value = Buffer.from(text);
-    set(fd, `${NAMESPACE}${name}`, value, value.length, 0);
+    const value = cString(text);
+    set(fd, cString(`${NAMESPACE}${name}`), value, value.length - 1, 0);
   }
 }

@@ -1,4 +1,4 @@
-/** Milliseconds on a steady clock. `performance` would load nine of Node's modules, while a client waits for its box. */
+/** Milliseconds on a steady clock. */
 export function now(): number {
-  return process.uptime() * 1000;
+  return Bun.nanoseconds() / 1e6;
 }

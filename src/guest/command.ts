@@ -1,5 +1,3 @@
-import type { ChildProcess } from 'node:child_process';
-import { constants } from 'node:os';
 import { hasCode, messageOf, SandpenError } from '../api/errors.js';
 import type { TerminalSize } from '../api/execs.js';
 import type { Signal } from '../api/states.js';
@@ -7,17 +5,17 @@ import type { ExecSpec, GuestExit } from '../protocol/guest.js';
 import { SPOOL_DIR } from '../protocol/paths.js';
 import { now } from './clock.js';
 import { Input } from './input.js';
-import { checkProgram, type Launch, launch, pidOf, planLaunch, type Refusal } from './launch.js';
+import { type Child, checkProgram, type Launch, launch, planLaunch, type Refusal } from './launch.js';
 import { Output } from './output.js';
 import { openPipes } from './pipes.js';
 import { watchPressure } from './pressure.js';
-import { endTree } from './processes.js';
+import { endTree, signal } from './processes.js';
 import type { DiskQuota } from './ring.js';
 import type { Stdio } from './stdio.js';
 import { openTerminal } from './terminal.js';
 
 const TIMED_OUT = 124;
-/** Node fires a longer timer at once. */
+/** A longer timer fires at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** One command, from its start until the server has stored its end. */
@@ -27,7 +25,7 @@ export class Command {
   readonly exit: Promise<GuestExit>;
   readonly pid: Promise<number | undefined>;
   readonly #stdio: Stdio;
-  #child: ChildProcess | undefined;
+  #child: Child | undefined;
   #timer: NodeJS.Timeout | undefined;
   #endedBy: 'timed_out' | 'killed' | undefined;
   #ending: Promise<void> | undefined;
@@ -43,12 +41,12 @@ export class Command {
     if (spec.hold) this.output.holdAt(0);
     if (spec.timeout) this.#timeOutIn(spec.timeout * 1000);
     this.exit = this.#run(plan);
-    this.pid = pidOf(this.#child);
+    this.pid = Promise.resolve(this.#child?.commandPid);
   }
 
   signal(name: Signal): void {
     if (name === 'SIGKILL') this.kill(0);
-    else this.#child?.kill(name);
+    else if (this.#child) signal(this.#child.pid, name);
   }
 
   resize(size: TerminalSize): void {
@@ -58,7 +56,7 @@ export class Command {
   }
 
   kill(graceSeconds: number, reason: 'timed_out' | 'killed' = 'killed'): void {
-    if (!this.#child?.pid) return;
+    if (!this.#child) return;
     this.#endedBy ??= reason;
     this.#killAt = Math.min(this.#killAt, now() + graceSeconds * 1000);
     this.#ending ??= endTree(this.#child.pid, () => this.#killAt);
@@ -97,12 +95,8 @@ export class Command {
       this.#stdio.spawned();
       return refusal;
     }
-    const child = launch(plan, this.#stdio);
-    this.#child = child;
-    return new Promise((resolve, reject) => {
-      child.on('error', reject);
-      child.on('exit', (code, signal) => resolve(code ?? 128 + constants.signals[signal ?? 'SIGKILL']));
-    });
+    this.#child = launch(plan, this.#stdio);
+    return this.#child.exitCode;
   }
 }
 

@@ -3,6 +3,7 @@ import { LIMITS, MiB, RECONNECT_MS } from '../api/limits.js';
 import type { GuestOp } from '../protocol/guest.js';
 import { Command } from './command.js';
 import type { Handlers } from './handler.js';
+import { BYTES_PER_WORK, noteWork } from './idle.js';
 import { createOnce } from './once.js';
 import { DiskQuota } from './ring.js';
 
@@ -49,6 +50,7 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
 
   function release(id: string, command: Command): void {
     if (!commands.has(id)) return;
+    noteWork(command.output.bytes / BYTES_PER_WORK);
     if (command.output.bytes > LIMITS.tailBytes) {
       long.set(id, command);
       while (isOverfull(long) && forgetOldestUnused(long));
@@ -63,7 +65,7 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
   }
 
   return {
-    async 'exec.watch'({ id, spec }, channel) {
+    async 'exec.watch'({ id, spec }, channel, sendDone) {
       if (!commands.has(id) && !forgotten.has(id)) {
         if (commands.size - long.size - short.size >= LIMITS.runningExecs) {
           throw new SandpenError('process_limit', `The box already runs ${LIMITS.runningExecs} commands.`);
@@ -74,10 +76,9 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
       channel.send({ pid: await command.pid });
       channel.send(await command.exit);
       for (const frame of command.output.tail()) await channel.sendData(frame);
-      channel.send({});
+      sendDone();
       // The server acknowledges once the end is in its database. If it dies first, the next server asks again.
       await channel.next();
-      channel.destroy();
       release(id, command);
     },
 

@@ -1,14 +1,16 @@
-import { once } from 'node:events';
-import { createServer, type Server } from 'node:net';
 import { type Destination, hostOf, portsOf } from '../api/hosts.js';
 import type { Claim, Greeting } from '../protocol/guest.js';
 import { PROXY } from '../protocol/paths.js';
+import { attempt } from './attempt.js';
+import { Connection, join } from './connection.js';
+import { noteWork } from './idle.js';
 import type { Link } from './link.js';
 
 /** A bound on the listeners that wildcard rules can lead to. */
 const MAX_NAMES = 256;
 /** In 127.0.0.0/8, far from the addresses that programs choose for themselves. */
 const NAME_PREFIX = '127.200';
+const REPORT_MS = 1000;
 
 /** Programs turn these into loopback without asking a name server. */
 function loopbackOf(host: string): string | undefined {
@@ -24,7 +26,7 @@ export class Egress {
   #claim: Claim['egress'] = { token: '', rules: [] };
   /** Least recently used first. */
   readonly #addresses = new Map<string, string>();
-  readonly #listeners = new Map<string, { server: Server; to: Destination }>();
+  readonly #listeners = new Map<string, { server: { stop(): void }; to: Destination }>();
   readonly #dialProxy: Link['dialProxy'];
   #given = 0;
 
@@ -32,21 +34,20 @@ export class Egress {
     this.#dialProxy = dialProxy;
   }
 
-  start(): Promise<unknown> {
-    return once(this.#serve({}).listen(PROXY.port, PROXY.host), 'listening');
+  start(): void {
+    this.#serve(PROXY.host, PROXY.port, {});
   }
 
-  async apply(claim: Claim['egress']): Promise<void> {
+  apply(claim: Claim['egress']): void {
     this.#claim = claim;
     this.#close(({ host, port }) => !portsOf(claim.rules, host).includes(port));
     for (const rule of claim.rules) {
       const host = hostOf(rule);
       const address = loopbackOf(host);
       // With no port named, the box keeps its own 80 and 443.
-      if (address && (rule !== host || address !== '127.0.0.1'))
-        await this.#listen(address, host, portsOf([rule], host));
+      if (address && (rule !== host || address !== '127.0.0.1')) this.#listen(address, host, portsOf([rule], host));
     }
-    for (const [host, address] of this.#addresses) await this.#listen(address, host, portsOf(claim.rules, host));
+    for (const [host, address] of this.#addresses) this.#listen(address, host, portsOf(claim.rules, host));
   }
 
   /** The address for a name, if it is allowed. No lookup leaves the box. */
@@ -63,7 +64,7 @@ export class Egress {
       this.#addresses.delete(oldest);
       this.#close((to) => to.host === oldest);
     }
-    await this.#listen(address, host, ports);
+    this.#listen(address, host, ports);
     // If programs in the box have all of those ports, the address would only lead to them.
     return ports.some((port) => this.#listeners.has(`${address}:${port}`)) ? address : undefined;
   }
@@ -75,40 +76,48 @@ export class Egress {
 
   /** Reports a refused name. The DNS answer waits, so that the refusal is stored before the command ends. */
   async #report(host: string): Promise<undefined> {
-    const { socket } = this.#dialProxy();
-    socket.setTimeout(1000, () => socket.destroy()).write(this.#greeting({ host }));
-    await new Promise((resolve) => socket.once('end', resolve).once('close', resolve).resume());
-    socket.destroy();
+    const dialling = this.#greetProxy({ host });
+    let timer: NodeJS.Timeout | undefined;
+    await new Promise<unknown>((done) => {
+      timer = setTimeout(done, REPORT_MS);
+      dialling.then((proxy) => proxy.listen({ data() {}, drain() {}, end: () => done(undefined), close: done }), done);
+    });
+    clearTimeout(timer);
+    dialling.then((proxy) => proxy.destroy()).catch(() => {});
     return undefined;
   }
 
-  #greeting(wanted: Omit<Greeting, 'token'>): string {
-    return `${JSON.stringify({ ...wanted, token: this.#claim.token })}\n`;
+  async #greetProxy(wanted: Omit<Greeting, 'token'>): Promise<Connection> {
+    noteWork();
+    const proxy = await this.#dialProxy();
+    proxy.write(Buffer.from(`${JSON.stringify({ ...wanted, token: this.#claim.token })}\n`));
+    return proxy;
   }
 
-  #serve(to: Partial<Destination>): Server {
-    return createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
-      const proxy = this.#dialProxy();
-      proxy.socket.write(this.#greeting(to));
-      proxy.join(client);
+  #serve(hostname: string, port: number, to: Partial<Destination>): { stop(): void } {
+    return Connection.listen({ hostname, port }, (client) => {
+      client.pause();
+      this.#greetProxy(to).then(
+        (proxy) => join(client, proxy),
+        () => client.destroy(),
+      );
     });
   }
 
-  async #listen(address: string, host: string, ports: number[]): Promise<void> {
+  #listen(address: string, host: string, ports: number[]): void {
     for (const port of ports) {
       const key = `${address}:${port}`;
       if (this.#listeners.has(key)) continue;
-      const server = this.#serve({ host, port });
-      this.#listeners.set(key, { server, to: { host, port } });
       // A program in the box may have the port already. The next lookup tries again.
-      await once(server.listen(port, address), 'listening').catch(() => this.#listeners.delete(key));
+      const server = attempt(() => this.#serve(address, port, { host, port }));
+      if (server) this.#listeners.set(key, { server, to: { host, port } });
     }
   }
 
   #close(isStale: (to: Destination) => boolean): void {
     for (const [key, { server, to }] of this.#listeners) {
       if (!isStale(to)) continue;
-      server.close();
+      server.stop();
       this.#listeners.delete(key);
     }
   }

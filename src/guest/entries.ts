@@ -1,15 +1,14 @@
-import type { Stats } from 'node:fs';
-import { readlink } from 'node:fs/promises';
+import { readlinkSync, type Stats } from 'node:fs';
 import { basename } from 'node:path';
 import type { FileEntry } from '../api/files.js';
 import { readAttributes } from './attributes.js';
 import { namesById } from './users.js';
 
 /** Reads the box's accounts once, for any number of entries. */
-export function describer(): (path: string | Buffer, stats: Stats, shownAs?: string) => Promise<FileEntry> {
+export function describer(): (path: string | Buffer, stats: Stats, shownAs?: string) => FileEntry {
   const users = namesById('/etc/passwd');
   const groups = namesById('/etc/group');
-  return async (path, stats, shownAs = `${path}`) => {
+  return (path, stats, shownAs = `${path}`) => {
     const isLink = stats.isSymbolicLink();
     return {
       name: basename(shownAs),
@@ -19,7 +18,7 @@ export function describer(): (path: string | Buffer, stats: Stats, shownAs?: str
       owner: users.get(stats.uid) ?? `${stats.uid}`,
       group: groups.get(stats.gid) ?? `${stats.gid}`,
       modified_at: new Date(Math.min(Math.max(stats.mtimeMs, 0), Date.UTC(9999))).toISOString(),
-      ...(isLink ? { target: await readlink(path) } : { attributes: readAttributes(path) }),
+      ...(isLink ? { target: readlinkSync(path) } : { attributes: readAttributes(path) }),
     };
   };
 }

@@ -1,17 +1,34 @@
-import { constants, type Stats } from 'node:fs';
-import { lstat, open, readdir, realpath, rename, rm, rmdir, stat } from 'node:fs/promises';
+import {
+  closeSync,
+  constants,
+  fstatSync,
+  lstatSync,
+  openSync,
+  readdirSync,
+  readSync,
+  realpathSync,
+  renameSync,
+  rmdirSync,
+  type Stats,
+  statSync,
+  unlinkSync,
+} from 'node:fs';
 import { dirname } from 'node:path';
-import { ignore, messageOf, SandpenError } from '../api/errors.js';
+import { messageOf, SandpenError } from '../api/errors.js';
 import type { FileEntry } from '../api/files.js';
-import type { Channel } from '../protocol/channel.js';
 import type { GuestOp } from '../protocol/guest.js';
+import { createPacer } from '../protocol/pace.js';
 import { DEFAULT_USER } from '../protocol/paths.js';
-import { CHUNK_BYTES, makeFolder, type Owner, pathTaken, placeFile } from '../protocol/place.js';
+import { makeFolder, type Owner, pathTaken, placeFile } from '../protocol/place.js';
+import { attempt, unless } from './attempt.js';
 import { writeAttributes } from './attributes.js';
 import { describer } from './entries.js';
 import type { Handlers } from './handler.js';
 import { createOnce } from './once.js';
 import { findUser } from './users.js';
+
+const READ_BYTES = 256 * 1024;
+const IF_THERE = { throwIfNoEntry: false } as const;
 
 const moveOnce = createOnce<void>();
 
@@ -34,52 +51,72 @@ function requireFile(path: string, stats: Stats): void {
   throw new SandpenError('file_error', `${path} is ${kind}, not a file.`, 'Name a file.');
 }
 
-async function send(channel: Channel, chunks: AsyncIterable<Uint8Array>): Promise<void> {
-  for await (const data of chunks) await channel.sendData({ kind: 'stdout', data });
+/** Names are bytes here, since they need not be UTF-8. No link is followed. */
+async function removeTree(path: Buffer, pace: ReturnType<typeof createPacer>): Promise<void> {
+  await pace();
+  if (!lstatSync(path, IF_THERE)?.isDirectory()) return unless(['ENOENT'], () => unlinkSync(path));
+  for (const name of unless(['ENOENT'], () => readdirSync(path, 'latin1')) ?? [])
+    await removeTree(childOf(path, name), pace);
+  unless(['ENOENT'], () => rmdirSync(path));
 }
+
+const childOf = (folder: string | Buffer, latin1Name: string) =>
+  Buffer.concat([Buffer.from(folder), Buffer.from(`/${latin1Name}`, 'latin1')]);
+
+// Every call here blocks, and long work lets other requests in between its steps. So the guest needs no thread pool,
+// which it could not start under a fork bomb.
 
 /** These act as the box's root, and give what they make to the user that is named, or else to `user`. */
 export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archive'}.${string}`>, 'file.watch'>> = {
   async 'file.stat'({ path, follow = true }) {
-    if (!follow) return describer()(path, await lstat(path));
-    const stats = await stat(path);
+    if (!follow) return describer()(path, lstatSync(path));
+    const stats = statSync(path);
     // A link under /proc may lead to something that has no path.
-    return describer()(await realpath(path).catch(() => path), stats, path);
+    return describer()(attempt(() => realpathSync(path)) ?? path, stats, path);
   },
 
   async 'file.list'({ path, limit, cursor = '' }) {
     const describe = describer();
-    if (!(await stat(path).catch(ignore('ENOENT')))?.isDirectory()) {
-      return { items: [await describe(path, await lstat(path))], next_cursor: null };
+    if (!unless(['ENOENT'], () => statSync(path))?.isDirectory()) {
+      return { items: [describe(path, lstatSync(path))], next_cursor: null };
     }
-    const names = (await readdir(path, 'latin1')).filter((name) => name > cursor).sort();
+    const names = readdirSync(path, 'latin1')
+      .filter((name) => name > cursor)
+      .sort();
     const items: FileEntry[] = [];
+    const pace = createPacer();
     for (const name of names.slice(0, limit)) {
       // A name that is not UTF-8 is shown as well as it can be, but found by its bytes.
-      const found = Buffer.concat([Buffer.from(`${path}/`), Buffer.from(name, 'latin1')]);
-      const stats = await lstat(found).catch(ignore('ENOENT'));
-      if (stats) items.push(await describe(found, stats));
+      const found = childOf(path, name);
+      const stats = lstatSync(found, IF_THERE);
+      if (stats) items.push(describe(found, stats));
+      await pace();
     }
     return { items, next_cursor: names.length > limit ? (names[limit - 1] ?? null) : null };
   },
 
   async 'file.read'({ path }, channel) {
-    // Without O_NONBLOCK, opening a pipe would take a thread for good.
-    const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
+    // Without O_NONBLOCK, opening a pipe would stop the guest for good.
+    const fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
     try {
-      requireFile(path, await file.stat());
+      requireFile(path, fstatSync(fd));
       channel.send({});
-      await send(channel, file.createReadStream({ highWaterMark: CHUNK_BYTES, autoClose: false }));
+      const buffer = Buffer.allocUnsafe(READ_BYTES);
+      const pace = createPacer();
+      for (let length = readSync(fd, buffer); length > 0; length = readSync(fd, buffer)) {
+        await channel.sendData({ kind: 'stdout', data: buffer.subarray(0, length) });
+        await pace();
+      }
     } finally {
-      await file.close();
+      closeSync(fd);
     }
   },
 
   async 'file.write'({ path, mode, modified_at, user, attributes, exclusive }, channel) {
     const owner = ownerOf(user);
-    if (exclusive && (await lstat(path).catch(ignore('ENOENT')))) throw pathTaken(path);
-    const target = (await realpath(path).catch(ignore('ENOENT'))) ?? path;
-    const existing = await stat(target).catch(ignore('ENOENT'));
+    if (exclusive && unless(['ENOENT'], () => lstatSync(path))) throw pathTaken(path);
+    const target = unless(['ENOENT'], () => realpathSync(path)) ?? path;
+    const existing = unless(['ENOENT'], () => statSync(target));
     if (existing) requireFile(path, existing);
     else await makeFolder(dirname(target), owner);
     await placeFile(target, channel.bytes(), {
@@ -90,7 +127,7 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
       exclusive,
       finish: attributes && ((fd) => setAttributes(path, fd, attributes)),
     });
-    return describer()(target, await stat(target), path);
+    return describer()(target, statSync(target), path);
   },
 
   async 'file.mkdir'({ path, user }) {
@@ -99,23 +136,24 @@ export const fileHandlers: Handlers<Exclude<Extract<GuestOp, `${'file' | 'archiv
 
   'file.move': ({ path, to, user, token }) =>
     moveOnce(token, async () => {
-      await lstat(path);
+      lstatSync(path);
       await makeFolder(dirname(to), ownerOf(user));
-      await rename(path, to);
+      renameSync(path, to);
     }),
 
   async 'file.remove'({ path, recursive }) {
-    if ((await lstat(path)).isDirectory() && !recursive) await rmdir(path);
-    else await rm(path, { recursive });
+    if (!lstatSync(path).isDirectory()) unlinkSync(path);
+    else if (recursive) await removeTree(Buffer.from(path), createPacer());
+    else rmdirSync(path);
   },
 
   // The tar code is loaded on first use, because every idle box would pay for it.
   async 'archive.read'({ path }, channel) {
-    if (!(await stat(path)).isDirectory())
+    if (!statSync(path).isDirectory())
       throw new SandpenError('file_error', `${path} is not a folder.`, 'Name a folder.');
     const { packFolder } = await import('../protocol/pack.js');
     channel.send({});
-    await send(channel, packFolder(path));
+    for await (const data of packFolder(path)) await channel.sendData({ kind: 'stdout', data });
   },
 
   async 'archive.write'({ path }, channel) {

@@ -1,9 +1,9 @@
 import { closeSync, constants, readSync } from 'node:fs';
 import { hasCode } from '../api/errors.js';
 import { attempt } from './attempt.js';
-import { bindChecked, O_CLOEXEC } from './libc.js';
+import { bindChecked, cString, O_CLOEXEC } from './libc.js';
 
-// Node's own watcher cannot tell a rename from a removal, or a write from a change of mode.
+// The watcher of `node:fs` cannot tell a rename from a removal, or a write from a change of mode.
 
 export const IN = {
   MODIFY: 0x2,
@@ -22,11 +22,9 @@ export const IN = {
 const CHANGES = IN.MODIFY | IN.ATTRIB | IN.MOVED_FROM | IN.MOVED_TO | IN.CREATE | IN.DELETE;
 const HEADER_BYTES = 16;
 
-const init = bindChecked<[number]>('int inotify_init1(int flags)');
-const addWatch = bindChecked<[number, string, number]>(
-  'int inotify_add_watch(int fd, const char *path, uint32_t mask)',
-);
-const removeWatch = bindChecked<[number, number]>('int inotify_rm_watch(int fd, int watch)');
+const init = bindChecked('inotify_init1', 'int');
+const addWatch = bindChecked('inotify_add_watch', 'int', 'ptr', 'int');
+const removeWatch = bindChecked('inotify_rm_watch', 'int', 'int');
 
 export interface InotifyEvent {
   watch: number;
@@ -41,7 +39,7 @@ export class Inotify {
   readonly #buffer = Buffer.allocUnsafe(64 * 1024);
 
   add(folder: string): number {
-    return addWatch(this.#fd, folder, CHANGES | IN.ONLYDIR | IN.DONT_FOLLOW);
+    return addWatch(this.#fd, cString(folder), CHANGES | IN.ONLYDIR | IN.DONT_FOLLOW);
   }
 
   remove(watch: number): void {

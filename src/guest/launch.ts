@@ -1,13 +1,13 @@
-import { type ChildProcess, spawn } from 'node:child_process';
-import { existsSync, openSync, readFileSync, type Stats, statSync, writeSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readFileSync, type Stats, statSync, writeSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { SandpenError } from '../api/errors.js';
 import type { ExecSpec } from '../protocol/guest.js';
 import { bundled, TINI } from '../protocol/paths.js';
 import { attempt } from './attempt.js';
-import { hasSubreapers } from './libc.js';
+import { Descriptor } from './descriptor.js';
+import { hasSubreapers, pipe } from './libc.js';
 import { TREE_VARIABLE } from './processes.js';
-import type { Stdio } from './stdio.js';
+import { readBuffer, type Stdio } from './stdio.js';
 import { findUser, type User } from './users.js';
 
 export interface Launch {
@@ -18,6 +18,15 @@ export interface Launch {
   terminal: boolean;
   /** Arguments before `argv`: a shell that writes its pid to descriptor 3 and then becomes the command. */
   pidWrapper: string[];
+}
+
+export interface Child {
+  /** That of tini. */
+  pid: number;
+  /** That of the command itself, which is tini's child. It is known only if it was asked for, and the command began. */
+  commandPid: Promise<number | undefined> | undefined;
+  /** For a death by a signal, 128 and its number. */
+  exitCode: Promise<number>;
 }
 
 /** What a shell says, and exits with, when it cannot run a program. */
@@ -73,14 +82,14 @@ export function checkProgram({ argv: [program = ''], cwd, env }: Launch): Refusa
 }
 
 /** The child is tini, as a subreaper: nothing that the command starts can leave its tree while it lives. */
-export function launch({ argv, cwd, env, user, terminal, pidWrapper }: Launch, stdio: Stdio): ChildProcess {
+export function launch({ argv, cwd, env, user, terminal, pidWrapper }: Launch, stdio: Stdio): Child {
   const { uid, gid, otherGroups } = user;
-  // Node can neither give a child a controlling terminal nor keep its other groups.
+  // Bun can neither make a terminal of ours the child's controlling one nor keep its other groups.
   const takeTerminal = terminal ? [...bundled('setsid'), '--ctty'] : [];
   const takeGroups = otherGroups.length
     ? [...bundled('setpriv'), `--reuid=${uid}`, `--regid=${gid}`, `--groups=${otherGroups.join(',')}`]
     : [];
-  const [program = TINI, ...args] = [
+  const command = [
     ...takeTerminal,
     ...takeGroups,
     TINI,
@@ -91,31 +100,34 @@ export function launch({ argv, cwd, env, user, terminal, pidWrapper }: Launch, s
     ...argv,
   ];
 
+  const pidPipe = pidWrapper.length > 0 ? pipe() : undefined;
+  const commandPid = pidPipe && readPid(new Descriptor(pidPipe.read));
+
   // The child inherits this score, so that the kernel kills commands first when the box runs out of memory.
   writeSync(ownOomScore, '1000', 0);
   try {
-    return spawn(program, args, {
+    const { pid, exited } = Bun.spawn(command, {
       cwd,
       env,
-      stdio: pidWrapper.length > 0 ? [...stdio.child, 'pipe'] : stdio.child,
+      stdio: pidPipe ? [...stdio.child, pidPipe.write] : stdio.child,
       detached: !terminal,
       ...(takeGroups.length === 0 && { uid, gid }),
     });
+    return { pid, commandPid, exitCode: exited };
   } finally {
     writeSync(ownOomScore, usualOomScore, 0);
     stdio.spawned();
+    if (pidPipe) closeSync(pidPipe.write);
   }
 }
 
-/** The pid of the command itself, which is tini's child. It is known only if it was asked for, and the command began. */
-export function pidOf(child: ChildProcess | undefined): Promise<number | undefined> {
-  const pipe = child?.stdio?.[3];
-  if (!pipe) return Promise.resolve(undefined);
-  return new Promise((resolve) => {
-    pipe.on('error', () => {}).on('close', () => resolve(undefined));
-    pipe.once('data', (line) => {
-      resolve(Number(/^[1-9]\d{0,7}$/m.exec(`${line}`)) || undefined);
-      pipe.destroy();
-    });
+async function readPid(source: Descriptor): Promise<number | undefined> {
+  let line = '';
+  await source.readAll(readBuffer, (bytes) => {
+    line = Buffer.from(bytes).toString();
+    source.close();
+    return undefined;
   });
+  source.close();
+  return Number(/^[1-9]\d{0,7}$/m.exec(line)) || undefined;
 }

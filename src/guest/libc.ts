@@ -1,13 +1,12 @@
+import { dlopen, type Pointer, read as peek } from 'bun:ffi';
 import { fchownSync } from 'node:fs';
-import { getSystemErrorName } from 'node:util';
 import { ignore } from '../api/errors.js';
 import type { TerminalSize } from '../api/execs.js';
-import { BUNDLE_DIR } from '../protocol/paths.js';
 
-// Node has no call for a pipe or a terminal. Its own "pipes" are sockets, on which `> /dev/stderr` fails.
+// Bun has no call for a pipe, and its own "pipes" are sockets, on which `> /dev/stderr` fails.
+// The numbers here are the same on x86-64 and ARM64.
 
-type Koffi = typeof import('koffi').default;
-
+export const O_NONBLOCK = 0o4000;
 export const O_CLOEXEC = 0o2000000;
 const TIOCSWINSZ = 0x5414;
 const F_SETPIPE_SZ = 1031;
@@ -15,44 +14,75 @@ const ICANON = 0o2;
 const IUTF8 = 0o40000;
 const PR_GET_CHILD_SUBREAPER = 37;
 const TERMIOS_WORDS = 16;
+const CPU_SET_BYTES = 1024;
 
-const addon = { exports: {} };
-process.dlopen(addon, `${BUNDLE_DIR}/lib/koffi.node`);
-const koffi = addon.exports as Koffi;
-const libc = koffi.load('libc.so.6');
+const ERROR_CODES: Record<number, string> = {
+  1: 'EPERM',
+  2: 'ENOENT',
+  4: 'EINTR',
+  7: 'E2BIG',
+  11: 'EAGAIN',
+  12: 'ENOMEM',
+  13: 'EACCES',
+  20: 'ENOTDIR',
+  22: 'EINVAL',
+  23: 'ENFILE',
+  24: 'EMFILE',
+  28: 'ENOSPC',
+  34: 'ERANGE',
+  36: 'ENAMETOOLONG',
+  40: 'ELOOP',
+  95: 'EOPNOTSUPP',
+  122: 'EDQUOT',
+};
 
-function bind<Args extends unknown[]>(signature: string): (...args: Args) => void {
-  const call = libc.func(signature);
-  return (...args) => {
-    if (call(...args) !== 0) throw new Error(`${signature} failed with errno ${koffi.errno()}`);
+type CType = 'int' | 'usize' | 'ptr';
+type Arguments<Types extends CType[]> = { [At in keyof Types]: Types[At] extends 'ptr' ? NodeJS.TypedArray : number };
+type Call<Types extends CType[]> = (...args: Arguments<Types>) => number;
+
+const { __errno_location } = dlopen('libc.so.6', { __errno_location: { returns: 'ptr' } }).symbols;
+const errnoAddress = __errno_location() as Pointer;
+
+/** The code of the error of the call that has just returned -1. */
+export function lastError(): string {
+  const errno = peek.i32(errnoAddress);
+  return ERROR_CODES[errno] ?? `errno ${errno}`;
+}
+
+/** One of libc's functions that return a number, or -1. It is looked up on first use. */
+export function bind<Types extends CType[]>(name: string, ...args: Types): Call<Types> {
+  let call: Call<Types> | undefined;
+  return (...values) => {
+    call ??= dlopen('libc.so.6', { [name]: { args, returns: 'int' } }).symbols[name] as unknown as Call<Types>;
+    return call(...values);
   };
 }
 
-/** For a call that returns a number, or -1. It then throws as Node's own calls do. */
-export function bindChecked<Args extends unknown[]>(signature: string): (...args: Args) => number {
-  let call: ((...args: Args) => number) | undefined;
-  return (...args) => {
-    call ??= libc.func(signature);
-    const result = Number(call(...args));
+/** The same, but it throws as the functions of `node:fs` do. */
+export function bindChecked<Types extends CType[]>(name: string, ...args: Types): Call<Types> {
+  const call = bind<Types>(name, ...args);
+  return (...values) => {
+    const result = call(...values);
     if (result >= 0) return result;
-    const code = getSystemErrorName(-koffi.errno());
-    const syscall = /(\w+)\(/.exec(signature)?.[1];
-    throw Object.assign(new Error(`${syscall} failed with ${code}`), { code, syscall });
+    const code = lastError();
+    throw Object.assign(new Error(`${name} failed with ${code}`), { code, syscall: name });
   };
 }
 
-const pipe2 = bind<[Int32Array, number]>('int pipe2(void *fds, int flags)');
-const mkfifo = bind<[string, number]>('int mkfifo(const char *path, uint32_t mode)');
-const fcntl = libc.func('int fcntl(int fd, int command, int argument)');
-const unlockpt = bind<[number]>('int unlockpt(int fd)');
-const ptsname = bind<[number, Buffer, number]>('int ptsname_r(int fd, void *name, size_t length)');
-const ioctl = bind<[number, number, Uint16Array]>('int ioctl(int fd, unsigned long request, void *argument)');
-const tcgetattr = bind<[number, Uint32Array]>('int tcgetattr(int fd, void *termios)');
-const tcsetattr = bind<[number, number, Uint32Array]>('int tcsetattr(int fd, int when, void *termios)');
+export const cString = (text: string | Buffer): Buffer => Buffer.concat([Buffer.from(text), Buffer.alloc(1)]);
+
+export const fcntl = bind('fcntl', 'int', 'int', 'int');
+const pipe2 = bindChecked('pipe2', 'ptr', 'int');
+const mkfifo = bindChecked('mkfifo', 'ptr', 'int');
+const unlockpt = bindChecked('unlockpt', 'int');
+const ptsname = bindChecked('ptsname_r', 'int', 'ptr', 'usize');
+const ioctl = bindChecked('ioctl', 'int', 'usize', 'ptr');
+const tcgetattr = bindChecked('tcgetattr', 'int', 'ptr');
+const tcsetattr = bindChecked('tcsetattr', 'int', 'int', 'ptr');
+const getAffinity = bindChecked('sched_getaffinity', 'int', 'usize', 'ptr');
 
 /** gVisor before 2023 has none. */
-export const hasSubreapers =
-  libc.func('int prctl(int option, void *result)')(PR_GET_CHILD_SUBREAPER, new Int32Array(1)) === 0;
+export const hasSubreapers = bind('prctl', 'int', 'ptr')(PR_GET_CHILD_SUBREAPER, new Int32Array(1)) === 0;
 
 /** gVisor lets nobody change the owner of a pipe or terminal, and checks none. */
 export function giveTo(fd: number, uid: number, gid: number): void {
@@ -63,11 +93,11 @@ export function giveTo(fd: number, uid: number, gid: number): void {
   }
 }
 
+const pipeEnds = new Int32Array(2);
+
 export function pipe(): { read: number; write: number } {
-  const fds = new Int32Array(2);
-  pipe2(fds, O_CLOEXEC);
-  const [read = -1, write = -1] = fds;
-  return { read, write };
+  pipe2(pipeEnds, O_CLOEXEC);
+  return { read: pipeEnds[0] ?? -1, write: pipeEnds[1] ?? -1 };
 }
 
 /** The kernel may refuse, and the pipe then stays as it is. */
@@ -76,7 +106,15 @@ export function growPipe(fd: number, bytes: number): void {
 }
 
 export function makePipeAt(path: string): void {
-  mkfifo(path, 0o600);
+  mkfifo(cString(path), 0o600);
+}
+
+/** How many CPUs this process may run on. */
+export function countCpus(): number {
+  const set = new Uint8Array(CPU_SET_BYTES);
+  getAffinity(0, set.length, set);
+  const bits = [...set.filter(Boolean)].map((byte) => byte.toString(2)).join('');
+  return bits.replaceAll('0', '').length;
 }
 
 /** Readies a new /dev/ptmx for UTF-8 text, and returns the path of its other end. */

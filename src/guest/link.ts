@@ -1,56 +1,48 @@
-import { once } from 'node:events';
 import { chmodSync, renameSync } from 'node:fs';
-import { createServer, type Socket } from 'node:net';
 import { EGRESS_SOCKET, SCRATCH_DIR, SOCKET_NAME } from '../protocol/paths.js';
 import { LINK_NAME, POD_PORT, type PodLink } from '../protocol/pod.js';
-import { splice } from '../protocol/splice.js';
-import { dial } from './dial.js';
+import { Connection } from './connection.js';
 
-/** Detects a server whose machine has died without closing its connections. */
-const KEEP_ALIVE_MS = 15_000;
+const TLS_1_3 = 0x0304;
 
 /** How the guest and the server reach each other. */
 export interface Link {
-  /** The driver takes the guest for ready as soon as this has resolved. */
-  listen(accept: (socket: Socket) => void): Promise<unknown>;
-  dialProxy(): ReturnType<typeof dial>;
+  /** The driver takes the guest for ready as soon as this has been called. */
+  listen(accept: (connection: Connection) => void): void;
+  dialProxy(): Promise<Connection>;
   /** The image's variables, where the claim cannot bring them. */
   variables: Record<string, string>;
 }
 
 export const localLink: Link = {
-  async listen(accept) {
+  listen(accept) {
     // The socket appears under its real name only once it takes connections.
     const draft = `${SCRATCH_DIR}/${SOCKET_NAME}.new`;
-    await once(createServer(accept).listen(draft), 'listening');
+    Connection.listen({ unix: draft }, accept);
     chmodSync(draft, 0o666);
     renameSync(draft, `${SCRATCH_DIR}/${SOCKET_NAME}`);
   },
-  dialProxy: () => dial({ path: EGRESS_SOCKET }),
+  dialProxy: () => Connection.dial({ unix: EGRESS_SOCKET }),
   variables: {},
 };
 
 /** Set for the guest by the driver, the kubelet or the runtime. */
-const INJECTED_VARIABLES =
-  /^(SANDPEN_(BOOT_SECRET|POD_LINK)|KUBERNETES_(PORT|SERVICE)\w*|HOME|USER|HOSTNAME|NODE_OPTIONS|UV_THREADPOOL_SIZE)$/;
+const INJECTED_VARIABLES = /^(SANDPEN_(BOOT_SECRET|POD_LINK)|KUBERNETES_(PORT|SERVICE)\w*|HOME|USER|HOSTNAME)$/;
 
-export async function podLink({ key, cert, proxy: { ca, ...proxy } }: PodLink): Promise<Link> {
-  // A local box never pays for loading TLS.
-  const tls = await import('node:tls');
-  const secureContext = tls.createSecureContext({ ca });
-  const variables = Object.entries(process.env).filter(([name]) => !INJECTED_VARIABLES.test(name));
-  const tuned = (socket: Socket) => socket.setNoDelay().setKeepAlive(true, KEEP_ALIVE_MS);
-
+export function podLink({ key, cert, proxy }: PodLink, variables: Record<string, string>): Link {
+  const serving = { key, cert, minVersion: TLS_1_3 };
+  const dialling = { ca: proxy.ca, serverName: LINK_NAME, rejectUnauthorized: true };
   return {
     listen(accept) {
-      const server = tls.createServer({ key, cert, minVersion: 'TLSv1.3' }, (socket) => accept(tuned(socket)));
-      return once(server.listen(POD_PORT), 'listening');
+      const listenOn = (hostname: string) => Connection.listen({ hostname, port: POD_PORT, tls: serving }, accept);
+      try {
+        listenOn('::');
+      } catch {
+        // The node has no IPv6.
+        listenOn('0.0.0.0');
+      }
     },
-    dialProxy() {
-      const socket = tls.connect({ ...proxy, servername: LINK_NAME, secureContext, rejectUnauthorized: true });
-      tuned(socket).on('error', () => {});
-      return { socket, join: (other) => splice(socket, other) };
-    },
-    variables: Object.fromEntries(variables.map(([name, value = '']) => [name, value])),
+    dialProxy: () => Connection.dial({ hostname: proxy.host, port: proxy.port, tls: dialling }),
+    variables: Object.fromEntries(Object.entries(variables).filter(([name]) => !INJECTED_VARIABLES.test(name))),
   };
 }

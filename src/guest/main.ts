@@ -1,28 +1,32 @@
-import { stat } from 'node:fs';
-import { setFlagsFromString } from 'node:v8';
-import { Channel } from '../protocol/channel.js';
+import { readFileSync } from 'node:fs';
 import { BOOT_SECRET_VARIABLE } from '../protocol/paths.js';
 import { LINK_VARIABLE } from '../protocol/pod.js';
 import { Identity } from './claim.js';
 import { Egress } from './egress.js';
 import { localLink, podLink } from './link.js';
 import { serveNames } from './names.js';
+import { createHandlers } from './operations.js';
 import { createService } from './serve.js';
 
-async function start(): Promise<void> {
-  const { [BOOT_SECRET_VARIABLE]: bootSecret, [LINK_VARIABLE]: inPod } = process.env;
-  if (!bootSecret) throw new Error(`The guest needs ${BOOT_SECRET_VARIABLE}.`);
-  const link = inPod ? await podLink(JSON.parse(inPod)) : localLink;
-  const egress = new Egress(link.dialProxy);
-  const serve = createService(new Identity(bootSecret, link.variables), egress);
-  await Promise.all([egress.start(), serveNames(egress)]);
-  await link.listen((socket) => serve(new Channel(socket)));
-  // Keeps a busy guest's heap small. It comes last, since a changed V8 flag invalidates the code cache of Node's modules.
-  setFlagsFromString('--semi-space-growth-factor=1');
+/** In a pod these include the image's, so the guest itself starts without them: see start.ts. */
+function variablesOfInit(): Record<string, string> {
+  const entries = readFileSync(`/proc/${process.ppid}/environ`, 'utf8').split('\0');
+  const pairs = entries.map((entry) => /^([^=]+)=(.*)$/s.exec(entry)?.slice(1));
+  return Object.fromEntries(pairs.filter((pair) => pair !== undefined));
 }
 
-// Start the thread pool now. Node aborts if it cannot, as it could not under a fork bomb.
-stat('/', () => {});
-// Node would open its debugger on this signal.
+async function start(): Promise<void> {
+  const variables = variablesOfInit();
+  const { [BOOT_SECRET_VARIABLE]: bootSecret, [LINK_VARIABLE]: inPod } = variables;
+  if (!bootSecret) throw new Error(`The guest needs ${BOOT_SECRET_VARIABLE}.`);
+  const link = inPod ? podLink(JSON.parse(inPod), variables) : localLink;
+  const egress = new Egress(link.dialProxy);
+  const identity = new Identity(bootSecret, link.variables);
+  egress.start();
+  await serveNames(egress);
+  link.listen(createService(identity, createHandlers(identity, egress)));
+}
+
+// A runtime may open its debugger on this signal.
 process.on('SIGUSR1', () => {});
 start();

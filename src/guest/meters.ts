@@ -40,3 +40,7 @@ export function cacheBytes(): number {
   if (existsSync(`${CGROUP}/memory/memory.stat`)) return field(read(`${CGROUP}/memory/memory.stat`), 'total_cache');
   return sumOfStatuses((status) => field(status, 'RssFile:')) * 1024;
 }
+
+export function totalMemoryBytes(): number {
+  return field(read('/proc/meminfo'), 'MemTotal:') * 1024;
+}

@@ -1,5 +1,3 @@
-import { createSocket } from 'node:dgram';
-import { once } from 'node:events';
 import { normalizeHost } from '../api/hosts.js';
 import type { Egress } from './egress.js';
 
@@ -23,10 +21,17 @@ async function answer(query: Buffer, egress: Egress): Promise<Buffer> {
 
 /** The box's name server. It asks no other. */
 export function serveNames(egress: Egress): Promise<unknown> {
-  const socket = createSocket('udp4', (query, { address, port }) => {
-    answer(query, egress)
-      .then((reply) => socket.send(reply, port, address, () => {}))
-      .catch(() => {});
+  return Bun.udpSocket({
+    hostname: '127.0.0.1',
+    port: 53,
+    socket: {
+      data(socket, query, port, address) {
+        answer(query, egress)
+          .then((reply) => socket.send(reply, port, address))
+          .catch(() => {});
+      },
+      // A reply to a program that has gone comes back as an error.
+      error() {},
+    },
   });
-  return once(socket.bind(53, '127.0.0.1'), 'listening');
 }

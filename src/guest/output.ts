@@ -2,6 +2,7 @@ import { KiB, LIMITS, MiB, RECONNECT_MS } from '../api/limits.js';
 import type { Channel } from '../protocol/channel.js';
 import type { DataFrame, StreamName } from '../protocol/frames.js';
 import type { GuestRequests } from '../protocol/guest.js';
+import { createPacer } from '../protocol/pace.js';
 import { type DiskQuota, fileRing } from './ring.js';
 import { Spool } from './spool.js';
 
@@ -25,8 +26,8 @@ export class Output {
   #maxLag = 1;
   #finished = false;
   #closed = false;
-  /** Called when `append` may be called again, after it returned false. */
-  onWritable: () => void = () => {};
+  /** Those that wait to append more. */
+  readonly #blocked: (() => void)[] = [];
 
   constructor(path: string, quota: DiskQuota) {
     this.#spool = new Spool({
@@ -49,12 +50,12 @@ export class Output {
     return this.#readers.size > 0;
   }
 
-  /** Returns false for back-pressure. What comes after the end, from processes left behind, is discarded. */
-  append(stream: StreamName, bytes: Uint8Array): boolean {
-    if (this.#finished) return true;
+  /** For back-pressure, it returns a promise to wait for. What comes after the end, from processes left behind, is discarded. */
+  append(stream: StreamName, bytes: Uint8Array): Promise<void> | undefined {
+    if (this.#finished) return undefined;
     this.#spool.append(stream, bytes);
     this.#wakeReaders();
-    return this.#isWritable();
+    return this.#isWritable() ? undefined : new Promise((resolve) => this.#blocked.push(resolve));
   }
 
   drain(): void {
@@ -65,7 +66,7 @@ export class Output {
   finish(): void {
     this.#finished = true;
     this.#wakeReaders();
-    this.onWritable();
+    this.#resumeIfWritable();
   }
 
   /** Applies back-pressure for a reader that has dropped, or has yet to attach. */
@@ -83,21 +84,26 @@ export class Output {
     const until = follow ? Number.POSITIVE_INFINITY : this.#spool.end;
     this.#readers.add(reader);
     if (follow) this.#releaseHoldsFrom(offset);
-    channel.onClose(() => this.#wakeReaders());
+    channel.onClose = () => this.#wakeReaders();
+    const pace = createPacer();
+    let buffer: Uint8Array | undefined;
     try {
       while (reader.offset < until && !channel.closed) {
         if (reader.offset < this.#spool.start) {
           reader.offset = this.#spool.start;
           channel.send({ skip: reader.offset });
         } else if (reader.offset < this.#spool.end) {
-          const frame = this.#spool.read(reader.offset, READ_BYTES);
+          if (this.#spool.end > LIMITS.tailBytes) buffer ??= Buffer.allocUnsafe(READ_BYTES);
+          const frame = this.#spool.read(reader.offset, READ_BYTES, buffer);
           reader.offset += frame.data.length;
           await channel.sendData(frame);
           this.#resumeIfWritable();
+          await pace();
         } else if (this.#finished) break;
         else await new Promise<void>((resolve) => this.#waiting.push(resolve));
       }
     } finally {
+      channel.onClose = undefined;
       if (follow && !once && channel.closed && !this.#closed) this.holdAt(reader.offset);
       this.#release(reader);
       if (this.#closed && !this.inUse) this.#spool.close();
@@ -133,11 +139,13 @@ export class Output {
   }
 
   #isWritable(): boolean {
-    return [...this.#readers].every(({ offset }) => this.#spool.lag(offset) <= this.#maxLag);
+    for (const { offset } of this.#readers) if (this.#spool.lag(offset) > this.#maxLag) return false;
+    return true;
   }
 
   #resumeIfWritable(): void {
-    if (this.#isWritable()) this.onWritable();
+    if (this.#blocked.length === 0 || !(this.#finished || this.#isWritable())) return;
+    for (const resume of this.#blocked.splice(0)) resume();
   }
 
   #wakeReaders(): void {

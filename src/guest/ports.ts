@@ -1,9 +1,7 @@
-import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { SandpenError } from '../api/errors.js';
-import { readLine } from '../protocol/splice.js';
 import { attempt } from './attempt.js';
-import { dial } from './dial.js';
+import { Connection, join } from './connection.js';
 import type { Handlers } from './handler.js';
 
 const LISTEN = '0A';
@@ -29,21 +27,33 @@ function listeningPorts(): number[] {
   return [...ports].sort((a, b) => a - b);
 }
 
-async function connectTo(host: string, port: number): Promise<ReturnType<typeof dial>> {
-  const app = dial({ host, port, noDelay: true });
-  await once(app.socket, 'connect');
-  return app;
+/** The server sends a newline once it has stopped reading frames. Nothing of the port's may reach it before. */
+function joinAfterNewline(outside: Connection, app: Connection): void {
+  const closeBoth = () => {
+    outside.destroy();
+    app.destroy();
+  };
+  outside.listen({
+    data(chunk) {
+      app.write(chunk.subarray(1));
+      join(outside, app);
+    },
+    drain() {},
+    end: closeBoth,
+    close: closeBoth,
+  });
+  outside.resume();
 }
 
 export const portHandlers: Handlers<'port.connect' | 'port.list'> = {
   'port.list': async () => ({ ports: listeningPorts() }),
   async 'port.connect'({ port }, channel) {
-    const app = await connectTo('127.0.0.1', port)
-      .catch(() => connectTo('::1', port))
+    const app = await Connection.dial({ hostname: '127.0.0.1', port })
+      .catch(() => Connection.dial({ hostname: '::1', port }))
       .catch(() => Promise.reject(new SandpenError('port_closed', `Nothing listens on port ${port} in the box.`)));
+    app.pause();
     channel.send({});
-    const outside = channel.detach();
-    if ((await readLine(outside)) === undefined) outside.destroy();
-    app.join(outside);
+    if (channel.closed) app.destroy();
+    else joinAfterNewline(channel.detach().release(), app);
   },
 };

@@ -1,5 +1,4 @@
 import { readdirSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { attempt, readOrEmpty } from './attempt.js';
 import { now } from './clock.js';
 import { hasSubreapers } from './libc.js';
@@ -85,6 +84,6 @@ export async function endTree(subreaper: number, deadline: () => number): Promis
       signal(subreaper, tree.length === 0 ? 'SIGKILL' : 'SIGCONT');
       return;
     }
-    await sleep(force ? 1 : 20);
+    await Bun.sleep(force ? 1 : 20);
   }
 }

@@ -6,7 +6,8 @@ export interface Ring {
   /** How much of the box's memory it takes now. */
   readonly memoryBytes: number;
   write(position: number, bytes: Uint8Array): void;
-  read(position: number, length: number): Uint8Array;
+  /** Gives a copy, which may be a view of `into`. */
+  read(position: number, length: number, into?: Uint8Array): Uint8Array;
   close(): void;
 }
 
@@ -29,9 +30,6 @@ export function memoryRing(capacity: number): Ring {
     },
     read: (position, length) => Buffer.from(buffer.subarray(position, position + length)),
     close() {
-      // V8 lets some 64 MB of old buffers pile up before it collects them, which would kill the guest of a small box.
-      // The transfer hands the memory to a young object, which the next minor collection frees.
-      structuredClone(buffer.buffer, { transfer: [buffer.buffer] });
       buffer = Buffer.alloc(0);
     },
   };
@@ -72,10 +70,8 @@ export function fileRing(path: string, capacity: number, quota: DiskQuota): Ring
       size += growth;
       for (let at = 0; at < bytes.length; ) at += writeSync(fd, bytes, at, bytes.length - at, position + at);
     },
-    read(position, length) {
-      const bytes = Buffer.allocUnsafe(length);
-      return bytes.subarray(0, readSync(fd, bytes, 0, length, position));
-    },
+    read: (position, length, into = Buffer.allocUnsafe(length)) =>
+      into.subarray(0, readSync(fd, into, 0, length, position)),
     close() {
       quota.giveBack(size);
       closeSync(fd);

@@ -1,81 +1,75 @@
 import { messageOf, SandpenError } from '../api/errors.js';
-import type { Channel } from '../protocol/channel.js';
+import { Channel } from '../protocol/channel.js';
 import { explainFileError } from '../protocol/file-errors.js';
-import type { ExecSpec, GuestOp, GuestRequests } from '../protocol/guest.js';
-import { PROTOCOL_VERSION } from '../protocol/version.js';
+import type { Frame } from '../protocol/frames.js';
+import type { Envelope, GuestOp, GuestRequests } from '../protocol/guest.js';
 import type { Identity } from './claim.js';
-import { Command } from './command.js';
-import { commandHandlers } from './commands.js';
-import { sweepDrafts } from './drafts.js';
-import type { Egress } from './egress.js';
-import { fileHandlers } from './files.js';
+import type { Connection } from './connection.js';
 import type { Handlers } from './handler.js';
-import { makeParentsSearchable, prepareImage } from './image.js';
-import { portHandlers } from './ports.js';
-import { signal } from './processes.js';
-import { DiskQuota } from './ring.js';
-import { terminalHandlers } from './terminals/index.js';
-import { writeTrust } from './trust.js';
-import { Usage } from './usage.js';
-import { findUser } from './users.js';
-import { watchHandlers } from './watchers.js';
+import { noteWork } from './idle.js';
+import { Tickets } from './tickets.js';
 
-type Request<Op extends GuestOp> = GuestRequests[Op] & { op: Op; secret: unknown };
+type Request<Op extends GuestOp> = GuestRequests[Op] & Envelope & { op: Op };
 
-/** To kill(2), every process but the caller and PID 1. */
-const EVERYONE_ELSE = -1;
 const BEFORE_CLAIM: GuestOp[] = ['hello', 'warm', 'claim'];
-const WARM_UP: ExecSpec = { command: ['echo'], cwd: '/', env: {}, user: 'user', stdin: false, hold: false };
+
+function requestIn(frame: Frame): Request<GuestOp> | undefined {
+  return frame.kind === 'message' && 'op' in Object(frame.message) ? (frame.message as Request<GuestOp>) : undefined;
+}
+
+/** A handler may have answered without reading all of its upload, so this skips what is left of that. */
+async function nextRequest(channel: Channel): Promise<Request<GuestOp>> {
+  for (;;) {
+    const request = requestIn(await channel.next());
+    if (request) return request;
+  }
+}
+
+function sendError(channel: Channel, cause: unknown): void {
+  const explained = explainFileError(cause, 'in the box');
+  const { code, message, hint } =
+    explained instanceof SandpenError ? explained : new SandpenError('file_error', messageOf(cause));
+  channel.send({ error: { code, message, hint } });
+}
 
 /** Returns the function that serves one connection. */
-export function createService(identity: Identity, egress: Egress): (channel: Channel) => Promise<void> {
-  const usage = new Usage();
-  const handlers: Handlers<GuestOp> = {
-    ...commandHandlers(() => identity.variables),
-    ...fileHandlers,
-    ...terminalHandlers(() => identity.variables),
-    ...portHandlers,
-    ...watchHandlers(),
-    'user.find': async ({ user }) => ({ home: findUser(user).home }),
-    hello: async () => ({ version: PROTOCOL_VERSION }),
-    async warm() {
-      await Promise.all([new Command('warm', WARM_UP, {}, new DiskQuota(0)).exit, import('../protocol/unpack.js')]);
-    },
-    async claim(claim) {
-      if (!identity.claimed) {
-        if (claim.foreign_image) prepareImage();
-        for (const folder of claim.folders ?? []) makeParentsSearchable(folder);
-        sweepDrafts();
-      }
-      if (claim.egress.certificates) await writeTrust(claim.egress.certificates);
-      await egress.apply(claim.egress);
-      identity.apply(claim);
-      usage.start();
-    },
-    usage: async () => ({ samples: usage.read() }),
-    freeze: async () => signal(EVERYONE_ELSE, 'SIGSTOP'),
-    thaw: async () => signal(EVERYONE_ELSE, 'SIGCONT'),
-  };
+export function createService(identity: Identity, handlers: Handlers<GuestOp>): (connection: Connection) => void {
+  const tickets = new Tickets();
 
-  async function answer<Op extends GuestOp>(request: Request<Op>, channel: Channel): Promise<void> {
-    if (!identity.accepts(String(request.secret)) || !(identity.claimed || BEFORE_CLAIM.includes(request.op))) return;
-    if (!Object.hasOwn(handlers, request.op)) {
-      const message = `This box started before the server was upgraded, and cannot do ${request.op}.`;
-      throw new SandpenError('wrong_state', message, 'Restart it: sandpen box stop BOX && sandpen box wake BOX');
-    }
-    channel.send((await handlers[request.op](request, channel)) ?? {});
+  function admits({ op, secret, ticket }: Request<GuestOp>): boolean {
+    if (!identity.accepts(String(secret)) || !(identity.claimed || BEFORE_CLAIM.includes(op))) return false;
+    return ticket === undefined || tickets.take(ticket);
   }
 
-  return async (channel) => {
+  function handle<Op extends GuestOp>(request: Request<Op>, channel: Channel<Connection>, sendDone: () => void) {
+    if (Object.hasOwn(handlers, request.op)) return handlers[request.op](request, channel, sendDone);
+    const message = `This box started before the server was upgraded, and cannot do ${request.op}.`;
+    throw new SandpenError('wrong_state', message, 'Restart it: sandpen box stop BOX && sandpen box wake BOX');
+  }
+
+  return async (connection) => {
+    const channel = new Channel(connection);
+    let ticket: number | undefined;
     try {
-      const frame = await channel.next();
-      if (frame.kind === 'message' && frame.message) await answer(frame.message as Request<GuestOp>, channel);
+      for (let request = requestIn(await channel.next()); request && admits(request); ) {
+        const { keep, op } = request;
+        let replied = false;
+        const sendLast = (reply: object = {}) => {
+          if (replied) return;
+          replied = true;
+          if (ticket) tickets.orphan(ticket);
+          ticket = keep && op !== 'port.connect' ? tickets.issue() : undefined;
+          channel.send({ ...reply, ticket });
+          channel.flush();
+        };
+        sendLast((await handle(request, channel, sendLast)) ?? {});
+        noteWork();
+        request = ticket ? await nextRequest(channel) : undefined;
+      }
     } catch (cause) {
-      const explained = explainFileError(cause, 'in the box');
-      const { code, message, hint } =
-        explained instanceof SandpenError ? explained : new SandpenError('file_error', messageOf(cause));
-      channel.send({ error: { code, message, hint } });
+      sendError(channel, cause);
     } finally {
+      if (ticket) tickets.orphan(ticket);
       channel.end();
     }
   };

@@ -67,15 +67,15 @@ export class Spool {
     if (this.#start >= this.#current.origin) this.#closePrevious();
   }
 
-  /** The next run of one stream. `offset` must be at least `start`, and below `end`. */
-  read(offset: number, maxBytes: number): DataFrame {
+  /** The next run of one stream. `offset` must be at least `start`, and below `end`. It may be a view of `into`. */
+  read(offset: number, maxBytes: number, into?: Uint8Array): DataFrame {
     const previous = offset < this.#current.origin ? this.#previous : undefined;
     const { ring, origin } = previous ?? this.#current;
     const passed = this.#switchesUpTo(offset);
     const until = Math.min(this.#switches[passed] ?? this.#end, previous ? this.#current.origin : this.#end);
     const position = (offset - origin) % ring.capacity;
     const length = Math.min(maxBytes, until - offset, ring.capacity - position);
-    return { kind: this.#streamAfter(passed), data: ring.read(position, length) };
+    return { kind: this.#streamAfter(passed), data: ring.read(position, length, into) };
   }
 
   /** Above 1, the writer should wait for a reader that is at `offset`. */

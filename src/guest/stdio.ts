@@ -1,7 +1,4 @@
-import type { OnReadOpts } from 'node:net';
 import type { TerminalSize } from '../api/execs.js';
-import type { StreamName } from '../protocol/frames.js';
-import type { Output } from './output.js';
 
 /** What connects a command to the guest: pipes, or a terminal. */
 export interface Stdio {
@@ -16,14 +13,5 @@ export interface Stdio {
   drain(): Promise<void>;
 }
 
-/** The spool copies what it is given, so one buffer serves every read. */
+/** What is read is copied at once, so one buffer serves every read. */
 export const readBuffer = Buffer.allocUnsafe(256 * 1024);
-
-/** A socket that is given this stops reading while the output applies back-pressure. */
-export function readInto(output: Output, stream: StreamName, onRead?: () => void): { onread: OnReadOpts } {
-  function callback(length: number): boolean {
-    onRead?.();
-    return output.append(stream, readBuffer.subarray(0, length));
-  }
-  return { onread: { buffer: readBuffer, callback } };
-}

@@ -1,9 +1,11 @@
-import { lstat, readdir, realpath, stat } from 'node:fs/promises';
+import { lstatSync, readdirSync, realpathSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { hasCode, ignore, SandpenError } from '../api/errors.js';
+import { hasCode, SandpenError } from '../api/errors.js';
 import type { FileEvent } from '../api/files.js';
 import type { WatchSpec } from '../protocol/guest.js';
+import { createPacer } from '../protocol/pace.js';
 import { purposeOfTemporary } from '../protocol/place.js';
+import { attempt, unless } from './attempt.js';
 import { describer } from './entries.js';
 import { IN, Inotify, type InotifyEvent } from './inotify.js';
 
@@ -26,11 +28,12 @@ export class Watcher {
   readonly #pending: FileEvent[] = [];
   /** A file that Sandpen writes is renamed into place, and is reported as if it had been written there. */
   #placing: { cookie: number; purpose: 'new' | 'over' } | undefined;
+  readonly #pace = createPacer();
   #gone = false;
 
   static async open(spec: WatchSpec): Promise<Watcher> {
-    const path = await realpath(spec.path);
-    if (!(await stat(path)).isDirectory())
+    const path = realpathSync(spec.path);
+    if (!statSync(path).isDirectory())
       throw new SandpenError('file_error', `${spec.path} is not a folder.`, 'Watch the folder that holds it.');
     const watcher = new Watcher({ ...spec, path });
     try {
@@ -58,9 +61,7 @@ export class Watcher {
     const describe = describer();
     for (const event of events.filter(({ type }) => type !== 'remove' && type !== 'rename')) {
       const path = join(this.#spec.path, event.path);
-      event.entry = await lstat(path)
-        .then((stats) => describe(path, stats))
-        .catch(() => undefined);
+      event.entry = attempt(() => describe(path, lstatSync(path)));
     }
     return events;
   }
@@ -97,20 +98,21 @@ export class Watcher {
   /** Watches a folder. Files made in a new one race with its watch, so all that it holds is announced as created. */
   async #enter(folder: string, isNew: boolean): Promise<void> {
     const path = join(this.#spec.path, folder);
-    const watch = async () => {
+    const watch = () => {
       const descriptor = withinLimits(() => this.#inotify.add(path));
       this.#folders.set(descriptor, folder);
-      return this.#spec.recursive ? readdir(path, { withFileTypes: true }) : [];
+      return this.#spec.recursive ? readdirSync(path, { withFileTypes: true }) : [];
     };
-    for (const entry of (await (folder === '' ? watch() : watch().catch(ignore('ENOENT', 'ENOTDIR')))) ?? []) {
+    for (const entry of unless(folder === '' ? [] : ['ENOENT', 'ENOTDIR'], watch) ?? []) {
+      await this.#pace();
       if (purposeOfTemporary(entry.name)) continue;
-      if (isNew) await this.#announce(join(folder, entry.name));
+      if (isNew) this.#announce(join(folder, entry.name));
       if (entry.isDirectory()) await this.#enter(join(folder, entry.name), isNew);
     }
   }
 
-  async #announce(path: string): Promise<void> {
-    const stats = await lstat(join(this.#spec.path, path)).catch(() => undefined);
+  #announce(path: string): void {
+    const stats = attempt(() => lstatSync(join(this.#spec.path, path)));
     this.#pending.push({ type: 'create', path });
     if (stats?.isFile() && stats.size > 0) this.#pending.push({ type: 'write', path });
   }

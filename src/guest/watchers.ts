@@ -1,11 +1,10 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { SandpenError } from '../api/errors.js';
 import { LIMITS } from '../api/limits.js';
 import type { GuestOp, WatchSpec } from '../protocol/guest.js';
 import type { Handlers } from './handler.js';
 import type { Watcher } from './watcher.js';
 
-/** Node's event loop cannot wait on an inotify descriptor. */
+/** Changes are gathered for this long, so that a busy folder costs few messages. */
 const POLL_MS = 20;
 /** A watcher that is not polled for this long has lost its client. */
 const EXPIRY_MS = 600_000;
@@ -53,7 +52,7 @@ export function watchHandlers(): Handlers<Extract<GuestOp, 'file.watch' | `watch
         while (!channel.closed) {
           const events = await watcher.take();
           if (events.length > 0) channel.send({ events });
-          await (events.length > 0 ? channel.drained() : sleep(POLL_MS));
+          await (events.length > 0 ? channel.drained() : Bun.sleep(POLL_MS));
         }
       } finally {
         close(watcher);

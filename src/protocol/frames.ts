@@ -27,9 +27,12 @@ export function frameHeader(kind: Frame['kind'], length: number): Uint8Array {
   return Uint8Array.of(KINDS.indexOf(kind), length >>> 24, length >>> 16, length >>> 8, length);
 }
 
+export function encodeFrame(kind: Frame['kind'], payload: Uint8Array): Uint8Array {
+  return concat([frameHeader(kind, payload.length), payload]);
+}
+
 export function encodeMessage(message: unknown): Uint8Array {
-  const payload = encoder.encode(JSON.stringify(message));
-  return concat([frameHeader('message', payload.length), payload]);
+  return encodeFrame('message', encoder.encode(JSON.stringify(message)));
 }
 
 function decodeMessage(payload: Uint8Array): unknown {
@@ -51,42 +54,42 @@ export function concat(parts: readonly Uint8Array[]): Uint8Array {
 
 /** Passes data on piece by piece as it arrives, so a length that lies cannot make it buffer. */
 export class FrameDecoder {
-  #header: number[] = [];
+  #headerBytes = 0;
+  #code = 0;
   #kind: Frame['kind'] | undefined;
   #missing = 0;
   #message: Uint8Array[] = [];
 
-  *push(chunk: Uint8Array): Generator<Frame> {
-    let at = 0;
-    while (at < chunk.length) {
-      if (!this.#kind) {
-        const part = chunk.subarray(at, at + HEADER_BYTES - this.#header.length);
-        this.#header.push(...part);
-        at += part.length;
-        if (this.#header.length < HEADER_BYTES) return;
-        this.#kind = this.#takeHeader();
-      }
+  /** Adds the chunk's frames to `frames`, where those before a malformed one remain if this throws. */
+  push(chunk: Uint8Array, frames: Frame[] = []): Frame[] {
+    for (let at = 0; at < chunk.length; ) {
+      while (!this.#kind && at < chunk.length) this.#takeHeaderByte(chunk[at++] ?? 0);
       const kind = this.#kind;
+      if (!kind) break;
       const data = chunk.subarray(at, at + this.#missing);
       at += data.length;
       this.#missing -= data.length;
       if (this.#missing === 0) this.#kind = undefined;
 
       if (kind !== 'message') {
-        if (data.length > 0) yield { kind, data };
-        continue;
+        if (data.length > 0) frames.push({ kind, data });
+      } else if (this.#missing > 0) this.#message.push(data);
+      else {
+        const payload = this.#message.length === 0 ? data : concat([...this.#message.splice(0), data]);
+        frames.push({ kind, message: decodeMessage(payload) });
       }
-      this.#message.push(data);
-      if (this.#missing === 0) yield { kind, message: decodeMessage(concat(this.#message.splice(0))) };
     }
+    return frames;
   }
 
-  #takeHeader(): Frame['kind'] {
-    const [code = -1, ...length] = this.#header.splice(0);
-    const kind = KINDS[code];
-    this.#missing = length.reduce((sum, byte) => sum * 256 + byte, 0);
-    if (!kind) throw new Error(`Unknown frame kind ${code}.`);
+  #takeHeaderByte(byte: number): void {
+    if (this.#headerBytes === 0) this.#code = byte;
+    else this.#missing = this.#missing * 256 + byte;
+    if (++this.#headerBytes < HEADER_BYTES) return;
+    this.#headerBytes = 0;
+    const kind = KINDS[this.#code];
+    if (!kind) throw new Error(`Unknown frame kind ${this.#code}.`);
     if (kind === 'message' && this.#missing > MAX_MESSAGE_BYTES) throw new Error('A message is too long.');
-    return kind;
+    this.#kind = kind;
   }
 }

@@ -105,6 +105,20 @@ export const guestReplies = {
 };
 export type GuestExit = z.output<typeof guestReplies.exit>;
 
+/** Lets the connection that it came on carry one more request. */
+export const Ticket = z.int().min(1);
+
+/** What a request has beside its operation's fields. */
+export const Envelope = z.strictObject({
+  op: z.string(),
+  secret: z.string(),
+  /** Asks for a `ticket` in the last reply, in place of a hang-up. A guest before version 3 hangs up all the same. */
+  keep: z.boolean().optional(),
+  /** The guest takes each once, on any connection. So a request that may have been lost can be sent again. */
+  ticket: Ticket.optional(),
+});
+export type Envelope = z.output<typeof Envelope>;
+
 /** Any number of these, in any order. `data` is a data frame. */
 const many = (...repeated: (z.ZodType | 'data')[]) => ({ repeated });
 
@@ -130,8 +144,8 @@ const token = z.string().optional();
 /** Any change here needs a new PROTOCOL_VERSION. */
 export const OPERATIONS = {
   hello: { request: Empty, replies: [guestReplies.hello] },
-  /** Runs a throwaway command, so that the first real one finds the code compiled and paged in. */
-  warm: { request: Empty, replies: [done] },
+  /** Does ahead what the claim and the first command would. They do whatever it has not, so an older guest may ignore a field. */
+  warm: { request: Claim.pick({ foreign_image: true }).partial(), replies: [done] },
   claim: { request: Claim, replies: [done] },
   freeze: { request: Empty, replies: [done] },
   thaw: { request: Empty, replies: [done] },

@@ -1,10 +1,24 @@
-import { createReadStream, type Stats } from 'node:fs';
-import { lstat, readdir, readlink, stat } from 'node:fs/promises';
-import { join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
-import { type Header, type Pack, pack } from 'tar-stream';
-import { hasCode, ignore, SandpenError } from '../api/errors.js';
-import { CHUNK_BYTES } from './place.js';
+import {
+  closeSync,
+  constants,
+  lstatSync,
+  openSync,
+  readdirSync,
+  readlinkSync,
+  readSync,
+  type Stats,
+  statSync,
+} from 'node:fs';
+import { sep } from 'node:path';
+import { SandpenError } from '../api/errors.js';
+import { createPacer } from './pace.js';
+import { BLOCK_BYTES, encodeHeader, paddingAfter, type TarHeader } from './tar.js';
+
+/** The tar leaves in pieces of this size, however small its files are. */
+const PIECE_BYTES = 256 * 1024;
+const ZEROS = Buffer.alloc(2 * BLOCK_BYTES);
+/** A file may have become a link or a pipe since it was listed. Windows has neither flag. */
+const OPEN_FLAGS = constants.O_RDONLY | (constants.O_NOFOLLOW ?? 0) | (constants.O_NONBLOCK ?? 0);
 
 interface Found {
   name: string;
@@ -18,59 +32,102 @@ type Skip = (name: string) => boolean;
 type Replacements = ReadonlyMap<string, Buffer>;
 
 /** Parents come before their contents. No link below the root is followed. */
-async function* walk(path: string, skip?: Skip, name = '.'): AsyncGenerator<Found> {
+function* walk(path: string, skip?: Skip, name = '.'): Generator<Found> {
   if (skip?.(name)) return;
-  const stats = name === '.' ? await stat(path) : await lstat(path).catch(skipIfGone(path));
+  const stats = name === '.' ? statSync(path) : statUnlessGone(path);
   if (!stats) return;
   yield { name, path, stats };
   if (!stats.isDirectory()) return;
-  for (const child of (await readdir(path)).sort()) yield* walk(join(path, child), skip, `${name}/${child}`);
+  const folder = path.endsWith(sep) ? path : `${path}${sep}`;
+  for (const child of readdirSync(path).sort()) yield* walk(`${folder}${child}`, skip, `${name}/${child}`);
 }
 
 /** A file may vanish while a folder is read. One whose name is not UTF-8 only seems to, and must not be lost quietly. */
-function skipIfGone(path: string): (error: unknown) => undefined {
-  return (error) => {
-    if (!hasCode(error, 'ENOENT') || !path.includes('\uFFFD')) return ignore('ENOENT')(error);
-    throw new SandpenError('file_error', `The name of ${path} is not UTF-8.`, 'Rename it, or copy it inside a tar.');
-  };
+function statUnlessGone(path: string): Stats | undefined {
+  const stats = lstatSync(path, { throwIfNoEntry: false });
+  if (stats || !path.includes('\uFFFD')) return stats;
+  throw new SandpenError('file_error', `The name of ${path} is not UTF-8.`, 'Rename it, or copy it inside a tar.');
+}
+
+/** Gathers bytes, and yields each piece that they fill. */
+class Pieces {
+  #piece = Buffer.allocUnsafe(PIECE_BYTES);
+  #used = 0;
+
+  get last(): Buffer {
+    return this.#piece.subarray(0, this.#used);
+  }
+
+  *add(bytes: Buffer): Generator<Buffer> {
+    for (let at = 0; at < bytes.length; ) {
+      const copied = bytes.copy(this.#piece, this.#used, at);
+      at += copied;
+      if (this.#fills(copied)) yield this.#take();
+    }
+  }
+
+  /** The header has promised a size, so a file that grows meanwhile is cut there. */
+  *addFile(path: string, size: number): Generator<Buffer> {
+    const fd = openSync(path, OPEN_FLAGS);
+    try {
+      for (let at = 0; at < size; ) {
+        const read = readSync(fd, this.#piece, this.#used, Math.min(size - at, PIECE_BYTES - this.#used), at);
+        if (read === 0) throw new SandpenError('file_error', `${path} shrank while it was read.`, 'Copy it again.');
+        at += read;
+        if (this.#fills(read)) yield this.#take();
+      }
+    } finally {
+      closeSync(fd);
+    }
+  }
+
+  #fills(added: number): boolean {
+    this.#used += added;
+    return this.#used === PIECE_BYTES;
+  }
+
+  #take(): Buffer {
+    const full = this.#piece;
+    this.#piece = Buffer.allocUnsafe(PIECE_BYTES);
+    this.#used = 0;
+    return full;
+  }
 }
 
 /** A tar of a folder's contents, with modes, times and links. Sockets, pipes and devices are left out. */
 export async function* packFolder(root: string, skip?: Skip, replacements?: Replacements): AsyncGenerator<Uint8Array> {
-  const archive = pack();
-  addEntries(archive, root, skip, replacements).then(
-    () => archive.finalize(),
-    (error: Error) => archive.destroy(error),
-  );
-  yield* archive as AsyncIterable<Uint8Array>;
-}
-
-async function addEntries(archive: Pack, root: string, skip?: Skip, replacements?: Replacements): Promise<void> {
+  const pieces = new Pieces();
   const firstNames = new Map<string, string>();
-  const addEmpty = (header: Partial<Header> & { name: string }) =>
-    new Promise<void>((resolve, reject) => archive.entry(header, (error) => (error ? reject(error) : resolve())));
+  const pace = createPacer();
 
-  for await (const { name, path, stats } of walk(root, skip)) {
-    const header = { name, mode: stats.mode & 0o777, mtime: stats.mtime };
-    const inode = `${stats.dev}:${stats.ino}`;
-    const firstName = firstNames.get(inode);
+  function* entryOf({ name, path, stats }: Found): Generator<Buffer> {
+    const addHeader = (type: TarHeader['type'], size = 0, linkname = '') => {
+      const mtime = Math.floor(stats.mtimeMs / 1000);
+      return pieces.add(encodeHeader({ name, type, mode: stats.mode & 0o777, mtime, size, linkname }));
+    };
     const replacement = replacements?.get(name);
-    if (replacement) await pipeline([replacement], archive.entry({ ...header, size: replacement.length }));
-    else if (stats.isDirectory()) await addEmpty({ ...header, type: 'directory' });
-    else if (stats.isSymbolicLink()) await addEmpty({ ...header, type: 'symlink', linkname: await readlink(path) });
-    else if (firstName) await addEmpty({ ...header, type: 'link', linkname: firstName });
-    else if (stats.isFile()) {
-      if (stats.nlink > 1) firstNames.set(inode, name);
-      await pipeline(readExactly(path, stats.size), archive.entry({ ...header, size: stats.size }));
+    if (!replacement) {
+      if (stats.isDirectory()) return yield* addHeader('directory');
+      if (stats.isSymbolicLink()) return yield* addHeader('symlink', 0, readlinkSync(path));
+      if (!stats.isFile()) return;
+      const inode = stats.nlink > 1 ? `${stats.dev}:${stats.ino}` : undefined;
+      const firstName = inode && firstNames.get(inode);
+      if (firstName) return yield* addHeader('link', 0, firstName);
+      if (inode) firstNames.set(inode, name);
     }
+    const size = replacement?.length ?? stats.size;
+    yield* addHeader('file', size);
+    if (size > 0) yield* replacement ? pieces.add(replacement) : pieces.addFile(path, size);
+    yield* pieces.add(ZEROS.subarray(0, paddingAfter(size)));
   }
-}
 
-/** The header has promised a size, so a file that grows meanwhile is cut there. */
-async function* readExactly(path: string, size: number): AsyncGenerator<Uint8Array> {
-  if (size === 0) return;
-  const file = createReadStream(path, { end: size - 1, highWaterMark: CHUNK_BYTES });
-  yield* file;
-  if (file.bytesRead < size)
-    throw new SandpenError('file_error', `${path} shrank while it was read.`, 'Copy it again.');
+  for (const found of walk(root, skip)) {
+    for (const piece of entryOf(found)) {
+      yield piece;
+      await pace();
+    }
+    await pace();
+  }
+  yield* pieces.add(ZEROS);
+  if (pieces.last.length > 0) yield pieces.last;
 }

@@ -20,6 +20,14 @@ export function bundled(program: string): string[] {
 
 export const TINI = `${BUNDLE_DIR}/bin/tini`;
 
+/** The bundle's file that says how its guest is started. It holds a `GuestStart` for each kind of host. */
+export const START_FILE = 'start.json';
+export interface GuestStart {
+  command: string[];
+  env: Record<string, string>;
+}
+export type GuestStarts = Record<'local' | 'pod', GuestStart>;
+
 export const EGRESS_DIR = `${PRIVATE_DIR}/egress`;
 export const EGRESS_SOCKET_NAME = 'proxy.sock';
 export const EGRESS_SOCKET = `${EGRESS_DIR}/${EGRESS_SOCKET_NAME}`;

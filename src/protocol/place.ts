@@ -1,10 +1,22 @@
-import { chmod, type FileHandle, lchown, link, mkdir, open, rename, rm, stat, unlink } from 'node:fs/promises';
+import {
+  chmodSync,
+  closeSync,
+  fchmodSync,
+  fchownSync,
+  futimesSync,
+  lchownSync,
+  linkSync,
+  mkdirSync,
+  openSync,
+  renameSync,
+  statSync,
+  unlinkSync,
+  writeSync,
+} from 'node:fs';
 import { dirname, join } from 'node:path';
 import { hasCode, SandpenError } from '../api/errors.js';
 
 export const CHUNK_BYTES = 512 * 1024;
-/** Bounds memory: a small chunk may be a view that keeps a large read buffer alive. */
-const MAX_GATHERED = 32;
 
 type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 
@@ -17,7 +29,6 @@ interface FileAttributes {
   mode: number;
   modified?: Date | undefined;
   owner?: Owner | undefined;
-  purpose?: Purpose;
   /** Refuse if anything has that name, even if it appears during the write. */
   exclusive?: boolean;
   /** Runs last, before the file is renamed into place. */
@@ -31,7 +42,7 @@ export function purposeOfTemporary(name: string): Purpose | undefined {
   return /^\.sandpen-(new|over)-\w*$/.exec(name)?.[1] as Purpose | undefined;
 }
 
-/** Called before a temporary file is made. The function that it returns is called once the file is gone. */
+/** Called before a temporary name is first used. The function that it returns is called once that name is done with. */
 type TemporaryListener = (temporary: string) => () => void;
 let onTemporary: TemporaryListener | undefined;
 
@@ -44,84 +55,108 @@ export function pathTaken(path: string): SandpenError {
 }
 
 /** Unlike a rename, a hard link never replaces what is there. */
-async function renameExclusive(temporary: string, path: string): Promise<void> {
-  await link(temporary, path).catch((error) => {
+function renameExclusive(temporary: string, path: string): void {
+  try {
+    linkSync(temporary, path);
+  } catch (error) {
     throw hasCode(error, 'EEXIST') ? pathTaken(path) : error;
-  });
-  await unlink(temporary);
+  }
+  unlinkSync(temporary);
 }
 
-/** Makes something beside `path` and renames it into place: a failure loses nothing, and no link there is followed. */
-export async function replace(
-  path: string,
-  make: (temporary: string) => Promise<void>,
-  purpose: Purpose = 'new',
-  move: (temporary: string, path: string) => Promise<void> = rename,
-): Promise<void> {
-  const temporary = join(dirname(path), `.sandpen-${purpose}-${Math.random().toString(36).slice(2)}`);
-  const forget = onTemporary?.(temporary);
-  try {
-    await make(temporary);
-    await move(temporary, path);
-  } catch (error) {
-    await rm(temporary, { force: true }).catch(() => {});
-    // The temporary name would mean nothing to whoever reads the error.
-    if (error instanceof Error && 'path' in error && error.path === temporary) Object.assign(error, { path });
-    throw error;
-  } finally {
-    forget?.();
+/**
+ * A temporary name in a folder. Things are made under it, one at a time, and renamed into place: a failure loses
+ * nothing, and no link at the final name is followed.
+ */
+export class Draft {
+  readonly folder: string;
+  readonly #temporary: string;
+  readonly #forget: (() => void) | undefined;
+
+  constructor(folder: string, purpose: Purpose = 'new') {
+    this.folder = folder;
+    this.#temporary = join(folder, `.sandpen-${purpose}-${Math.random().toString(36).slice(2)}`);
+    this.#forget = onTemporary?.(this.#temporary);
+  }
+
+  async place(path: string, make: (temporary: string) => void | Promise<void>, exclusive = false): Promise<void> {
+    const temporary = this.#temporary;
+    try {
+      await make(temporary);
+      if (exclusive) renameExclusive(temporary, path);
+      else renameSync(temporary, path);
+    } catch (error) {
+      this.#discard();
+      // The temporary name would mean nothing to whoever reads the error.
+      if (error instanceof Error && 'path' in error && error.path === temporary) Object.assign(error, { path });
+      throw error;
+    }
+  }
+
+  placeFile(
+    path: string,
+    content: Chunks,
+    { mode, modified, owner, exclusive, finish }: FileAttributes,
+  ): Promise<void> {
+    async function make(temporary: string): Promise<void> {
+      const fd = openSync(temporary, 'wx', 0o600);
+      try {
+        for await (const chunk of content) writeAll(fd, chunk);
+        if (owner) fchownSync(fd, owner.uid, owner.gid);
+        fchmodSync(fd, mode);
+        if (modified) futimesSync(fd, modified, modified);
+        finish?.(fd);
+      } finally {
+        closeSync(fd);
+      }
+    }
+    return this.place(path, make, exclusive);
+  }
+
+  close(): void {
+    this.#forget?.();
+  }
+
+  #discard(): void {
+    try {
+      unlinkSync(this.#temporary);
+    } catch {
+      // It was never made, or the error that led here says more.
+    }
   }
 }
 
-export function placeFile(
+export async function placeFile(
   path: string,
   content: Chunks,
-  { mode, modified, owner, purpose, exclusive, finish }: FileAttributes,
+  attributes: FileAttributes & { purpose?: Purpose },
 ): Promise<void> {
-  const make = async (temporary: string) => {
-    const file = await open(temporary, 'wx', 0o600);
-    try {
-      await writeAll(file, content);
-      if (owner) await file.chown(owner.uid, owner.gid);
-      await file.chmod(mode);
-      if (modified) await file.utimes(modified, modified);
-      finish?.(file.fd);
-    } finally {
-      await file.close();
-    }
-  };
-  return replace(path, make, purpose, exclusive ? renameExclusive : rename);
+  const draft = new Draft(dirname(path), attributes.purpose);
+  try {
+    await draft.placeFile(path, content, attributes);
+  } finally {
+    draft.close();
+  }
 }
 
-/** Batches chunks, since each write is a round trip to the thread pool, which costs more than the copying. */
-async function writeAll(file: FileHandle, content: Chunks): Promise<void> {
-  const gathered: Uint8Array[] = [];
-  let bytes = 0;
-  async function flush(): Promise<void> {
-    const chunks = gathered.splice(0);
-    const length = bytes;
-    bytes = 0;
-    const { bytesWritten } = await file.writev(chunks);
-    // A full disk gives a short write, and reports its error only at the next one.
-    if (bytesWritten < length) await file.writeFile(Buffer.concat(chunks).subarray(bytesWritten));
-  }
-  for await (const chunk of content) {
-    bytes += chunk.length;
-    if (gathered.push(chunk) === MAX_GATHERED || bytes >= CHUNK_BYTES) await flush();
-  }
-  if (bytes > 0) await flush();
+/** A full disk gives a short write, and reports its error only at the next one. */
+function writeAll(fd: number, bytes: Uint8Array): void {
+  for (let at = 0; at < bytes.length; ) at += writeSync(fd, bytes, at, bytes.length - at);
 }
 
 /** Like `mkdir -p`, with each new folder given to `owner`. Returns whether `path` is new. */
 export async function makeFolder(path: string, owner?: Owner, parentIsMade = false): Promise<boolean> {
   try {
-    await mkdir(path);
+    mkdirSync(path);
   } catch (error) {
-    if (hasCode(error, 'EEXIST', 'EISDIR', 'EPERM') && (await stat(path)).isDirectory()) return false;
+    if (hasCode(error, 'EEXIST', 'EISDIR', 'EPERM') && statSync(path).isDirectory()) return false;
     if (!hasCode(error, 'ENOENT') || parentIsMade) throw error;
     await makeFolder(dirname(path), owner);
     return makeFolder(path, owner, true);
   }
-  if (owner) await lchown(path, owner.uid, owner.gid).then(() => chmod(path, 0o755));
+  if (owner) {
+    lchownSync(path, owner.uid, owner.gid);
+    chmodSync(path, 0o755);
+  }
   return true;
 }

@@ -1,9 +1,11 @@
-import { chmod, lchown, link, lstat, rm, symlink, utimes } from 'node:fs/promises';
+import { chmodSync, lchownSync, linkSync, lstatSync, symlinkSync, unlinkSync, utimesSync } from 'node:fs';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
-import { pipeline } from 'node:stream/promises';
-import { extract, type Header } from 'tar-stream';
-import { ignore, messageOf, SandpenError } from '../api/errors.js';
-import { makeFolder, type Owner, placeFile, replace } from './place.js';
+import { SandpenError } from '../api/errors.js';
+import { createPacer } from './pace.js';
+import { Draft, makeFolder, type Owner } from './place.js';
+import { type TarHeader, TarReader } from './tar.js';
+
+const SEPARATOR = process.platform === 'win32' ? /[\\/]/ : '/';
 
 /**
  * Unpacks a tar that may be hostile. Symlinks are kept whatever they point at, but none is ever followed, so
@@ -12,26 +14,27 @@ import { makeFolder, type Owner, placeFile, replace } from './place.js';
 export async function unpackFolder(tar: AsyncIterable<Uint8Array>, root: string, owner?: Owner): Promise<void> {
   const tree = new Tree(resolve(root), owner);
   await tree.open();
-  const entries = extract();
-  const feeding = pipeline(tar, entries);
-  feeding.catch(() => {});
+  const reader = new TarReader(tar);
+  const pace = createPacer();
   try {
-    for await (const entry of entries) {
-      await tree.add(entry.header, entry as AsyncIterable<Uint8Array>);
-      entry.resume();
+    for (let header = await reader.next(); header; header = await reader.next()) {
+      await tree.add(header, reader.content());
+      await pace();
     }
-    await feeding;
-  } catch (thrown) {
-    // An entry's stream only reports that it was destroyed. The pipeline has the cause.
-    const error = messageOf(thrown) === 'Stream was destroyed' ? await feeding.catch((cause) => cause) : thrown;
-    if (!/tar header|end of data/.test(messageOf(error))) throw error;
-    throw new SandpenError(
-      'invalid_request',
-      'The archive is damaged or cut short.',
-      'Send a whole, uncompressed tar.',
-    );
+  } finally {
+    tree.closeDraft();
+    await reader.close();
   }
-  await tree.close();
+  for (const [path, { mode, modified }] of tree.foldersDeepestFirst()) {
+    utimesSync(path, modified, modified);
+    chmodSync(path, mode);
+    await pace();
+  }
+}
+
+interface Attributes {
+  mode: number;
+  modified: Date;
 }
 
 class Tree {
@@ -39,7 +42,9 @@ class Tree {
   readonly #owner: Owner | undefined;
   /** Known to be real folders. Nothing here replaces a folder, so they stay so. */
   readonly #folders = new Set<string>();
-  readonly #attributes = new Map<string, { mode: number; mtime: Date | undefined }>();
+  readonly #attributes = new Map<string, Attributes>();
+  /** Serves a run of entries in one folder, since the guest records each temporary name on disk. */
+  #draft: Draft | undefined;
   #rootIsNew = false;
 
   constructor(root: string, owner: Owner | undefined) {
@@ -52,46 +57,54 @@ class Tree {
     this.#folders.add(this.#root);
   }
 
-  async add(header: Header, content: AsyncIterable<Uint8Array>): Promise<void> {
-    const { name, type, linkname, mtime } = header;
+  async add({ name, type, linkname, ...header }: TarHeader, content: AsyncIterable<Uint8Array>): Promise<void> {
     const path = this.#locate(name);
-    const mode = (header.mode ?? 0o644) & 0o777;
+    const mode = header.mode & 0o777;
+    const modified = new Date(header.mtime * 1000);
     if (type === 'directory') {
       await this.#enter(path);
-      if (path !== this.#root || this.#rootIsNew) this.#attributes.set(path, { mode, mtime });
+      if (path !== this.#root || this.#rootIsNew) this.#attributes.set(path, { mode, modified });
       return;
     }
-    await this.#enterParent(path, name);
-    if (type === 'symlink') await replace(path, (temporary) => this.#symlink(linkname ?? '', temporary));
-    else if (type === 'link') await this.#hardLink(linkname ?? '', path);
-    else if (type === 'file' || type === 'contiguous-file') {
-      await placeFile(path, content, { mode, modified: mtime, owner: this.#owner });
-    }
+    const folder = await this.#enterParent(path, name);
+    if (type === 'link') await this.#hardLink(linkname, path);
+    else if (type === 'symlink') await this.#draftIn(folder).place(path, (draft) => this.#symlink(linkname, draft));
+    else await this.#draftIn(folder).placeFile(path, content, { mode, modified, owner: this.#owner });
   }
 
-  /** Folders get their modes last and deepest first, since a read-only one could not have been filled. */
-  async close(): Promise<void> {
-    for (const [path, { mode, mtime }] of [...this.#attributes].sort(([a], [b]) => b.length - a.length)) {
-      if (mtime) await utimes(path, mtime, mtime);
-      await chmod(path, mode);
-    }
+  /** Folders get their modes last and in this order, since a read-only one could not have been filled. */
+  foldersDeepestFirst(): [string, Attributes][] {
+    return [...this.#attributes].sort(([a], [b]) => b.length - a.length);
+  }
+
+  closeDraft(): void {
+    this.#draft?.close();
+    this.#draft = undefined;
+  }
+
+  #draftIn(folder: string): Draft {
+    if (this.#draft?.folder !== folder) this.closeDraft();
+    this.#draft ??= new Draft(folder);
+    return this.#draft;
   }
 
   #locate(name: string): string {
-    const parts = name.split(process.platform === 'win32' ? /[\\/]/ : '/');
+    const parts = name.split(SEPARATOR);
     if (isAbsolute(name) || parts.includes('..')) throw unsafe(name, 'leads out of the folder');
     return join(this.#root, ...parts);
   }
 
-  async #enterParent(path: string, name: string): Promise<void> {
+  async #enterParent(path: string, name: string): Promise<string> {
     if (path === this.#root) throw unsafe(name, 'would replace the folder itself');
-    await this.#enter(dirname(path));
+    const folder = dirname(path);
+    await this.#enter(folder);
+    return folder;
   }
 
   async #enter(path: string): Promise<void> {
     if (this.#folders.has(path)) return;
     await this.#enter(dirname(path));
-    const found = await lstat(path).catch(ignore('ENOENT'));
+    const found = lstatSync(path, { throwIfNoEntry: false });
     if (!found) await makeFolder(path, this.#owner);
     else if (!found.isDirectory()) {
       throw new SandpenError('file_error', `${path} is in the way of a folder.`, 'Remove it, or copy elsewhere.');
@@ -99,18 +112,18 @@ class Tree {
     this.#folders.add(path);
   }
 
-  async #symlink(target: string, path: string): Promise<void> {
-    await symlink(target, path);
-    if (this.#owner) await lchown(path, this.#owner.uid, this.#owner.gid);
+  #symlink(target: string, path: string): void {
+    symlinkSync(target, path);
+    if (this.#owner) lchownSync(path, this.#owner.uid, this.#owner.gid);
   }
 
   async #hardLink(target: string, path: string): Promise<void> {
     const original = this.#locate(target);
     await this.#enterParent(original, target);
-    if (!(await lstat(original)).isFile()) throw unsafe(target, 'is linked to, but is not a file');
+    if (!lstatSync(original).isFile()) throw unsafe(target, 'is linked to, but is not a file');
     if (original === path) return;
-    await rm(path, { force: true });
-    await link(original, path);
+    if (lstatSync(path, { throwIfNoEntry: false })) unlinkSync(path);
+    linkSync(original, path);
   }
 }
 

@@ -1,9 +1,10 @@
 import { timingSafeEqual } from 'node:crypto';
 import { createServer } from 'node:tls';
 import { messageOf } from '../api/errors.js';
-import { Channel } from '../protocol/channel.js';
+import type { Channel } from '../protocol/channel.js';
 import { BOOT_SECRET_VARIABLE } from '../protocol/paths.js';
 import { LINK_VARIABLE, POD_PORT, type PodLink, type SidecarRequests, type SidecarWord } from '../protocol/pod.js';
+import { channelOver } from '../protocol/stream-wire.js';
 import { copyOwnBundle, operations, prepareBox } from './operations.js';
 
 // The sidecar runs from Sandpen's own image, so it has tools that a box's image may lack, and no workload can change them.
@@ -24,7 +25,7 @@ function serveUntilFinished(): Promise<void> {
       async finish(_, channel) {
         // Close before replying, or the server's next dial could race the guest for the port.
         server.close();
-        channel.onClose(resolve);
+        channel.untilClosed().then(resolve);
       },
     };
 
@@ -38,7 +39,7 @@ function serveUntilFinished(): Promise<void> {
     }
 
     server.on('secureConnection', async (socket) => {
-      const channel = new Channel(socket);
+      const channel = channelOver(socket);
       try {
         const frame = await channel.next();
         if (frame.kind === 'message') await answer(frame.message as Parameters<typeof answer>[0], channel);

@@ -33,6 +33,9 @@ export async function mockGuest(server, box: string) {
       }
     });
   });
+  // The server may have kept two connections to the real guest, which hangs up after an error.
+  const { files } = await server.client.boxes.get(box);
+  for (const path of ['/no/such', '/nor/such']) await files.stat(path).catch(() => {});
   await once(listener.listen(at('mock.sock')), 'listening');
   renameSync(at('mock.sock'), at(SOCKET_NAME));
   onTestFinished(() => {

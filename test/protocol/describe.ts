@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { Greeting, guestReplies, OPERATIONS, type Operation } from '../../src/protocol/guest.js';
+import { Envelope, Greeting, guestReplies, OPERATIONS, type Operation } from '../../src/protocol/guest.js';
 
 /** Leaves out descriptions, and zod's own pattern for a time: neither is part of the protocol. */
 function jsonSchemaOf(schema: z.ZodType) {
@@ -26,6 +26,7 @@ function describeOperation({ request, upload, replies }: Operation) {
 export function describeProtocol() {
   const operations = Object.entries(OPERATIONS).map(([op, operation]) => [op, describeOperation(operation)]);
   return {
+    envelope: jsonSchemaOf(Envelope),
     error: jsonSchemaOf(guestReplies.error),
     greeting: jsonSchemaOf(Greeting),
     operations: Object.fromEntries(operations),

@@ -124,6 +124,43 @@ test('a request may arrive a byte at a time', async () => {
   expect((await connection.nextFrame()).message).toEqual({ home: '/root' });
 });
 
+test('a connection that is kept serves the next request, and an error still ends it', async () => {
+  const connection = new Connection(socket);
+  async function exchange(request: object, ...upload: Uint8Array[]) {
+    connection.socket.write(Buffer.concat([message({ ...request, secret, keep: true }), ...upload]));
+    return (await connection.nextFrame()).message;
+  }
+  const first = await exchange({ op: 'hello' });
+  expect(first).toEqual({ version: VERSION, ticket: expect.any(Number) });
+
+  const spec = { command: ['true'], cwd: '/', env: {}, user: 'user', stdin: true, hold: false };
+  await exchange({ op: 'exec.watch', id: 'exec_kept', spec, ticket: first.ticket });
+  expect((await connection.nextFrame()).message).toMatchObject({ exit_code: 0 });
+  const { ticket } = (await connection.nextFrame()).message;
+  connection.socket.write(message({}));
+
+  // The guest answers the second of these without reading all of its upload.
+  const upload = [frame(1, 'a'), frame(1, 'b'), message({})];
+  await exchange({ op: 'exec.stdin', id: 'exec_kept', close: false, ticket }, ...upload);
+  expect(await exchange({ op: 'exec.stdin', id: 'exec_kept', close: false }, ...upload)).toMatchObject({ open: false });
+  expect(await exchange({ op: 'user.find', user: 'root' })).toMatchObject({ home: '/root' });
+  expect(await exchange({ op: 'user.find', user: 'nobody-here' })).toHaveProperty('error');
+  expect(await connection.nextFrame()).toBeUndefined();
+});
+
+test.for(['open', 'cut'])('a ticket is taken once, on any connection, while its own is %s', async (state) => {
+  const kept = new Connection(socket);
+  kept.socket.write(message({ op: 'hello', secret, keep: true }));
+  const { ticket } = (await kept.nextFrame()).message;
+  if (state === 'cut') await kept.cut();
+  const request = message({ op: 'user.find', user: 'root', secret, ticket });
+  expect(await replyTo(request)).toEqual({ home: '/root' });
+  expect(await replyTo(request)).toBeUndefined();
+  if (state === 'cut') return;
+  kept.socket.write(request);
+  expect(await kept.nextFrame()).toBeUndefined();
+});
+
 test('a command gets its user, folder and variables, and gives its two streams and its code', async () => {
   const options = { user: 'root', cwd: '/tmp', env: { OWN: 'é' }, with_pid: true };
   const { pid, watch } = await start('echo $$ $(id -u) $PWD $OWN; printf no >&2; exit 3', options);

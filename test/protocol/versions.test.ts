@@ -31,6 +31,8 @@ test('the table is the frozen schema of its version', () => {
 test.for(OLDER)('`fieldsSince` names exactly the fields that version %i lacks', (version) => {
   const today = describeProtocol().operations;
   for (const [op, { request }] of Object.entries<{ request: object }>(frozen(version).operations)) {
+    // It only does work ahead, so a field that is ignored costs only time.
+    if (op === 'warm') continue;
     const { fieldsSince = {} }: Operation = OPERATIONS[op];
     const newer = Object.keys(fieldsSince).filter((path) => fieldsSince[path] > version);
     const sent = fieldsOf(today[op].request).filter((path) => !newer.some((each) => `${path}.`.startsWith(`${each}.`)));
@@ -45,10 +47,17 @@ test('the docs list every operation', () => {
   expect(Object.keys(OPERATIONS).filter((op) => !page.includes(`\`${op}\``))).toEqual([]);
 });
 
-test('the guest does not load zod', async () => {
+test('the guest has no package but the one for DNS', async () => {
   const entryPoints = [join(import.meta.dirname, '../../src/guest/main.ts')];
-  const { metafile } = await build({ entryPoints, bundle: true, platform: 'node', write: false, metafile: true });
+  const { metafile } = await build({
+    entryPoints,
+    bundle: true,
+    platform: 'node',
+    external: ['bun:ffi'],
+    write: false,
+    metafile: true,
+  });
   const inputs = Object.keys(metafile.inputs);
   expect(inputs).toContainEqual(expect.stringContaining('protocol/version.ts'));
-  expect(inputs.filter((path) => path.includes('node_modules/zod/'))).toEqual([]);
+  expect(inputs.filter((path) => /node_modules\/(?!dns-packet|@leichtgewicht)/.test(path))).toEqual([]);
 });

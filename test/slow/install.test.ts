@@ -7,8 +7,8 @@ import { CHECKOUT, freshInstallation } from '../support/server.js';
 
 // These install what was last committed, and need the npm registry.
 
-/** With its dependencies, an install takes about 48 MB. */
-const MAX_INSTALL_MB = 55;
+/** With its dependencies, an install takes about 200 MB, of which the guest's Bun is 152. */
+const MAX_INSTALL_MB = 210;
 const NO_REGISTRY = { npm_config_registry: 'http://127.0.0.1:1', npm_config_fetch_retries: '0' };
 
 function fresh() {

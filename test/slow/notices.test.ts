@@ -41,6 +41,11 @@ test.each([
   }
 });
 
+test("the server has Bun's notices, and the client has no Bun", async () => {
+  expect(await inServer('third-party-licenses.txt')).toMatch(/\nbun [\d.]+ \(MIT.*JavaScriptCore/s);
+  expect(await inClient('third-party-licenses.txt')).not.toContain('JavaScriptCore');
+});
+
 test("the client's tarball stays under 700 KB", () => {
   expect(statSync(CLIENT).size).toBeLessThan(700_000);
 });

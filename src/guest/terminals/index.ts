@@ -65,7 +65,7 @@ export function terminalHandlers(
 
     async 'terminal.watch'({ id, after }, channel) {
       const stop = find(id).reports.listen(after, (report) => channel.send(report));
-      await new Promise<void>((resolve) => channel.onClose(resolve));
+      await channel.untilClosed();
       stop();
     },
 

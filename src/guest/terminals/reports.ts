@@ -1,16 +1,17 @@
 import { constants, fchownSync, openSync } from 'node:fs';
-import { Socket } from 'node:net';
 import { LIMITS } from '../../api/limits.js';
 import { DEFAULT_USER } from '../../protocol/paths.js';
 import type { Report } from '../../protocol/terminals.js';
+import { Descriptor } from '../descriptor.js';
 import { makePipeAt } from '../libc.js';
+import { readBuffer } from '../stdio.js';
 
 /** Enough for a server that is away while a person works in the terminal. */
 const KEPT = { reports: 1000, characters: 4 * LIMITS.reportBytes };
 
 /** What a terminal's hooks have reported, numbered from 1. */
 export class Reports {
-  readonly #pipe: Socket;
+  readonly #pipe: Descriptor;
   readonly #kept: Report[] = [];
   readonly #listeners = new Set<(report: Report) => void>();
   #characters = 0;
@@ -22,11 +23,14 @@ export class Reports {
     // Open for writing too, so that the pipe gives no end-of-file between two hooks.
     const fd = openSync(path, constants.O_RDWR | constants.O_NONBLOCK);
     fchownSync(fd, DEFAULT_USER.uid, DEFAULT_USER.gid);
-    this.#pipe = new Socket({ fd, writable: false }).setEncoding('utf8').on('error', () => {});
-    this.#pipe.on('data', (chunk: string) => {
+    const decoder = new TextDecoder();
+    this.#pipe = new Descriptor(fd);
+    this.#pipe.readAll(readBuffer, (bytes) => {
+      const chunk = decoder.decode(bytes, { stream: true });
       const records = `${this.#partial}${chunk}`.split('\0').map((record) => record.slice(0, LIMITS.reportBytes));
       this.#partial = records.pop() ?? '';
       for (const record of records) this.#add(record);
+      return undefined;
     });
   }
 
@@ -38,7 +42,7 @@ export class Reports {
   }
 
   close(): void {
-    this.#pipe.destroy();
+    this.#pipe.close();
   }
 
   #add(record: string): void {

@@ -1,7 +1,5 @@
-import { execFile } from 'node:child_process';
 import { closeSync, constants, openSync } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { SandpenError } from '../../api/errors.js';
+import { messageOf, SandpenError } from '../../api/errors.js';
 import { MiB } from '../../api/limits.js';
 import { DEFAULT_USER, TMUX_PANE, TMUX_VARIABLES, tmuxOf } from '../../protocol/paths.js';
 import type { Stroke, View } from '../../protocol/terminals.js';
@@ -12,20 +10,21 @@ const LINE_BYTES = 4095;
 const SHOWN_CHARACTERS = 2 * MiB;
 
 /** Runs the commands in one call, between which tmux does nothing else. */
-function tmux(id: string, commands: string[][], input = ''): Promise<string> {
+async function tmux(id: string, commands: string[][], input = ''): Promise<string> {
   // tmux takes a final semicolon for the end of a command.
   const words = commands.flatMap((command) => [';', ...command.map((word) => word.replace(/;$/, '\\;'))]).slice(1);
-  const [program = '', ...args] = [...tmuxOf(id), ...words];
   const { uid, gid } = DEFAULT_USER;
   const options = { uid, gid, env: TMUX_VARIABLES, timeout: TIMEOUT_MS, maxBuffer: 16 * MiB };
-  return new Promise((resolve, reject) => {
-    const child = execFile(program, args, options, (error, stdout, stderr) => {
-      if (!error) return resolve(stdout);
-      const message = `The terminal's tmux does not answer: ${(stderr || error.message).trim().slice(0, 200)}`;
-      reject(new SandpenError('wrong_state', message, 'Kill the terminal, and make a new one.'));
-    });
-    child.stdin?.on('error', () => {}).end(input);
-  });
+  try {
+    const stdin = input === '' ? 'ignore' : Buffer.from(input);
+    const { stdout, stderr, exited } = Bun.spawn([...tmuxOf(id), ...words], { ...options, stdin, stderr: 'pipe' });
+    const [printed, complaint, code] = await Promise.all([stdout.text(), stderr.text(), exited]);
+    if (code !== 0) throw new Error(complaint.trim() || `it exited with ${code}.`);
+    return printed;
+  } catch (error) {
+    const message = `The terminal's tmux does not answer: ${messageOf(error).slice(0, 200)}`;
+    throw new SandpenError('wrong_state', message, 'Kill the terminal, and make a new one.');
+  }
 }
 
 /** In canonical mode the kernel truncates a long line, and a shell would run the truncated command. */
@@ -60,7 +59,7 @@ export async function typeStroke(id: string, { text, bracketed, keys, pause }: S
   const press = keys ? [['send-keys', ...TMUX_PANE, '--', ...keys.map((key) => (key === 'S-Tab' ? 'BTab' : key))]] : [];
   // A person may have left it scrolled back, where keys would move the view.
   await tmux(id, [['copy-mode', ...TMUX_PANE, '-q'], ...paste, ...press], text);
-  if (pause) await sleep(pause);
+  if (pause) await Bun.sleep(pause);
 }
 
 export async function look(id: string, history?: number): Promise<Omit<View, 'state'>> {

@@ -1,8 +1,21 @@
-import { BUNDLE_DIR, bundled, TINI } from '../../protocol/paths.js';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { ignore } from '../../api/errors.js';
+import { BUNDLE_DIR, bundled, type GuestStart, type GuestStarts, START_FILE, TINI } from '../../protocol/paths.js';
 
 // What every driver gives a box's first process.
 
-export const GUEST_COMMAND = [TINI, '--', ...bundled('node'), '--v8-pool-size=1', `${BUNDLE_DIR}/guest.cjs`];
+/** A bundle of 0.1.0 has Node, and does not say how it starts. An image's own NODE_OPTIONS could keep it from starting. */
+const NODE_START: GuestStart = {
+  command: [TINI, '--', ...bundled('node'), '--v8-pool-size=1', `${BUNDLE_DIR}/guest.cjs`],
+  env: { NODE_OPTIONS: '', UV_THREADPOOL_SIZE: '2' },
+};
+
+/** The command and the variables that start this bundle's guest. */
+export async function guestStartOf(bundleFolder: string, where: keyof GuestStarts): Promise<GuestStart> {
+  const text = await readFile(join(bundleFolder, START_FILE), 'utf8').catch(ignore('ENOENT'));
+  return text ? (JSON.parse(text) as GuestStarts)[where] : NODE_START;
+}
 
 /** Enough for sudo and package managers. */
 export const CAPABILITIES =

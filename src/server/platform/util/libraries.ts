@@ -3,7 +3,7 @@ import { promisify } from 'node:util';
 
 const LOADER = 'ld.so';
 
-/** Where two programs differ, the first one's holds: a Node may come with a newer libstdc++ than the system's. */
+/** Where two programs differ, the first one's holds. */
 export function parseLdd(output: string): Map<string, string> {
   const found = [...output.matchAll(/^\t(?:(\S+) => )?(\/.*) \(0x/gm)];
   return new Map(found.reverse().map(([, name, path = '']) => [name && !name.includes('/') ? name : LOADER, path]));

@@ -1,7 +1,8 @@
 import { existsSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { SandpenError } from '../../../api/errors.js';
+import { START_FILE } from '../../../protocol/paths.js';
 import { shipped } from '../../platform/util/files.js';
 import { librariesOf } from '../../platform/util/libraries.js';
 import { findProgram } from '../../runtime/index.js';
@@ -12,11 +13,14 @@ function requireProgram(name: string): string {
   return path;
 }
 
-/** The guest loads koffi's addon by itself, from koffi's package for this platform. */
-function koffiAddon(): string {
-  const koffi = createRequire(import.meta.url).resolve('koffi');
-  const platform = createRequire(koffi).resolve(`@koromix/koffi-linux-${process.arch}`);
-  return join(dirname(platform), `linux_${process.arch}`, 'koffi.node');
+export function findBun(): string {
+  const name = `@oven/bun-linux-${process.arch === 'arm64' ? 'aarch64' : process.arch}`;
+  try {
+    return createRequire(import.meta.url).resolve(`${name}/bin/bun`);
+  } catch (cause) {
+    const hint = 'Install Sandpen again, without --omit=optional, on Linux with glibc for x86-64 or ARM64.';
+    throw new SandpenError('setup_failed', `The package ${name}, which runs the guest, is missing.`, hint, { cause });
+  }
 }
 
 /** What tmux needs of its system. A glibc that lacks the locale's file has it built in. */
@@ -36,16 +40,18 @@ function terminalData(): Record<string, string> {
 /** Each file of a bundle, and where this host has it. With its own loader and libraries, it needs nothing of an image. */
 export async function bundleContents(): Promise<Map<string, string>> {
   const linked = {
-    'bin/node': process.execPath,
+    'bin/bun': findBun(),
+    'bin/env': requireProgram('env'),
     'bin/setsid': requireProgram('setsid'),
     'bin/setpriv': requireProgram('setpriv'),
     'bin/tmux': requireProgram('tmux'),
-    'lib/koffi.node': koffiAddon(),
   };
   const files = Object.entries({
     ...linked,
     'bin/tini': requireProgram('tini-static'),
     'guest.cjs': shipped('guest.cjs'),
+    'guest.cjs.jsc': shipped('guest.cjs.jsc'),
+    [START_FILE]: shipped('guest-start.json'),
     ...terminalData(),
   });
 

@@ -38,8 +38,8 @@ export async function store(contents: Map<string, string>, folder: string): Prom
     const target = join(draft, name);
     await mkdir(dirname(target), { recursive: true });
     const copy = () => copyFile(path, target).then(() => chmod(target, 0o755));
-    // Linked, Node's 100 MB are on the disk and in memory once, for the server and every box.
-    const shareable = name === 'bin/node' && (statSync(path).mode & 0o005) === 0o005;
+    // Linked, Bun's 160 MB are on the disk and in memory once, for every release.
+    const shareable = name === 'bin/bun' && (statSync(path).mode & 0o005) === 0o005;
     await (shareable ? link(path, target).catch(copy) : copy());
   }
   await rm(folder, { recursive: true, force: true });

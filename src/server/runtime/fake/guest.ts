@@ -1,6 +1,7 @@
 import { Duplex } from 'node:stream';
-import { Channel } from '../../../protocol/channel.js';
+import type { Channel } from '../../../protocol/channel.js';
 import type { Claim, GuestOp, GuestRequests } from '../../../protocol/guest.js';
+import { channelOver } from '../../../protocol/stream-wire.js';
 import { PROTOCOL_VERSION } from '../../../protocol/version.js';
 
 type Request = { [Op in GuestOp]: GuestRequests[Op] & { op: Op; secret: string } }[GuestOp];
@@ -48,7 +49,7 @@ export class FakeGuest {
 
   connect(): Duplex {
     const [near, far] = socketPair();
-    const channel = new Channel(far);
+    const channel = channelOver(far);
     this.#serve(channel).then(
       () => channel.end(),
       () => channel.destroy(),

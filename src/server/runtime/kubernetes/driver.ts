@@ -12,6 +12,7 @@ import { untilAborted } from '../../platform/util/async.js';
 import { shipped } from '../../platform/util/files.js';
 import { newId } from '../../platform/util/ids.js';
 import type { Boot, Driver, Shape } from '../driver.js';
+import { guestStartOf } from '../guest.js';
 import { openCluster } from './cluster.js';
 import { ATTEMPT_MS, clusterServices, findLeak, notConfined, requirePrivateNetwork } from './confinement.js';
 import { type Authority, listenForGuests } from './link.js';
@@ -111,7 +112,8 @@ export async function createKubernetesDriver(options: Options): Promise<Driver> 
     if (snapshot || !isOwnBundle || mustConfine) words.push('wait');
 
     await (hasRun ? volumes.require(instance) : volumes.ensure(instance, shape.disk));
-    const pod = await pods.launch(boxPod(blueprint, instance, { ...shape, limits }, words), secret);
+    const guest = await guestStartOf(options.bundleFolder(shape.bundle), 'pod');
+    const pod = await pods.launch(boxPod(blueprint, instance, { ...shape, limits, guest }, words), secret);
     if (words.includes('wait')) {
       const sidecar = new Sidecar(pod, secret);
       // Check each pod before its image runs: a NetworkPolicy may apply to a new pod late, or not at all on its node.

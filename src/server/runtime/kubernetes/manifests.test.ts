@@ -11,7 +11,12 @@ const blueprint: Blueprint = {
   overcommit: 8,
   workspacesClaim: 'workspaces',
 };
-const box = { image: 'debian:12', limits: { memory: 800, cpus: 1.5 }, disk: null };
+const box = {
+  guest: { command: ['guest'], env: {} },
+  image: 'debian:12',
+  limits: { memory: 800, cpus: 1.5 },
+  disk: null,
+};
 
 test("the operator's fields reach every pod, and none of them undoes its isolation", () => {
   const hostile = {

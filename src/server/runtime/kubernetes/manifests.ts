@@ -12,13 +12,14 @@ import {
   BOOT_SECRET_VARIABLE,
   BUNDLE_DIR,
   DEFAULT_USER,
+  type GuestStart,
   HOSTNAME,
   SPOOL_DIR,
   WORKSPACE,
 } from '../../../protocol/paths.js';
 import { LINK_VARIABLE, NODE_DIR, type SidecarWord, VOLUME_DIR, VOLUME_FOLDERS } from '../../../protocol/pod.js';
 import type { Limits, SharedFolder } from '../driver.js';
-import { CAPABILITIES, GUEST_COMMAND } from '../guest.js';
+import { CAPABILITIES } from '../guest.js';
 import { planFolders } from './shared-folders.js';
 
 export const LABELS = { installation: 'sandpen/installation', instance: 'sandpen/instance' } as const;
@@ -47,6 +48,7 @@ export interface Blueprint {
 }
 
 export interface Box {
+  guest: GuestStart;
   image: string;
   limits: Limits;
   disk: number | null;
@@ -153,9 +155,8 @@ export function boxPod(blueprint: Blueprint, instance: string, box: Box, words: 
   const guest = container(instance, {
     name: BOX,
     image: box.image,
-    command: GUEST_COMMAND,
-    // The image's own NODE_OPTIONS could keep the guest from starting.
-    env: Object.entries({ NODE_OPTIONS: '', UV_THREADPOOL_SIZE: '2' }).map(([name, value]) => ({ name, value })),
+    command: box.guest.command,
+    env: Object.entries(box.guest.env).map(([name, value]) => ({ name, value })),
     resources: resourcesOf(blueprint, box),
     volumeMounts: [
       run,

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 import { SandpenError } from '../../../api/errors.js';
-import { Channel } from '../../../protocol/channel.js';
+import type { Channel } from '../../../protocol/channel.js';
 import type { SidecarRequests } from '../../../protocol/pod.js';
+import { channelOver } from '../../../protocol/stream-wire.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
 import { newSecret } from '../../platform/util/ids.js';
 import { type Blueprint, sidecarNameOf, sidecarPod } from './manifests.js';
@@ -84,7 +85,7 @@ export class Sidecar {
   }
 
   async #open<Op extends keyof SidecarRequests>(op: Op, fields: SidecarRequests[Op]): Promise<Channel> {
-    const channel = new Channel(await this.#pod.reach());
+    const channel = channelOver(await this.#pod.reach());
     channel.send({ ...fields, op, secret: this.#secret });
     return channel;
   }

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { LIMITS } from '../../../api/limits.js';
-import { BOOT_SECRET_VARIABLE, HOSTNAME, PRIVATE_DIR } from '../../../protocol/paths.js';
+import { BOOT_SECRET_VARIABLE, type GuestStart, HOSTNAME, PRIVATE_DIR } from '../../../protocol/paths.js';
 import type { Limits } from '../driver.js';
-import { CAPABILITIES, GUEST_COMMAND } from '../guest.js';
+import { CAPABILITIES } from '../guest.js';
 import type { Cgroups } from './cgroups.js';
 import { boxMappings, type IdMap } from './id-map.js';
 
@@ -22,6 +22,7 @@ interface SpecInput {
   cgroupName: string | undefined;
   limits: Limits;
   bootSecret: string;
+  guest: GuestStart;
   seccomp: object;
   /** OCI `createContainer` hooks. */
   hooks: object[];
@@ -81,9 +82,13 @@ export function buildSpec(input: SpecInput): object {
     annotations: input.annotations,
     hooks: { createContainer: hooks },
     process: {
-      args: GUEST_COMMAND,
+      args: input.guest.command,
       cwd: '/',
-      env: [`${BOOT_SECRET_VARIABLE}=${bootSecret}`, 'HOME=/root', 'UV_THREADPOOL_SIZE=2'],
+      env: [
+        `${BOOT_SECRET_VARIABLE}=${bootSecret}`,
+        'HOME=/root',
+        ...Object.entries(input.guest.env).map((pair) => pair.join('=')),
+      ],
       user: { uid: 0, gid: 0, umask: 0o022 },
       capabilities: { bounding: CAPS, effective: CAPS, permitted: CAPS },
       rlimits: [...(input.limitsProcesses ? [processes] : []), { type: 'RLIMIT_CORE', soft: 0, hard: 0 }],

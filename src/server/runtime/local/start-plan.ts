@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { SOCKET_NAME } from '../../../protocol/paths.js';
 import type { Boot, Shape } from '../driver.js';
+import { guestStartOf } from '../guest.js';
 import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
 import type { Step } from './enter.js';
 import { explainStartFailure } from './failures.js';
@@ -61,6 +62,7 @@ export async function planStart(host: Host, place: Place, boot: Boot, bundleFold
     cgroupName,
     limits,
     bootSecret: boot.secret,
+    guest: await guestStartOf(bundleFolder, 'local'),
   });
   // A keyring for each box would use up the quota of the uid that they share.
   const keyring = runtime.kind === 'runsc' ? [] : ['--no-new-keyring'];

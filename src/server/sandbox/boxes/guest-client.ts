@@ -1,11 +1,20 @@
 import type { Duplex } from 'node:stream';
 import type { z } from 'zod';
 import { SandpenError } from '../../../api/errors.js';
-import { Channel } from '../../../protocol/channel.js';
-import type { DataFrame } from '../../../protocol/frames.js';
-import { type GuestOp, type GuestRequests, guestReplies, OPERATIONS, type Operation } from '../../../protocol/guest.js';
+import type { Channel } from '../../../protocol/channel.js';
+import type { DataFrame, Frame } from '../../../protocol/frames.js';
+import {
+  type GuestOp,
+  type GuestRequests,
+  guestReplies,
+  OPERATIONS,
+  type Operation,
+  Ticket,
+} from '../../../protocol/guest.js';
+import { channelOver, type StreamWire } from '../../../protocol/stream-wire.js';
 import { RetryableError } from '../../platform/util/async.js';
 import type { Driver } from '../../runtime/driver.js';
+import { KeptConnections } from './kept-connections.js';
 
 /** For a request that a healthy guest answers at once, even when its box is short of CPU. */
 const ANSWER_MS = 60_000;
@@ -14,6 +23,7 @@ const REMEMBERED_VERSIONS = 10_000;
 
 /** The protocol versions of guests, by secret, oldest first. Guests are untrusted, so none answers for its whole bundle. */
 const versions = new Map<string, number>();
+const kept = new KeptConnections();
 
 /** An error that the guest sent, as opposed to one about a lost connection. */
 class GuestRefusal extends SandpenError {}
@@ -26,41 +36,46 @@ export interface GuestTransport {
   explainLoss(): Promise<Error>;
 }
 
+type GuestChannel = Channel<StreamWire>;
+
+interface Exchange {
+  channel: GuestChannel;
+  /** Sends the request again, on a new connection. Only a request that went on a kept one has this. */
+  resend: (() => Promise<GuestChannel>) | undefined;
+  /** Whether the guest expects a `{}`: the end of an upload, or the acknowledgement of a command's end. */
+  owesEnd: boolean;
+  /** The secret that the guest will take once it has answered. */
+  nextSecret: string;
+}
+
 /** One request to a guest, and its answers. Nothing that the guest sends gets past here unchecked. */
 export class GuestCall implements Disposable {
-  readonly #channel: Channel;
+  readonly #exchange: Exchange;
   readonly #transport: GuestTransport;
   readonly #signal: AbortSignal;
+  #ticket: number | undefined;
+  /** Once this is set, the connection is closed or is another's. */
+  #over = false;
 
-  constructor(channel: Channel, transport: GuestTransport, signal: AbortSignal) {
-    this.#channel = channel;
+  constructor(exchange: Exchange, transport: GuestTransport, signal: AbortSignal) {
+    this.#exchange = exchange;
     this.#transport = transport;
     this.#signal = signal;
-    const abort = () => channel.destroy();
-    signal.addEventListener('abort', abort, { once: true });
-    channel.onClose(() => signal.removeEventListener('abort', abort));
-    if (signal.aborted) abort();
+    this.#follow(exchange.channel);
   }
 
   async expect<Schema extends z.ZodType>(schema: Schema): Promise<z.output<Schema>> {
-    const step = await this.receive(schema).next();
-    return step.done ? step.value : this.reject();
+    const frame = await this.#next();
+    return frame.kind === 'message' ? this.#check(frame.message, schema) : this.reject();
   }
 
   /** Yields data up to the next message, and returns that message. */
   async *receive<Schema extends z.ZodType>(schema: Schema): AsyncGenerator<DataFrame, z.output<Schema>> {
-    let message: unknown;
-    try {
-      message = yield* this.#channel.data();
-    } catch {
-      return this.reject();
+    for (;;) {
+      const frame = await this.#next();
+      if (frame.kind === 'message') return this.#check(frame.message, schema);
+      yield frame;
     }
-    if (typeof message === 'object' && message !== null && 'error' in message) {
-      const refusal = guestReplies.error.safeParse(message).data?.error ?? (await this.reject());
-      throw new GuestRefusal(refusal.code, refusal.message, refusal.hint);
-    }
-    const reply = schema.safeParse(message);
-    return reply.success ? reply.data : this.reject();
   }
 
   /** Sends all of `chunks`, unless the guest answers first. If `chunks` fails, the guest sees a cut and not an end. */
@@ -71,37 +86,96 @@ export class GuestCall implements Disposable {
   }
 
   detach(): Duplex {
-    const socket = this.#channel.detach();
+    const socket = this.#exchange.channel.detach().release();
     socket.write('\n');
     return socket;
   }
 
   /** Tells the guest that a command's end is stored, so that it may forget the command. */
   acknowledge(): void {
-    this.#channel.send({});
-    this.#channel.end();
+    this.#sendEnd();
+    if (!this.#over) this.#exchange.channel.end();
   }
 
   /** Gives up on this guest's answer. */
   async reject(): Promise<never> {
-    this.#channel.destroy();
+    this.#close();
     this.#signal.throwIfAborted();
     throw await this.#transport.explainLoss();
   }
 
   [Symbol.dispose](): void {
-    this.#channel.destroy();
+    this.#close();
+  }
+
+  readonly #close = (): void => {
+    if (!this.#over) this.#exchange.channel.destroy();
+    this.#over = true;
+    this.#unfollow();
+  };
+
+  #follow(channel: GuestChannel): void {
+    this.#exchange.channel = channel;
+    channel.onClose = this.#unfollow;
+    if (this.#over || this.#signal.aborted) channel.destroy();
+    else this.#signal.addEventListener('abort', this.#close);
+  }
+
+  readonly #unfollow = (): void => this.#signal.removeEventListener('abort', this.#close);
+
+  async #next(): Promise<Frame> {
+    if (this.#over) return this.reject();
+    const { channel, resend } = this.#exchange;
+    this.#exchange.resend = undefined;
+    try {
+      return await channel.next();
+    } catch {
+      if (!resend || this.#over || this.#signal.aborted) return this.reject();
+      channel.onClose = undefined;
+      this.#follow(await resend());
+      return this.#next();
+    }
+  }
+
+  #check<Schema extends z.ZodType>(message: unknown, schema: Schema): z.output<Schema> | Promise<never> {
+    if (typeof message !== 'object' || message === null) return this.reject();
+    if ('error' in message) {
+      const refusal = guestReplies.error.safeParse(message).data?.error;
+      if (!refusal) return this.reject();
+      throw new GuestRefusal(refusal.code, refusal.message, refusal.hint);
+    }
+    const { ticket, ...fields } = message as { ticket?: unknown };
+    const reply = schema.safeParse(fields);
+    if (!reply.success) return this.reject();
+    if (ticket !== undefined) this.#ticket = Ticket.safeParse(ticket).data;
+    this.#keepIfComplete();
+    return reply.data;
+  }
+
+  #sendEnd(): void {
+    if (this.#over) return;
+    this.#exchange.channel.send({});
+    this.#exchange.owesEnd = false;
+    this.#keepIfComplete();
+  }
+
+  #keepIfComplete(): void {
+    const { channel, owesEnd, nextSecret } = this.#exchange;
+    if (this.#over || owesEnd || this.#ticket === undefined) return;
+    this.#over = true;
+    this.#unfollow();
+    kept.keep(nextSecret, { channel, ticket: this.#ticket });
   }
 
   async #upload(chunks: AsyncIterable<Uint8Array>): Promise<void> {
     for await (const data of chunks) {
       try {
-        await this.#channel.sendData({ kind: 'stdout', data });
+        await this.#exchange.channel.sendData({ kind: 'stdout', data });
       } catch {
         return; // The reply says why.
       }
     }
-    this.#channel.send({});
+    this.#sendEnd();
   }
 }
 
@@ -124,14 +198,19 @@ export class Guest {
       const message = `This box's guest is older than the server, and lacks an option of ${op} that was asked for.`;
       throw new SandpenError('wrong_state', message, `${RESTART_HINT} (first unpin its environment's bundle, if any)`);
     }
-    const { dial, explainLoss } = this.#transport;
-    // Nothing has been sent when a dial fails, so a second one is safe for every request.
-    const socket = await dial()
-      .catch(dial)
-      .catch(async () => Promise.reject(await explainLoss()));
-    const channel = new Channel(socket);
-    channel.send({ ...fields, op, secret: this.#transport.secret });
-    return new GuestCall(channel, this.#transport, signal);
+    const { secret } = this.#transport;
+    const { upload }: Operation = OPERATIONS[op];
+    // A kept connection may have died unnoticed, and an upload could not be sent again.
+    const reused = upload ? undefined : kept.take(secret);
+    const request = { ...fields, op, secret, keep: true, ticket: reused?.ticket };
+    reused?.channel.send(request);
+    const exchange = {
+      channel: reused?.channel ?? (await this.#dialAndSend(request)),
+      resend: reused && (() => this.#dialAndSend(request)),
+      owesEnd: upload || op === 'exec.watch',
+      nextSecret: 'host_secret' in fields ? fields.host_secret : secret,
+    };
+    return new GuestCall(exchange, this.#transport, signal);
   }
 
   async ask<Op extends GuestOp, Schema extends z.ZodType>(
@@ -149,6 +228,17 @@ export class Guest {
     using call = await this.open('port.connect', { port }, signal);
     await withTimeout(call.expect(guestReplies.done));
     return call.detach();
+  }
+
+  async #dialAndSend(request: object): Promise<GuestChannel> {
+    const { dial, explainLoss } = this.#transport;
+    // Nothing has been sent when a dial fails, so a second one is safe for every request.
+    const socket = await dial()
+      .catch(dial)
+      .catch(async () => Promise.reject(await explainLoss()));
+    const channel = channelOver(socket);
+    channel.send(request);
+    return channel;
   }
 
   async #version(signal: AbortSignal): Promise<number> {

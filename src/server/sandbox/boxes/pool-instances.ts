@@ -87,7 +87,8 @@ export function createPoolInstances(context: PoolContext): PoolInstances {
         .values({ instance_id, server_id: serverId, boot_secret: secret, ready: 0, ...keys, ...costOf(driver, spec) })
         .execute();
       await driver.runtime.start(instance_id, { secret, shape, limits: { memory: spec.memory, cpus: spec.cpus } });
-      await bareGuest(driver, instance_id, secret).ask('warm', {}, guestReplies.done, signal);
+      const warming = { foreign_image: shape.imageLayers !== null };
+      await bareGuest(driver, instance_id, secret).ask('warm', warming, guestReplies.done, signal);
       await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
     },
 

@@ -1,0 +1,57 @@
+import type { ExecSpec, GuestOp } from '../protocol/guest.js';
+import { TINI } from '../protocol/paths.js';
+import { PROTOCOL_VERSION } from '../protocol/version.js';
+import type { Identity } from './claim.js';
+import { Command } from './command.js';
+import { commandHandlers } from './commands.js';
+import { sweepDrafts } from './drafts.js';
+import type { Egress } from './egress.js';
+import { fileHandlers } from './files.js';
+import type { Handlers } from './handler.js';
+import { makeParentsSearchable, prepareImage } from './image.js';
+import { portHandlers } from './ports.js';
+import { signal } from './processes.js';
+import { DiskQuota } from './ring.js';
+import { terminalHandlers } from './terminals/index.js';
+import { writeTrust } from './trust.js';
+import { Usage } from './usage.js';
+import { findUser } from './users.js';
+import { watchHandlers } from './watchers.js';
+
+/** To kill(2), every process but the caller and PID 1. */
+const EVERYONE_ELSE = -1;
+/** It prints a line and succeeds, in any image. */
+const WARM_UP: ExecSpec = { command: [TINI, '--version'], cwd: '/', env: {}, user: 'user', stdin: false, hold: false };
+
+export function createHandlers(identity: Identity, egress: Egress): Handlers<GuestOp> {
+  const usage = new Usage();
+  return {
+    ...commandHandlers(() => identity.variables),
+    ...fileHandlers,
+    ...terminalHandlers(() => identity.variables),
+    ...portHandlers,
+    ...watchHandlers(),
+    'user.find': async ({ user }) => ({ home: findUser(user).home }),
+    hello: async () => ({ version: PROTOCOL_VERSION }),
+    async warm({ foreign_image }) {
+      if (foreign_image && !identity.claimed) prepareImage();
+      const command = new Command('warm', WARM_UP, {}, new DiskQuota(0));
+      await command.exit;
+      command.output.tail();
+    },
+    async claim(claim) {
+      if (!identity.claimed) {
+        if (claim.foreign_image) prepareImage();
+        for (const folder of claim.folders ?? []) makeParentsSearchable(folder);
+        sweepDrafts();
+      }
+      if (claim.egress.certificates) await writeTrust(claim.egress.certificates);
+      egress.apply(claim.egress);
+      identity.apply(claim);
+      usage.start();
+    },
+    usage: async () => ({ samples: usage.read() }),
+    freeze: async () => signal(EVERYONE_ELSE, 'SIGSTOP'),
+    thaw: async () => signal(EVERYONE_ELSE, 'SIGCONT'),
+  };
+}
