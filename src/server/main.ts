@@ -10,7 +10,7 @@ import { KiB } from '../api/limits.js';
 import type { Settings } from '../api/settings.js';
 import { VERSION } from '../api/version.js';
 import { boundLogFile } from './admin/retention/index.js';
-import { createApp, listen } from './frontends/app.js';
+import { close, createApp, listen } from './frontends/app.js';
 import { holdDataFolder } from './platform/data-folder.js';
 import { installationId, openDatabase } from './platform/database/database.js';
 import { keepHeadroom } from './platform/database/headroom.js';
@@ -85,7 +85,7 @@ export async function runServer({ home, settings, embedded, stopping, onReady }:
     onReady(address);
 
     if (!signal.aborted) await once(signal, 'abort');
-    await Promise.all([app.close(), dispatch?.close()]);
+    await Promise.all([close(app), dispatch && close(dispatch)]);
     await features.finish();
     log.info('stopped');
   } finally {

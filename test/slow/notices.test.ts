@@ -12,7 +12,7 @@ const inClient = (name: string) => succeed(['tar', '-xzOf', CLIENT, `package/dis
 // content-type comes inside the MCP SDK's own files, and zod also as the SDK's types.
 const IN_BOTH = ['commander', 'zod', '@modelcontextprotocol/server', 'content-type'];
 const IN_SERVER = [
-  'fastify',
+  'find-my-way',
   'yauzl',
   '@kubernetes/client-node',
   'react',

@@ -7,7 +7,7 @@ import { pino } from 'pino';
 import { findHome } from '../../src/api/home.js';
 import { readSettings } from '../../src/cli/settings.js';
 import { Sandpen } from '../../src/sdk/index.js';
-import { createApp, listen } from '../../src/server/frontends/app.js';
+import { close, createApp, listen } from '../../src/server/frontends/app.js';
 import { migrate } from '../../src/server/platform/database/migrate.js';
 import { sqliteDialect } from '../../src/server/platform/database/sqlite.js';
 import type { Driver } from '../../src/server/runtime/driver.js';
@@ -46,7 +46,7 @@ export class FakeInstallation {
     const features = await createServices(core, home, { openDriver, bundles: { ...BUNDLES } }, () => {});
     const app = createApp(core, features);
     const url = `http://127.0.0.1:${await listen(app, '127.0.0.1', [0])}`;
-    this.#stops.push(() => stopping.abort() ?? app.close());
+    this.#stops.push(() => stopping.abort() ?? close(app));
     const clientWith = (apiKey: string) => new Sandpen({ url, apiKey });
     return {
       client: clientWith(readFileSync(home.ownerKeyFile, 'utf8').trim()),

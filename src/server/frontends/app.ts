@@ -1,9 +1,8 @@
-import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer, type Server } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
-import Fastify, { type FastifyInstance, type FastifyReply, type FastifyRequest } from 'fastify';
 import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
 import { endpoints } from '../../api/routes.js';
 import type { Settings } from '../../api/settings.js';
@@ -12,7 +11,8 @@ import { type Listener, serveAll } from '../platform/net/serve.js';
 import type { Gate } from '../sandbox/gate/index.js';
 import type { SignIns } from './console/sign-ins.js';
 import { serveConsole } from './console/site.js';
-import { refuseUnreadable, sendError } from './http/reply.js';
+import { refuseUnreadable } from './http/reply.js';
+import { createRouter } from './http/router.js';
 import { createRouteHandler, type Service } from './http/serve.js';
 
 // TCP keepalive finds a client whose machine has gone, whose back-pressure would otherwise stall its command for good.
@@ -51,61 +51,40 @@ function createMainServer({ settings, signal }: Core, gate: Gate, api: Listener)
 }
 
 /** For `--dispatch-port`, the app has only the dispatch routes, and neither the gate nor TLS. */
-export function createApp(core: Core, service: Service & { signIns: SignIns }, only?: 'dispatch'): FastifyInstance {
-  const refuse = (error: SandpenError, request: FastifyRequest, reply: FastifyReply) =>
-    sendError(reply.hijack().raw, error, request.id);
-  const malformed = (error: unknown, request: FastifyRequest, reply: FastifyReply) =>
-    refuse(new SandpenError('invalid_request', messageOf(error).slice(0, 300)), request, reply);
-
-  const app = Fastify({
-    genReqId: () => randomUUID(),
-    forceCloseConnections: true,
-    return503OnClosing: false,
-    exposeHeadRoutes: false,
-    frameworkErrors: malformed,
-    clientErrorHandler: refuseUnreadable,
-    routerOptions: { maxParamLength: 10_000, ignoreTrailingSlash: true },
-    serverFactory: (api) =>
-      only
-        ? createServer(SERVER_OPTIONS, api)
-        : createMainServer(core, service.gate, (request, response) =>
-            (service.e2b.owns(request) ? service.e2b.serve : api)(request, response),
-          ),
-  });
-  // Bodies are read after the key has been checked, and by the route's own rules.
-  app.removeAllContentTypeParsers();
-  app.addContentTypeParser('*', (_request, _payload, done) => done(null));
-  app.setErrorHandler(malformed);
-  app.setNotFoundHandler((request, reply) => {
-    const message = `There is no route ${request.method} ${request.url.split('?')[0]?.slice(0, 200)}.`;
-    refuse(new SandpenError('not_found', message, '/openapi.json lists the routes.'), request, reply);
-  });
-
+export function createApp(core: Core, service: Service & { signIns: SignIns }, only?: 'dispatch'): Server {
+  const router = createRouter();
   for (const endpoint of endpoints.filter(({ dispatch }) => dispatch || !only)) {
-    const url = endpoint.path.replace(/\{path\}$/, '*').replace(/\{(\w+)\}/g, ':$1');
-    app.route({
-      method: endpoint.method,
-      url,
-      exposeHeadRoute: endpoint.access === 'public',
-      handler: createRouteHandler(core, service, endpoint),
-    });
+    const { method, path, access } = endpoint;
+    const pattern = path.replace(/\{path\}$/, '*').replace(/\{(\w+)\}/g, ':$1');
+    const methods = method === 'GET' && access === 'public' ? ['GET', 'HEAD'] : [method];
+    router.on(methods, pattern, createRouteHandler(core, service, endpoint));
   }
-  if (only) return app;
-  app.route({ method: ['GET', 'POST', 'DELETE'], url: '/mcp', handler: service.mcp });
-  serveConsole(app, core, service.signIns);
-  return app;
+  if (only) return createServer(SERVER_OPTIONS, router.serve).on('clientError', refuseUnreadable);
+
+  router.on(['GET', 'POST', 'DELETE'], '/mcp', service.mcp);
+  serveConsole(router, core, service.signIns);
+  const api: Listener = (request, response) =>
+    (service.e2b.owns(request) ? service.e2b : router).serve(request, response);
+  return createMainServer(core, service.gate, api).on('clientError', refuseUnreadable);
+}
+
+/** Ends the requests that are under way too. Their clients try again. */
+export async function close(app: Server): Promise<void> {
+  const closed = once(app.close(), 'close');
+  app.closeAllConnections();
+  await closed;
 }
 
 /** Listens on the first of `ports` that is free, and returns it. */
 export async function listen(
-  app: FastifyInstance,
+  app: Server,
   host: string,
   [port = 0, ...others]: number[],
   flag = '--port',
 ): Promise<number> {
   try {
-    await app.listen({ host, port });
-    return (app.server.address() as AddressInfo).port;
+    await once(app.listen({ host, port }), 'listening');
+    return (app.address() as AddressInfo).port;
   } catch (cause) {
     if (!hasCode(cause, 'EADDRINUSE')) {
       const message = `The server cannot listen on ${host}, port ${port}: ${messageOf(cause)}`;

@@ -3,6 +3,7 @@ import type { SessionEvent } from '../../../api/sessions.js';
 import { hasEnded, type SessionState } from '../../../api/states.js';
 import { formatDuration } from '../../../api/units.js';
 import { timeOf } from '../../platform/core.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { BoxRow, Database, ExecRow, SessionRow } from '../../platform/database/schema.js';
 import type { BoxCause } from '../../platform/events.js';
 import type { Platform } from '../../platform/index.js';
@@ -118,6 +119,8 @@ export async function recordStep(
   await logEvent(platform, trx, session.id, { type: `session.${state}`, state, reason }, { state, reason, ended_at });
 }
 
+const sessionOfBox = prepare((db, { id }: { id: string }) => liveSessions(db).where('box_id', '=', id));
+
 /** A session's state follows its box's, and its log follows its commands, in the same transactions. */
 export function listen(platform: Platform): void {
   const { bus } = platform;
@@ -134,7 +137,7 @@ export function listen(platform: Platform): void {
   }
 
   bus.on('box.changed', async (trx, { box, cause }) => {
-    const session = await liveSessions(trx).where('box_id', '=', box.id).executeTakeFirst();
+    const session = await sessionOfBox.first(trx, { id: box.id });
     const step = session && stepAfter(session, box, cause);
     if (step) await recordStep(platform, trx, session, step);
   });

@@ -4,7 +4,6 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { extname } from 'node:path';
 import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
-import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import { z } from 'zod';
 import { CONSOLE_PATH, CONSOLE_SIGN_IN_PATH } from '../../../api/console-paths.js';
 import { ignore, SandpenError } from '../../../api/errors.js';
@@ -15,6 +14,7 @@ import { shipped } from '../../platform/util/files.js';
 import { parseJson, readText } from '../http/body.js';
 import { openExchange, runExchange } from '../http/exchange.js';
 import { sendError, sendJson } from '../http/reply.js';
+import type { Router } from '../http/router.js';
 import { validate } from '../http/validate.js';
 import { cookieFor, requireOwnPage, type SignIns } from './sign-ins.js';
 
@@ -87,19 +87,17 @@ const Code = z.strictObject({ code: text(200) });
 type Answer = (request: IncomingMessage, response: ServerResponse, params: { name?: string }) => Promise<unknown>;
 
 /** What only the console's page asks for, and so is no part of the API. */
-export function serveConsole(app: FastifyInstance, core: Core, signIns: SignIns): void {
+export function serveConsole(router: Router, core: Core, signIns: SignIns): void {
   const { settings, signal } = core;
   const sendAsset = createAssets();
 
   function route(method: 'GET' | 'POST' | 'DELETE', url: string, answer: Answer): void {
-    function handler({ id, raw: request, params }: FastifyRequest, reply: FastifyReply): Promise<void> {
-      const response = reply.hijack().raw;
-      return runExchange(core, openExchange(id, url, request, response), {
-        answer: () => answer(request, response, params as object),
+    router.on(method === 'GET' ? ['GET', 'HEAD'] : [method], url, ({ id, request, response, params }) =>
+      runExchange(core, openExchange(id, url, request, response), {
+        answer: () => answer(request, response, params),
         refuse: (error) => sendError(response, error, id),
-      });
-    }
-    app.route({ method, url, handler, exposeHeadRoute: true });
+      }),
+    );
   }
 
   route('GET', '/', async (_, response) => response.writeHead(302, { location: `${CONSOLE_PATH}/` }).end());

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { type ServerResponse, STATUS_CODES } from 'node:http';
-import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import { ERRORS, hasCode, SandpenError } from '../../../api/errors.js';
 import { KiB } from '../../../api/limits.js';
 import type { Download } from '../../platform/calls.js';
@@ -40,7 +40,7 @@ export function sendError(response: ServerResponse, error: SandpenError, request
 }
 
 /** For what Node's parser gave up on. There is no request to answer, so the reply is written by hand. */
-export function refuseUnreadable(cause: Error, socket: Socket): void {
+export function refuseUnreadable(cause: Error, socket: Duplex): void {
   const [status, message] = hasCode(cause, 'HPE_HEADER_OVERFLOW')
     ? [431, "The request's URL and headers are too long. Send long values in the body."]
     : [400, `The request could not be read as HTTP: ${cause.message}`];

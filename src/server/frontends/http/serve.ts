@@ -1,5 +1,6 @@
-import type { IncomingHttpHeaders } from 'node:http';
-import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import { isIPv6 } from 'node:net';
+import { TLSSocket } from 'node:tls';
 import { z } from 'zod';
 import { Empty, Path, text } from '../../../api/fields.js';
 import type { Endpoint, RouteKey } from '../../../api/routes.js';
@@ -14,9 +15,11 @@ import type { AdmitKeyless } from '../dispatch/keyless.js';
 import { chunksOf, parseJson, readText } from './body.js';
 import { type Exchange, openExchange, runExchange, whenOver } from './exchange.js';
 import { sendError, sendJson, sendStream } from './reply.js';
+import type { Routed } from './router.js';
 import { validate } from './validate.js';
 
 const Parameters = z.object({ path: Path.optional() }).catchall(text(200));
+const PLAIN_PARAMETER = /^[\w.-]{1,200}$/;
 const HOST_HEADER = /^(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?$/i;
 
 export interface Service {
@@ -26,7 +29,7 @@ export interface Service {
   signIns: { callerOf(headers: IncomingHttpHeaders): Promise<Caller | undefined> };
   admitKeyless: AdmitKeyless;
   gate: Gate;
-  mcp(request: FastifyRequest, reply: FastifyReply): Promise<void>;
+  mcp(routed: Routed): Promise<void>;
   /** Takes the requests that are in E2B's protocols. */
   e2b: Gate;
   observe(endpoint: Endpoint, status: number, seconds: number): void;
@@ -35,14 +38,17 @@ export interface Service {
 /** The compiler cannot pair a route with its handler here. Validation ensures that the parts have the right types. */
 type AnyHandler = (call: { [Part in keyof Call<RouteKey>]: unknown }) => Promise<object | undefined>;
 
-function inputsOf({ access, holder, query, body, dispatch }: Endpoint, request: FastifyRequest, sent: string) {
-  const { '*': path, ...named } = request.params as Record<string, string>;
-  const params = validate(
-    Parameters,
-    { ...named, ...(path !== undefined && { path }), ...(holder && { holder }) },
-    'path',
-  );
-  const inQuery = { ...(request.query as object) };
+function paramsOf({ holder }: Endpoint, { '*': path, ...named }: Routed['params']): unknown {
+  const params = { ...named, ...(path !== undefined && { path }), ...(holder && { holder }) };
+  // Nearly every parameter is an id or a name. Those need no schema, which would cost each command a little.
+  const isPlain = path === undefined && Object.values(named).every((value = '') => PLAIN_PARAMETER.test(value));
+  return isPlain ? params : validate(Parameters, params, 'path');
+}
+
+function inputsOf(endpoint: Endpoint, routed: Routed, sent: string) {
+  const { access, query, body, dispatch } = endpoint;
+  const params = paramsOf(endpoint, routed.params);
+  const inQuery = { ...routed.query };
   const inBody = body && parseJson(sent);
   if (dispatch && body)
     return { params, query: {}, body: validate(body, { ...inQuery, ...(inBody as object) }, 'body') };
@@ -66,11 +72,12 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
   const handler = service.handlers[endpoint.key] as AnyHandler;
   const isDurable = acknowledges(endpoint);
 
-  async function admit({ headers, raw }: FastifyRequest, exchange: Exchange): Promise<Caller | undefined> {
+  async function admit(exchange: Exchange): Promise<Caller | undefined> {
+    const { headers } = exchange.request;
     if (endpoint.access === 'public') return undefined;
     const isKeyless = endpoint.dispatch && headers.authorization === undefined;
     const caller = isKeyless
-      ? await service.admitKeyless(raw)
+      ? await service.admitKeyless(exchange.request)
       : ((await service.signIns.callerOf(headers)) ?? (await authenticate(core, headers.authorization)));
     if (endpoint.access !== 'key') requireScopes(caller, [endpoint.access]);
     exchange.signal.throwIfAborted();
@@ -78,16 +85,18 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
     return caller;
   }
 
-  function originOf({ headers: { host = '' }, protocol, server, socket }: FastifyRequest): string {
-    const stated = socket.localPort === core.ports[0] ? core.settings['public-url'] : undefined;
-    return stated ?? (HOST_HEADER.test(host) ? `${protocol}://${host}` : server.listeningOrigin);
+  function originOf({ headers: { host = '' }, socket }: IncomingMessage): string {
+    const { localAddress = '', localPort } = socket;
+    const stated = localPort === core.ports[0] ? core.settings['public-url'] : undefined;
+    const own = `${isIPv6(localAddress) ? `[${localAddress}]` : localAddress}:${localPort}`;
+    return stated ?? `${socket instanceof TLSSocket ? 'https' : 'http'}://${HOST_HEADER.test(host) ? host : own}`;
   }
 
-  async function answer(request: FastifyRequest, exchange: Exchange): Promise<void> {
-    const { headers, raw } = request;
-    const { response, signal } = exchange;
-    const caller = await admit(request, exchange);
-    const sent = endpoint.body ? await readText(raw) : '';
+  async function answer(routed: Routed, exchange: Exchange): Promise<void> {
+    const { request, response, signal } = exchange;
+    const { headers } = request;
+    const caller = await admit(exchange);
+    const sent = endpoint.body ? await readText(request) : '';
     const attempt = {
       idempotencyKey: headers['idempotency-key']?.toString() || undefined,
       credential: caller ? (headers.authorization?.split(' ').at(-1) ?? '') : sent,
@@ -95,8 +104,8 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
     };
     const reply = await handler({
       caller,
-      ...inputsOf(endpoint, request, sent),
-      upload: chunksOf(raw),
+      ...inputsOf(endpoint, routed, sent),
+      upload: chunksOf(request),
       headers,
       get origin() {
         return originOf(request);
@@ -111,10 +120,10 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
     else response.writeHead(204).end();
   }
 
-  return (request: FastifyRequest, reply: FastifyReply): Promise<void> => {
-    const exchange = openExchange(request.id, endpoint.path, request.raw, reply.hijack().raw);
+  return (routed: Routed): Promise<void> => {
+    const exchange = openExchange(routed.id, endpoint.path, routed.request, routed.response);
     return runExchange(core, exchange, {
-      answer: () => answer(request, exchange),
+      answer: () => answer(routed, exchange),
       refuse: (error) => sendError(exchange.response, error, exchange.id),
       observe: (status, seconds) => service.observe(endpoint, status, seconds),
     });

@@ -2,7 +2,6 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { isIPv6 } from 'node:net';
 import { pipeline } from 'node:stream/promises';
 import { TLSSocket } from 'node:tls';
-import type { FastifyReply, FastifyRequest } from 'fastify';
 import { SandpenError } from '../../../api/errors.js';
 import type { Settings } from '../../../api/settings.js';
 import type { Cancellations, HttpHandler } from '../../../mcp/index.js';
@@ -12,6 +11,7 @@ import { sha256 } from '../../platform/util/ids.js';
 import { authenticate } from '../../resources/auth/keys.js';
 import { parseJson, readText } from '../http/body.js';
 import { sendError } from '../http/reply.js';
+import type { Routed } from '../http/router.js';
 
 const REMEMBERED_MS = 60_000;
 
@@ -69,8 +69,7 @@ export function createMcpRoute(platform: Platform) {
     await pipeline(reply.body ?? [], response);
   }
 
-  return async ({ raw: request, id }: FastifyRequest, reply: FastifyReply): Promise<void> => {
-    const response = reply.hijack().raw;
+  return async ({ id, request, response }: Routed): Promise<void> => {
     const left = new AbortController();
     response.setHeader('x-request-id', id).setHeader('x-content-type-options', 'nosniff');
     // A client that hangs up cancels its call. A server that stops does not: commands outlive it.

@@ -1,5 +1,6 @@
-import { open } from 'node:fs/promises';
+import { closeSync, fdatasync, openSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { promisify } from 'node:util';
 import { PostgresAdapter, sql } from 'kysely';
 import { keepHeadroom } from './headroom.js';
 import type { Database } from './schema.js';
@@ -38,8 +39,8 @@ async function findLog(db: Database): Promise<Log | undefined> {
   if (!databaseFile) return undefined;
   const sync = grouped(async () => {
     // Closing a descriptor drops the process's locks on that file. SQLite holds none on the log.
-    const log = await open(`${databaseFile}-wal`);
-    await log.datasync().finally(() => log.close());
+    const log = openSync(`${databaseFile}-wal`, 'r');
+    await promisify(fdatasync)(log).finally(() => closeSync(log));
   });
   return { databaseFile, sync };
 }

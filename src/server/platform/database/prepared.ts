@@ -1,4 +1,11 @@
-import type { Compilable, CompiledQuery, DialectAdapter, QueryResult } from 'kysely';
+import {
+  type Compilable,
+  type CompiledQuery,
+  type DialectAdapter,
+  NoResultError,
+  type QueryNode,
+  type QueryResult,
+} from 'kysely';
 import type { Database } from './schema.js';
 
 /** Stands for a value while a query is being built. */
@@ -8,6 +15,8 @@ class Slot<Values> {
 
 export interface Prepared<Values, Row> {
   first(db: Database, values: Values): Promise<Row | undefined>;
+  /** For a row that must exist. */
+  one(db: Database, values: Values): Promise<Row>;
   /** Returns how many rows it changed. The query must have no `returning`. */
   run(db: Database, values: Values): Promise<number>;
 }
@@ -45,6 +54,11 @@ export function prepare<Values extends object, Row>(
 
   return {
     first: async (db, values) => (await execute(db, values)).rows[0],
+    async one(db, values) {
+      const [row] = (await execute(db, values)).rows;
+      if (!row) throw new NoResultError(compile(db, values).query as QueryNode);
+      return row;
+    },
     run: async (db, values) => Number((await execute(db, values)).numAffectedRows),
   };
 }

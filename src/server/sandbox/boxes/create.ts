@@ -2,6 +2,7 @@ import { SandpenError } from '../../../api/errors.js';
 import { RECONNECT_MS } from '../../../api/limits.js';
 import { type Actor, type Caller, theServer } from '../../platform/calls.js';
 import { msOf } from '../../platform/core.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import { withRetries } from '../../platform/util/async.js';
 import { requireGrants, requireWithinServer } from '../../resources/auth/grants.js';
@@ -25,6 +26,14 @@ import { type BoxRequest, resolveSettings } from './settings.js';
 
 /** Runs in the transaction that inserts the box, before the insert. If it throws, no box is made. */
 export type InTransaction = (trx: Database, box: BoxRow) => Promise<void>;
+
+const findRecorded = prepare((db, { id }: { id: string }) => db.selectFrom('boxes').select('id').where('id', '=', id));
+const insertBox = prepare((db, box: BoxRow) =>
+  db
+    .insertInto('boxes')
+    .values(box)
+    .onConflict((conflict) => conflict.doNothing()),
+);
 
 export type Creation = ReturnType<typeof createCreation>;
 
@@ -68,18 +77,14 @@ export function createCreation(context: BoxContext, converge: Converge, lifecycl
     const stored = await storedBytes(db, context.driver, await readOrg(db, box.org_id));
     await db.transaction().execute(async (trx) => {
       const org = await lockOrg(trx, box.org_id);
-      if (await trx.selectFrom('boxes').select('id').where('id', '=', box.id).executeTakeFirst()) return;
+      if (await findRecorded.first(trx, { id: box.id })) return;
       await inTransaction?.(trx, box);
       if (!exempt) {
         await requireBoxQuota(trx, org);
         await requireMemoryQuota(trx, org, box);
         requireDiskQuota(org, await usedBytes(trx, org, stored), settingsOf(box).disk ?? 0);
       }
-      const insert = trx
-        .insertInto('boxes')
-        .values({ ...box, instance_id: await pool.take(trx, box) })
-        .onConflict((conflict) => conflict.doNothing());
-      if (!(await insert.returning('id').executeTakeFirst())) {
+      if (!(await insertBox.run(trx, { ...box, instance_id: await pool.take(trx, box) }))) {
         const hint = `Choose another name, or delete that box: sandpen box rm ${box.name}`;
         throw new SandpenError('already_exists', `There already is a box named ${box.name}.`, hint);
       }

@@ -3,6 +3,7 @@ import { RECONNECT_MS } from '../../../api/limits.js';
 import { type Actor, theServer } from '../../platform/calls.js';
 import { msOf, timeOf } from '../../platform/core.js';
 import { BATCH } from '../../platform/database/paging.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import { inBackground } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
@@ -12,6 +13,15 @@ import { BOXES_TOPIC, notRunning, readBox } from './rows.js';
 import { NO_DEADLINE, transition } from './transitions.js';
 
 const ASLEEP = { pause: 'paused', stop: 'stopped' } as const;
+const TIMES = ['idle_at', 'expires_at', 'delete_at', 'deadline_at'] as const;
+
+const earliestTimes = prepare((db, _: object) =>
+  db.selectNoFrom(
+    TIMES.map((column) =>
+      db.selectFrom('boxes').select(column).where(column, 'is not', null).orderBy(column).limit(1).as(column),
+    ),
+  ),
+);
 
 export function deadlineColumns(
   deadline: Deadline | null | undefined,
@@ -83,13 +93,9 @@ export function createDeadlineEnforcer(context: BoxContext, converge: Converge, 
       return action === 'delete' ? lifecycle.remove(theServer(box), box, 'deadline') : sleep(box, action, 'deadline');
     },
   };
-  const columns = Object.keys(actions) as (keyof typeof actions)[];
 
   async function nextDeadline(): Promise<number | undefined> {
-    const earliest = columns.map((column) =>
-      db.selectFrom('boxes').select(column).where(column, 'is not', null).orderBy(column).limit(1).as(column),
-    );
-    const row = await db.selectNoFrom(earliest).executeTakeFirstOrThrow();
+    const row = await earliestTimes.one(db, {});
     const times = Object.values(row).filter((time) => typeof time === 'number');
     return times.length > 0 ? Math.min(...times) : undefined;
   }
@@ -98,7 +104,7 @@ export function createDeadlineEnforcer(context: BoxContext, converge: Converge, 
     const next = await nextDeadline();
     if (next === undefined || next > clock.now()) return next;
     await activity.renew({ all: true });
-    for (const column of columns) {
+    for (const column of TIMES) {
       // The query has no other condition, so that both databases use the column's index.
       const due = db.selectFrom('boxes').selectAll().where(column, '<=', clock.now()).orderBy(column).limit(BATCH);
       const act = (box: BoxRow) => inBackground(context, `acting on a box's ${column}`, actions[column](box));

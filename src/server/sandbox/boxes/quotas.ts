@@ -1,6 +1,7 @@
 import { SandpenError } from '../../../api/errors.js';
 import { GiB, LIMITS, MiB } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { BoxRow, Database, OrgRow } from '../../platform/database/schema.js';
 import { templateOf } from '../../resources/environments/index.js';
 import { recordedLayers } from '../../resources/images/rows.js';
@@ -14,18 +15,22 @@ const DEFAULT_DISK = GiB;
 
 const ASK_OPERATOR = 'or ask the operator for more: sandpen org set';
 
+const orgById = prepare((db, { id }: { id: string }) => db.selectFrom('orgs').selectAll().where('id', '=', id));
+const rewriteOrg = prepare((db, { id }: { id: string }) =>
+  db
+    .updateTable('orgs')
+    .set((org) => ({ max_boxes: org.ref('max_boxes') }))
+    .where('id', '=', id)
+    .returningAll(),
+);
+
 export function readOrg(db: Database, id: string): Promise<OrgRow> {
-  return db.selectFrom('orgs').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+  return orgById.one(db, { id });
 }
 
 /** Writing the org's row makes racing admissions take turns, on PostgreSQL too. */
 export function lockOrg(trx: Database, id: string): Promise<OrgRow> {
-  return trx
-    .updateTable('orgs')
-    .set((org) => ({ max_boxes: org.ref('max_boxes') }))
-    .where('id', '=', id)
-    .returningAll()
-    .executeTakeFirstOrThrow();
+  return rewriteOrg.one(trx, { id });
 }
 
 /** In a capped org, no box may go without a limit, and one that asks for none leaves room for three more. */

@@ -56,9 +56,11 @@ export function labelOf(box: BoxRow): string {
   return box.name ?? box.id;
 }
 
+const anyBoxById = prepare((db, { id }: { id: string }) => db.selectFrom('boxes').selectAll().where('id', '=', id));
+
 /** Finds deleted boxes too. */
 export function readBox(db: Database, id: string): Promise<BoxRow> {
-  return db.selectFrom('boxes').selectAll().where('id', '=', id).executeTakeFirstOrThrow();
+  return anyBoxById.one(db, { id });
 }
 
 /** For this folder alone. Other folders use the functions below, and never query the table. */
