@@ -51,7 +51,7 @@ export default defineConfig({
       onHost('postgres', {
         include: [
           'src/server/platform/database/*.test.ts',
-          ...files('access', 'routes', 'lifecycle', 'sessions', 'crashes', 'environments', 'skill-runs'),
+          ...files('access', 'routes', 'lifecycle', 'sessions', 'crashes', 'environments', 'pools', 'skill-runs'),
           ...files('data/retention', 'data/kept-output', 'terminals/shell', 'terminals/cronjobs'),
         ],
         services: ['postgres'],

@@ -133,7 +133,7 @@ describe('demand', () => {
     expect([isHit, instance.boot.limits.memory, instance.boot.shape.disk]).toEqual([true, GiB, 2 * GiB]);
   });
 
-  test('a create that is refused puts its instance back, and one that has died is started again', async () => {
+  test('a create that is refused puts its instance back, and one that has died is started again or replaced', async () => {
     await using installation = new FakeInstallation();
     const { client, create, fill, pooled } = await open(installation);
     await create({ name: 'taken' });
@@ -144,6 +144,12 @@ describe('demand', () => {
     pooled()[0].guest = undefined;
     expect((await create()).box.info.state).toBe('running');
     expect((await client.server.status()).pool).toMatchObject({ hits: 1, misses: 2 });
+
+    await fill();
+    pooled()[0].guest = undefined;
+    installation.clock.skipped += 30_000;
+    await fill();
+    expect(await create()).toMatchObject({ isHit: true });
   });
 
   test('--pool-size 0 starts nothing, and a pin says so', async () => {

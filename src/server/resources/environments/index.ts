@@ -1,6 +1,7 @@
 import type { Environment } from '../../../api/environments.js';
 import { SandpenError } from '../../../api/errors.js';
 import { timeOf } from '../../platform/core.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { Database, EnvironmentRow } from '../../platform/database/schema.js';
 import type { Notifier } from '../../platform/notifier.js';
 import type { Driver } from '../../runtime/driver.js';
@@ -43,12 +44,20 @@ function versionsOf(db: Database, org_id: string, name: string) {
   return db.selectFrom('environments').selectAll().where('org_id', '=', org_id).where('name', '=', name);
 }
 
+const newest = prepare((db, { org_id, name }: Pick<EnvironmentRow, 'org_id' | 'name'>) =>
+  versionsOf(db, org_id, name).orderBy('version', 'desc').limit(1),
+);
+
+const numbered = prepare((db, { org_id, name, version }: Pick<EnvironmentRow, 'org_id' | 'name' | 'version'>) =>
+  versionsOf(db, org_id, name).where('version', '=', version),
+);
+
 export function newestOf(db: Database, org_id: string, name: string): Promise<EnvironmentRow | undefined> {
-  return versionsOf(db, org_id, name).orderBy('version', 'desc').limit(1).executeTakeFirst();
+  return newest.first(db, { org_id, name });
 }
 
 export function versionOf(db: Database, org_id: string, name: string, version: number) {
-  return versionsOf(db, org_id, name).where('version', '=', version).executeTakeFirst();
+  return numbered.first(db, { org_id, name, version });
 }
 
 /** The environments whose pools are pinned: of one org, or else of all. */

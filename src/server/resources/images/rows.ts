@@ -2,6 +2,7 @@ import type { Image } from '../../../api/images.js';
 import type { Actor } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
 import { inBatches } from '../../platform/database/paging.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { Database, ImageRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { parseReference } from './reference.js';
@@ -48,14 +49,17 @@ export function presentHostImage(variables: Record<string, string>): Image {
   return { id: HOST_IMAGE, name: HOST_IMAGE, source: 'built-in', ...nothing, variables };
 }
 
-/** By id, or by any spelling of its name. */
-export function findImage(db: Database, org_id: string, name: string): Promise<ImageRow | undefined> {
-  return db
+const imageNamed = prepare((db, { org_id, ...names }: { org_id: string; id: string; reference: string | undefined }) =>
+  db
     .selectFrom('images')
     .selectAll()
     .where('org_id', '=', org_id)
-    .where((row) => row.or({ id: name, reference: parseReference(name)?.canonical }))
-    .executeTakeFirst();
+    .where((row) => row.or(names)),
+);
+
+/** By id, or by any spelling of its name. */
+export function findImage(db: Database, org_id: string, name: string): Promise<ImageRow | undefined> {
+  return imageNamed.first(db, { org_id, id: name, reference: parseReference(name)?.canonical });
 }
 
 /** Those of one org's images, or else of all. */

@@ -1,5 +1,6 @@
 import { MiB } from '../../../api/limits.js';
 import { guestReplies } from '../../../protocol/guest.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { Database, PoolRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { ofDeadServer } from '../../platform/membership.js';
@@ -37,6 +38,28 @@ export interface PoolInstances {
   /** Discards as many as free this much, the default pool's last. If all of them would not, it discards none. */
   release(kind: keyof Room, bytes: number): Promise<boolean>;
 }
+
+interface Keys {
+  shape: string;
+  limits: string | undefined;
+}
+
+function oldestReady(db: Database, keys: Keys) {
+  return db
+    .selectFrom('pool')
+    .select('instance_id')
+    .where((row) => row.and({ ...keys, ready: 1 }))
+    .orderBy('limits')
+    .orderBy('instance_id')
+    .limit(1);
+}
+
+const findOldest = prepare(oldestReady);
+
+/** The shape is checked twice, since on PostgreSQL a discard may have cleared it while this waited for the row. */
+const takeOldest = prepare((db, keys: Keys) =>
+  db.deleteFrom('pool').where('instance_id', '=', oldestReady(db, keys)).where('shape', '=', keys.shape).returningAll(),
+);
 
 export function createPoolInstances(context: PoolContext): PoolInstances {
   const { db, driver, settings, serverId, signal, notifier, bundles, images } = context;
@@ -92,20 +115,11 @@ export function createPoolInstances(context: PoolContext): PoolInstances {
       await db.updateTable('pool').set({ ready: 1 }).where('instance_id', '=', instance_id).execute();
     },
 
-    async take(trx, shapeKey, limitsKey) {
-      const oldest = trx
-        .selectFrom('pool')
-        .select('instance_id')
-        .where((row) => row.and({ shape: shapeKey, limits: limitsKey, ready: 1 }))
-        .orderBy('limits')
-        .orderBy('instance_id')
-        .limit(1);
-      // The shape is checked again, since on PostgreSQL a discard may have cleared it while this waited for the row.
-      const taking = trx.deleteFrom('pool').where('instance_id', '=', oldest).where('shape', '=', shapeKey);
+    async take(trx, shape, limits) {
       for (;;) {
-        const taken = await taking.returningAll().executeTakeFirst();
+        const taken = await takeOldest.first(trx, { shape, limits });
         // Only on PostgreSQL can two creates race for one row. The loser deletes nothing, and tries the next.
-        if (taken || !settings['database-url'] || !(await oldest.executeTakeFirst())) return taken;
+        if (taken || !settings['database-url'] || !(await findOldest.first(trx, { shape, limits }))) return taken;
       }
     },
 

@@ -15,6 +15,8 @@ const QUIET_MS = { low: 50, stocked: 300 };
 const BUSY_REFILL_MS = 1000;
 /** Demand and free room are checked this often, which takes no query. */
 const CHECK_MS = 1000;
+/** An instance can die while it waits, as when its pod is evicted. */
+const FIND_DEATHS_MS = 30_000;
 /** After a failed start. It doubles with each further one. */
 const BACK_OFF_MS = { first: 5000, most: 300_000 };
 /** After pools gave way, so that the room goes to the box that needed it. */
@@ -62,6 +64,7 @@ export function createRefiller(
   const underWay = new Map<string, { state: PoolState; done: Promise<void> }>();
   let view: View | undefined;
   let heldUntil = 0;
+  let checkedAt = clock.now();
   /** Since when refills have waited for their turn, with none begun. */
   let waitingSince: number | undefined;
 
@@ -87,10 +90,17 @@ export function createRefiller(
     await notifier.notify(db, poolTopic(serverId));
   }
 
+  async function withoutDead(rows: PoolRow[]): Promise<PoolRow[]> {
+    if (clock.now() - checkedAt < FIND_DEATHS_MS) return rows;
+    checkedAt = clock.now();
+    const alive = await Promise.all(rows.map(({ instance_id }) => driver.runtime.isAlive(instance_id)));
+    return rows.filter((_, at) => alive[at]);
+  }
+
   /** Discards what no pool wants, and counts what each then has. */
   async function trim({ targets, rows, starting }: View, isUrgent: boolean): Promise<Stock[]> {
     const own = rows.filter((row) => row.server_id === serverId);
-    const ready = own.filter((row) => row.ready && !starting.has(row.instance_id));
+    const ready = await withoutDead(own.filter((row) => row.ready && !starting.has(row.instance_id)));
     const kept = new Set(starting.keys());
     const stocks = (await plan.size(targets, own)).map((pool) => {
       const its = ready.filter((row) => isOf(row, pool.recipe)).slice(0, pool.most);

@@ -13,10 +13,10 @@ type GiveWay = (kind: 'disk' | 'memory', bytes: number) => Promise<boolean>;
 export function createCapacityCheck(driver: Driver, settings: Settings, giveWay: GiveWay): RequireCapacity {
   return async (kind, coming = 0) => {
     const reserve = settings[`${kind}-reserve`];
-    let free = (await driver.host.free())[kind];
-    while (free - coming < reserve && driver.host.total && (await giveWay(kind, reserve + coming - free)))
-      free = (await driver.host.free())[kind];
+    const free = (await driver.host.free())[kind];
     if (free - coming >= reserve) return;
+    // Where boxes have no one host, it is the server's own disk that is short, and the pools hold none of that.
+    if (driver.host.total && (await giveWay(kind, reserve + coming - free))) return;
     const facts = `${formatSize(free)} is free, and it keeps ${formatSize(reserve)} in reserve`;
     const remedy = kind === 'disk' ? 'Delete files or boxes' : 'Stop or delete boxes';
     const hint = `${remedy} (sandpen box list), or lower the server's --${kind}-reserve.`;
