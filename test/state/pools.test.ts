@@ -503,6 +503,29 @@ describe('turns', () => {
     expect([await readyAfter(49), await readyAfter(1), await readyAfter(1)]).toEqual([2, 3, 3]);
   });
 
+  test("a refill that hangs holds up only its own org's", async () => {
+    await using installation = new FakeInstallation();
+    const gate = gated();
+    const { client, boxes, publish, fill, holding } = await open(installation, {}, gate.adapt);
+    await publish('app', 'work');
+    await fill();
+    await client.environments.set('app', { pool: 2 });
+    gate.isClosed = true;
+    installation.clock.skipped += 1000;
+    await boxes.pool.pass();
+    await until(() => gate.waiting.length === 1);
+    gate.isClosed = false;
+    await client.boxes.create();
+    installation.clock.skipped += 2000;
+    await boxes.pool.pass();
+    await expect.poll(async () => (await client.server.status()).pool.ready).toBe(1);
+    await boxes.pool.pass();
+    expect(holding('work')).toHaveLength(0);
+    gate.waiting[0].go();
+    await fill();
+    expect(holding('work')).toHaveLength(2);
+  });
+
   test('during a burst, only the empty pools of others are refilled, one box a second', async () => {
     await using installation = new FakeInstallation();
     const { clock } = installation;

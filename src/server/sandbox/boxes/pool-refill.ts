@@ -13,6 +13,8 @@ import type { StartQueue } from './start-queue.js';
 const QUIET_MS = { low: 50, stocked: 300 };
 /** While creates leave no CPU to spare, one empty pool gets a box this often, so that a burst starves no other org. */
 const BUSY_REFILL_MS = 1000;
+/** A refill that takes longer is waiting, as for a pull, and from then on holds up only its own org's. */
+const STALLED_MS = 2000;
 /** Demand and free room are checked this often, which takes no query. */
 const CHECK_MS = 1000;
 /** An instance can die while it waits, as when its pod is evicted. */
@@ -61,7 +63,7 @@ export function createRefiller(
   const { db, driver, settings, serverId, signal, clock, log, notifier, images } = context;
   const { refillsAtOnce } = driver.host.sizing;
   const inTurn = createSemaphore(1);
-  const underWay = new Map<string, { state: PoolState; done: Promise<void> }>();
+  const underWay = new Map<string, { state: PoolState; began: number; done: Promise<void> }>();
   let view: View | undefined;
   let heldUntil = 0;
   let checkedAt = clock.now();
@@ -127,10 +129,19 @@ export function createRefiller(
     return clock.now() >= state.failure.retryAt && ![...underWay.values()].some((each) => each.state === state);
   }
 
-  function hasTurn({ count, size, state: { spec } }: Stock): boolean {
+  /** The refills under way that count against one for this pool. */
+  function refillsBefore({ state: { spec } }: Stock): number {
+    const since = clock.now() - STALLED_MS;
+    return [...underWay.values()].filter(({ state, began }) => began > since || state.spec.org_id === spec.org_id)
+      .length;
+  }
+
+  function hasTurn(stock: Stock): boolean {
+    const { count, size } = stock;
+    const { org_id } = stock.state.spec;
     const load = starts.load(count > size / 2 ? QUIET_MS.stocked : QUIET_MS.low);
-    if (load + underWay.size < refillsAtOnce) return true;
-    const isBursting = spec.org_id !== null && starts.has(spec.org_id);
+    if (load + refillsBefore(stock) < refillsAtOnce) return true;
+    const isBursting = org_id !== null && starts.has(org_id);
     return count === 0 && !isBursting && clock.now() - (waitingSince ?? Infinity) >= BUSY_REFILL_MS;
   }
 
@@ -141,14 +152,17 @@ export function createRefiller(
 
   /** Begins the starts that may begin now, for the emptiest pools first. Returns true if others wait only for their turn. */
   async function grow(stocks: Stock[], starting: View['starting'], isUrgent: boolean): Promise<boolean> {
-    while (!signal.aborted && clock.now() >= heldUntil && underWay.size < refillsAtOnce) {
-      const short = stocks.filter((stock) => stock.count < stock.size && mayTry(stock));
+    while (!signal.aborted && clock.now() >= heldUntil) {
+      const short = stocks.filter(
+        (stock) => stock.count < stock.size && mayTry(stock) && refillsBefore(stock) < refillsAtOnce,
+      );
       short.sort((a, b) => a.count - b.count || a.state.refilledAt - b.state.refilledAt);
       const next = short.find((stock) => isUrgent || hasTurn(stock));
       if (!next) return short.length > 0;
       if (!(await hasRoom(next.state))) break;
       const id = newId('instance');
-      underWay.set(id, { state: next.state, done: inBackground(context, 'filling a pool', refill(id, next)) });
+      const done = inBackground(context, 'filling a pool', refill(id, next));
+      underWay.set(id, { state: next.state, began: clock.now(), done });
       starting.set(id, next.state);
       next.count++;
       next.state.refilledAt = clock.now();
