@@ -108,6 +108,7 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   'mcp.js': ['src/mcp/index.ts', { ...esm, minify: true }],
   'kubernetes.js': ['src/server/runtime/kubernetes/client.ts', { ...esm, minify: true }],
   'check.js': ['src/server/features/skills/check/worker.ts', esm],
+  'guard.js': ['src/server/runtime/local/guard-thread.ts', esm],
   'sidecar.js': ['src/sidecar/main.ts', esm],
   'host.js': ['src/server/host.ts', esm],
   'server.js': [

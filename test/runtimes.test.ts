@@ -1,11 +1,11 @@
 import { existsSync, mkdirSync, readFileSync, readlinkSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, inject, test } from 'vitest';
 import { startOf } from '../src/api/home.js';
 import type { Box } from '../src/sdk/index.js';
 import { readOrEmpty } from '../src/server/runtime/local/processes.js';
 import { launch, processesWith } from './support/processes.js';
-import { freshInstallation, useServer } from './support/server.js';
+import { CLI, freshInstallation, useServer } from './support/server.js';
 
 const NO_POOL = ['--pool-size', '0'];
 const server = useServer(NO_POOL);
@@ -78,9 +78,16 @@ test('where crun is too old, boxes run on runc', async () => {
   expect([(await box.exec('echo ran')).stdout, runtimesOf(place)]).toEqual(['ran\n', ['runc']]);
 });
 
-test("a box's root does not become the owner of the host's /dev/null", async () => {
-  const box = await server.box();
-  expect([(await box.exec('stat -c %u /dev/null')).stdout, statSync('/dev/null').uid]).toEqual(['65534\n', 0]);
+test("a start does not make the box's root the owner of the host's /dev/null", async ({ skip }) => {
+  skip(process.getuid() !== 0 || inject('ordinaryUser') === true, 'only root can give a file away');
+  const place = freshInstallation();
+  // The server gets a /dev/null of its own, so that a failure here spares the real one.
+  const script = 'mount -t tmpfs none "$0"; mknod -m 666 "$0/null" c 1 3; mount --bind "$0/null" /dev/null; exec "$@"';
+  mkdirSync(join(place.folder, 'dev'));
+  place.serverCli = ['unshare', '--mount', 'sh', '-ec', script, join(place.folder, 'dev'), ...CLI];
+  const box = await (await place.start(NO_POOL)).client.boxes.create();
+  const owners = [(await box.exec('stat -c %u /dev/null')).stdout, statSync(`/proc/${place.pid}/root/dev/null`).uid];
+  expect(owners).toEqual(['65534\n', 0]);
 });
 
 test("on cgroup v1, a box's cgroups are below the server's", async ({ skip }) => {

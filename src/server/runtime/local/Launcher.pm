@@ -13,7 +13,10 @@ my ($SYS_pidfd_open, $MFD_CLOEXEC) = (434, 1);
 my $BYTES_PER_LINE = 1000;
 my $MAX_ERROR_BYTES = 2000;
 
-my ($replies, $own_id, $output, $errors);
+my ($SYS_memfd_create, $SYS_exit_group, $replies, $own_id, $output, $errors);
+
+# Perl's own exit frees every value first, for which a child must copy most of its parent's memory.
+sub quit { syscall $SYS_exit_group, $_[0] }
 
 sub reply { syswrite $replies, "@_\n" }
 
@@ -25,7 +28,7 @@ sub is_abandoned {
 }
 
 sub capture {
-    my ($stream, $SYS_memfd_create) = @_;
+    my ($stream) = @_;
     my $descriptor = syscall $SYS_memfd_create, my $name = 'output', $MFD_CLOEXEC;
     open my $file, '+<&=', $descriptor or die "memfd: $!\n";
     open $stream, '>&', $file or die "memfd: $!\n";
@@ -45,26 +48,26 @@ sub send_captured {
 sub reply_early {
     send_captured 'out', $output;
     reply $own_id, 'end', 0;
-    exit 0;
+    quit 0;
 }
 
 sub work {
-    my ($take_steps, $SYS_memfd_create, @steps) = @_;
+    my ($take_steps, @steps) = @_;
     open STDIN, '<', '/dev/null';
-    ($output, $errors) = map { capture $_, $SYS_memfd_create } \*STDOUT, \*STDERR;
+    ($output, $errors) = map { capture $_ } \*STDOUT, \*STDERR;
     $| = 1;
     my $worker = $$;
     my $succeeded = eval { $take_steps->(@steps); 1 };
     print STDERR $@ unless $succeeded;
     # A step's own child ends up here too, if it dies.
-    exit 1 if $$ != $worker;
+    quit 1 if $$ != $worker;
     send_captured 'out', $output;
     send_captured 'err', $errors, $MAX_ERROR_BYTES unless $succeeded;
-    exit($succeeded ? 0 : 1);
+    quit($succeeded ? 0 : 1);
 }
 
 sub serve {
-    my ($take_steps, $SYS_memfd_create) = @_;
+    (my $take_steps, $SYS_memfd_create, $SYS_exit_group) = @_;
     open $replies, '>&', \*STDOUT or die "stdout: $!\n";
     my ($unread, %children) = ('');
 
@@ -77,7 +80,7 @@ sub serve {
         }
         if (!$pid) {
             ($own_id, %children) = ($id);
-            work $take_steps, $SYS_memfd_create, @steps;
+            work $take_steps, @steps;
         }
         # It can be read once the child has exited. Unlike a signal, that cannot slip in before the wait.
         open my $exit, '<&=', syscall $SYS_pidfd_open, $pid, 0 or die "pidfd: $!\n";

@@ -1,17 +1,14 @@
-import { readdir } from 'node:fs/promises';
-import type { Logger } from 'pino';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { GiB, MiB } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
-import { inBackground, pause } from '../../platform/util/async.js';
 import { shipped } from '../../platform/util/files.js';
 import { DiskLedger, WATCHED_BYTES } from './disk-ledger.js';
+import type { Enter } from './enter.js';
 import { BYTES_PER_INODE, type FreeSpace } from './free-space.js';
-import type { Host } from './host.js';
-import { Instance } from './instance.js';
 
 /** The guard looks again before a writer of this speed could reach the watched range. */
 const FASTEST_BYTES_PER_MS = (8 * GiB) / 1000;
-const LOOK_EVERY_MS = { least: 20, most: 500 };
+const LOOK_EVERY_MS = { least: 10, most: 500 };
 /** A smaller change in free space is not worth asking who caused it. */
 const NOTABLE_BYTES = MiB;
 /** A search for new files reaches this far before the last look that found room. */
@@ -32,23 +29,25 @@ const SETNS: Partial<Record<NodeJS.Architecture, string>> = { x64: '308', arm64:
 export interface GuardedDisk {
   space: FreeSpace;
   /** The folders on this filesystem in which an instance can write without a bound. */
-  foldersOf(instance: string): Promise<string[]>;
+  foldersOf(instance: string): string[];
   /** Nearly all that it writes goes to a disk of its own, so its count of writes says nothing of this one. */
-  hasOwnDisk(instance: string): Promise<boolean>;
+  hasOwnDisk(instance: string): boolean;
 }
 
-interface Options {
-  host: Host;
-  reserve: number;
-  log: Logger;
-  signal: AbortSignal;
-  /** Called before the instance's processes are killed. */
-  onEviction(instance: string, why: string): void;
+/** The host's boxes, as the guard needs them. */
+export interface GuardedBoxes {
+  enter: Enter;
+  enterOutside: Enter;
+  list(): string[];
+  /** The host's pid for an instance's PID 1, while it lives. */
+  pidOf(instance: string): number | undefined;
+  kill(instance: string, why: string): void;
+  onError(error: unknown): void;
 }
 
-/** Ends the boxes that would fill the disk, until the signal aborts. An ordinary user can set no quota, so it watches. */
-export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, options: Options): Promise<void> {
-  const { host, reserve, log, signal } = options;
+/** Ends the boxes that would fill the disk, for as long as its thread runs. An ordinary user can set no quota, so it watches. */
+export async function guardDisk(disk: GuardedDisk, reserve: number, boxes: GuardedBoxes): Promise<void> {
+  const { space, foldersOf, hasOwnDisk } = disk;
   let ledger: DiskLedger | undefined;
   let searchFrom = Date.now();
   const evictedAt = new Map<string, number>();
@@ -56,22 +55,20 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
   const probation = new Map<string, number>();
 
   /** The live instances that can use the disk up, by the host's pid for their first process. */
-  async function suspects(): Promise<Map<string, string>> {
+  function suspects(): Map<string, string> {
     const live = new Map<string, string>();
-    async function consider(id: string): Promise<void> {
-      const pid = await new Instance(host, id).livePid();
-      if (pid && (await foldersOf(id)).length > 0) live.set(`${pid}`, id);
+    for (const id of boxes.list()) {
+      const pid = boxes.pidOf(id);
+      if (pid && foldersOf(id).length > 0) live.set(`${pid}`, id);
     }
-    await Promise.all((await readdir(host.instancesDir)).map(consider));
     return live;
   }
 
   async function countWrites(): Promise<Map<string, number>> {
-    const instances = await suspects();
-    for (const [pid, id] of instances) if (await hasOwnDisk(id)) instances.delete(pid);
+    const instances = new Map([...suspects()].filter(([, id]) => !hasOwnDisk(id)));
     if (instances.size === 0) return new Map();
     const count = ['/usr/bin/perl', shipped('writers.pl'), SETNS[process.arch] ?? '', ...instances.keys()];
-    const stdout = await host.enterOutside.output([['run', ...count]]);
+    const stdout = await boxes.enterOutside.output([['run', ...count]]);
     const lines = [...stdout.matchAll(/^(\d+) (\d+)$/gm)];
     return new Map(lines.map(([, pid = '', bytes]) => [instances.get(pid) ?? '', Number(bytes)]));
   }
@@ -79,27 +76,26 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
   /** The room that an instance's newly changed files take. `find` follows no link, and opens only folders. */
   async function measureNewFiles(instance: string): Promise<number> {
     const since = `@${Math.max(searchFrom, evictedAt.get(instance) ?? 0) / 1000}`;
-    const find = ['find', ...(await foldersOf(instance)), '-xdev', '-newerct', since, '-printf', '%b\\n'];
+    const find = ['find', ...foldersOf(instance), '-xdev', '-newerct', since, '-printf', '%b\\n'];
     const least = space.isShortOfInodes() ? BYTES_PER_INODE : 0;
-    const total = await host.enter.output([['run', 'sh', '-c', SUM_OF_BLOCKS, 'sh', `${least}`, ...find]]);
+    const total = await boxes.enter.output([['run', 'sh', '-c', SUM_OF_BLOCKS, 'sh', `${least}`, ...find]]);
     return Number(total) || 0;
   }
 
   /** The kernel counts neither `fallocate` nor empty files as writes, so those are looked for on the disk. */
   async function findByFiles(allowance: number): Promise<string[]> {
     let worst = { instances: [] as string[], bytes: Math.max(allowance, reserve / 8) };
-    for (const instance of (await suspects()).values()) {
+    for (const instance of suspects().values()) {
       const bytes = await measureNewFiles(instance);
       if (bytes > worst.bytes) worst = { instances: [instance], bytes };
     }
     return worst.instances;
   }
 
-  async function evict(instance: string): Promise<void> {
+  function evict(instance: string): void {
     const why = `It was stopped because it was filling the server's disk, where ${formatSize(space.bytes())} was left. Its files are kept: wake it, and delete what it does not need.`;
-    options.onEviction(instance, why);
-    await new Instance(host, instance).kill();
-    await space.releaseBallast();
+    boxes.kill(instance, why);
+    space.releaseBallast();
     // Once it is woken, the files that it has been stopped for must not count against it again.
     evictedAt.set(instance, Date.now() + DYING_MS);
     probation.set(instance, space.scarcest());
@@ -109,12 +105,12 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
    * An agent that retries would otherwise get a new allowance at each wake. Asking who wrote takes time, so a box on
    * probation answers for any fall. Returns whether one of them is running.
    */
-  async function watchProbation(free: number): Promise<boolean> {
+  function watchProbation(free: number): boolean {
     let isAnyRunning = false;
     for (const [instance, before] of probation) {
-      if (!(await new Instance(host, instance).livePid())) probation.set(instance, free);
+      if (!boxes.pidOf(instance)) probation.set(instance, free);
       else if (free > before + PROBATION_BYTES) probation.delete(instance);
-      else if (free < before - PROBATION_BYTES) await evict(instance);
+      else if (free < before - PROBATION_BYTES) evict(instance);
       else isAnyRunning = true;
     }
     return isAnyRunning;
@@ -127,7 +123,7 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
       evictedAt.clear();
       probation.clear();
       searchFrom = Date.now() - SEARCH_MARGIN_MS;
-      return space.takeBallast(host.enterOutside);
+      return space.takeBallast(boxes.enterOutside);
     }
     if (ledger && Math.abs(ledger.free - free) < Math.min(NOTABLE_BYTES, ledger.allowance + 1)) return;
     const written = await countWrites();
@@ -135,18 +131,14 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
     ledger ??= new DiskLedger(reserve, reserve + WATCHED_BYTES, written);
     const over = ledger.record(space.scarcest(), written);
     if (over.length === 0 && ledger.takeUnexplained()) over.push(...(await findByFiles(ledger.allowance)));
-    for (const instance of over) await evict(instance);
+    for (const instance of over) evict(instance);
   }
 
-  /** Runs `pass` until the signal aborts. Each pass returns how long to wait for the next. */
+  /** Each pass returns how long to wait for the next. */
   async function keepRunning(pass: () => Promise<number>): Promise<void> {
-    while (!signal.aborted) {
-      let waitMs = LOOK_EVERY_MS.most;
-      const passed = pass().then((ms) => {
-        waitMs = ms;
-      });
-      await inBackground({ log, signal }, 'guarding the disk', passed);
-      await pause(waitMs, signal).catch(() => {});
+    for (;;) {
+      const waitMs = await pass().catch(boxes.onError);
+      await sleep(waitMs ?? LOOK_EVERY_MS.most);
     }
   }
 
@@ -158,6 +150,6 @@ export async function guardDisk({ space, foldersOf, hasOwnDisk }: GuardedDisk, o
   // Two loops, so that a slow count of writes never delays the look at a box on probation.
   await Promise.all([
     keepRunning(() => look().then(untilWatched)),
-    keepRunning(async () => ((await watchProbation(space.scarcest())) ? PROBATION_LOOK_MS : untilWatched())),
+    keepRunning(async () => (watchProbation(space.scarcest()) ? PROBATION_LOOK_MS : untilWatched())),
   ]);
 }

@@ -1,19 +1,17 @@
-import { mkdir, readdir, stat } from 'node:fs/promises';
+import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
+import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from 'node:worker_threads';
 import type { Logger } from 'pino';
-import { ignore, SandpenError } from '../../../api/errors.js';
+import { SandpenError } from '../../../api/errors.js';
 import { formatSize } from '../../../api/units.js';
-import { createSemaphore } from '../../platform/util/async.js';
+import { createSemaphore, inBackground } from '../../platform/util/async.js';
+import { shipped } from '../../platform/util/files.js';
 import type { Boot } from '../driver.js';
 import { allocateLimitedDisk, hasLimitedDisk, makeLimitedDisk, unallocatedBytes } from './disk.js';
-import { guardDisk } from './disk-guard.js';
-import { readText } from './files.js';
 import { FreeSpace } from './free-space.js';
+import type { GuardNews, GuardSetup } from './guard-thread.js';
 import type { Host } from './host.js';
-import type { Mount } from './spec.js';
-
-/** On a filesystem that holds only shared folders, the reserve is at most this share. */
-const SHARED_RESERVE = 1 / 20;
+import { Instance } from './instance.js';
 
 interface Options {
   dataDir: string;
@@ -32,70 +30,40 @@ export interface DiskProtection {
   forget(instance: string): void;
 }
 
-async function deviceOf(path: string): Promise<number | undefined> {
-  return (await stat(path).catch(ignore('ENOENT', 'ENOTDIR')))?.dev;
-}
-
-/** The shared folders of an instance that an earlier server started. Each is mounted at its own path. */
-async function sharedFoldersIn(folder: string): Promise<string[]> {
-  try {
-    const { mounts }: { mounts: Mount[] } = JSON.parse(await readText(join(folder, 'boot/config.json')));
-    return mounts.filter(({ source }) => /\/shared-\d+$/.test(source)).map(({ destination }) => destination);
-  } catch {
-    return []; // It is stopped, or a crash damaged the file.
-  }
-}
-
-export async function protectDisks(host: Host, { dataDir, reserve, log, signal }: Options): Promise<DiskProtection> {
-  const space = new FreeSpace(host.instancesDir, { path: join(dataDir, 'ballast'), reserve });
+export function protectDisks(host: Host, { dataDir, reserve, log, signal }: Options): DiskProtection {
+  const ballast = { path: join(dataDir, 'ballast'), reserve, held: new Float64Array(new SharedArrayBuffer(8)) };
+  const space = new FreeSpace(host.instancesDir, ballast);
   const evictions = new Map<string, string>();
-  const sharedFolders = new Map<string, string[]>();
-  const guarded = new Set<number | undefined>();
   // Two that each fit the free space may not fit it together.
   const oneAtATime = createSemaphore(1);
 
-  /** For each started instance that the guard has asked about. With many boxes, it cannot ask the disk at each look. */
-  const reservedDisks = new Map<string, boolean>();
-  const ownDevice = await deviceOf(host.instancesDir);
-
-  async function hasReservedDisk(instance: string): Promise<boolean> {
-    const folder = join(host.instancesDir, instance);
-    const isReserved =
-      reservedDisks.get(instance) ?? ((await hasLimitedDisk(folder)) && (await unallocatedBytes(folder)) === 0);
-    reservedDisks.set(instance, isReserved);
-    return isReserved;
-  }
-
-  /** Where on a device an instance can write without a bound. Its root can write in the spool, which lies outside its disk. */
-  async function unboundedFolders(instance: string, device: number | undefined): Promise<string[]> {
-    const own = join(host.instancesDir, instance, (await hasReservedDisk(instance)) ? 'boot/spool' : '');
-    const folders = device === ownDevice ? [own] : [];
-    for (const folder of sharedFolders.get(instance) ?? [])
-      if ((await deviceOf(folder)) === device) folders.push(folder);
-    return folders;
-  }
-
-  async function hasOwnDisk(instance: string): Promise<boolean> {
-    return (await hasReservedDisk(instance)) && !sharedFolders.get(instance)?.length;
-  }
-
-  function guard(device: number | undefined, on: FreeSpace, kept: number): void {
-    if (guarded.has(device)) return;
-    guarded.add(device);
-    if (kept === 0) return;
-    const foldersOf = (instance: string) => unboundedFolders(instance, device);
-    const onEviction = (instance: string, why: string) => evictions.set(instance, why);
-    guardDisk({ space: on, foldersOf, hasOwnDisk }, { host, reserve: kept, log, signal, onEviction });
-  }
-
-  async function share(instance: string, folders: string[]): Promise<void> {
-    sharedFolders.set(instance, folders);
-    for (const folder of folders) {
-      const device = await deviceOf(folder);
-      if (device === undefined || guarded.has(device)) continue;
-      const other = new FreeSpace(await mountPointOf(folder));
-      guard(device, other, Math.min(reserve, other.total() * SHARED_RESERVE));
+  function hear(news: GuardNews): void {
+    if ('error' in news) {
+      log.error({ err: news.error }, 'guarding the disk failed');
+      return;
     }
+    evictions.set(news.evicted, news.why);
+    // The guard has sent the signal. A box that was paused meanwhile must also be thawed, or it does not die.
+    if (news.pid)
+      inBackground({ log, signal }, 'ending a box', new Instance(host, news.evicted).thawIfFrozen(news.pid));
+  }
+
+  function startGuard(): MessagePort {
+    const { port1: ours, port2: port } = new MessageChannel();
+    const workerData: GuardSetup = { instancesDir: host.instancesDir, ids: host.ids, ballast, port };
+    const thread = new Worker(shipped('guard.js'), { workerData, transferList: [port] });
+    thread.on('error', (error) => hear({ error })).unref();
+    ours.on('message', hear).unref();
+    signal.addEventListener('abort', () => thread.terminate());
+    return ours;
+  }
+
+  /** The news of a box's death may overtake the guard's. */
+  function catchUp(): void {
+    const next = guard && receiveMessageOnPort(guard);
+    if (!next) return;
+    hear(next.message);
+    catchUp();
   }
 
   async function reserveDisk(folder: string, bytes: number, hasRun: boolean): Promise<void> {
@@ -117,33 +85,22 @@ export async function protectDisks(host: Host, { dataDir, reserve, log, signal }
     ]);
   }
 
-  await space.releaseBallast();
-  guard(ownDevice, space, reserve);
-  for (const instance of await readdir(host.instancesDir))
-    await share(instance, await sharedFoldersIn(join(host.instancesDir, instance)));
+  space.releaseBallast();
+  const guard = reserve > 0 ? startGuard() : undefined;
 
   return {
     space,
     async prepare(instance, { shape: { disk, folders = [] }, hasRun = false }) {
+      catchUp();
       evictions.delete(instance);
-      reservedDisks.delete(instance);
-      await share(
-        instance,
-        folders.filter(({ readOnly }) => !readOnly).map(({ path }) => path),
-      );
+      const shared = folders.filter(({ readOnly }) => !readOnly).map(({ path }) => path);
+      if (shared.length > 0) guard?.postMessage(shared);
       if (disk) await oneAtATime(() => reserveDisk(join(host.instancesDir, instance), disk, hasRun));
     },
-    evictionOf: (instance) => evictions.get(instance),
-    forget(instance) {
-      evictions.delete(instance);
-      sharedFolders.delete(instance);
-      reservedDisks.delete(instance);
+    evictionOf(instance) {
+      catchUp();
+      return evictions.get(instance);
     },
+    forget: (instance) => evictions.delete(instance),
   };
-}
-
-/** A shared folder may be removed, and its filesystem still needs watching. */
-async function mountPointOf(folder: string): Promise<string> {
-  const parent = join(folder, '..');
-  return parent === folder || (await deviceOf(parent)) !== (await deviceOf(folder)) ? folder : mountPointOf(parent);
 }

@@ -7,14 +7,14 @@ import { exists } from './files.js';
 // An instance's `disk/` holds `upper/`, which is what the box has written, and the overlays' `work/`. With a limit, it
 // is the mount point of an ext4 file, which only root can mount. The file is made sparse, and allocated before a start.
 
-const FILE = 'disk.ext4';
+export const DISK_FILE = 'disk.ext4';
 
 export function hasLimitedDisk(folder: string): Promise<boolean> {
-  return exists(join(folder, FILE));
+  return exists(join(folder, DISK_FILE));
 }
 
 export function makeLimitedDisk(folder: string, bytes: number): Step[] {
-  const draft = join(folder, `${FILE}.new`);
+  const draft = join(folder, `${DISK_FILE}.new`);
   return [
     ['run', 'rm', '-f', draft],
     [
@@ -31,28 +31,45 @@ export function makeLimitedDisk(folder: string, bytes: number): Step[] {
       draft,
       `${Math.floor(bytes / 1024)}k`,
     ],
-    ['run', 'mv', draft, join(folder, FILE)],
+    ['run', 'mv', draft, join(folder, DISK_FILE)],
   ];
 }
 
 /** The room that the file may still ask of the host. If the host has none then, the box's writes are lost. */
 export async function unallocatedBytes(folder: string): Promise<number> {
-  const { size = 0, blocks = 0 } = (await stat(join(folder, FILE)).catch(ignore('ENOENT'))) ?? {};
+  const { size = 0, blocks = 0 } = (await stat(join(folder, DISK_FILE)).catch(ignore('ENOENT'))) ?? {};
   return Math.max(0, size - blocks * 512);
 }
 
 /** Where the filesystem cannot allocate, the file stays sparse. */
 export function allocateLimitedDisk(folder: string, bytes: number): Step {
-  return ['run', 'sh', '-c', 'fallocate --keep-size --length="$1" "$2" || true', 'sh', `${bytes}`, join(folder, FILE)];
+  return [
+    'run',
+    'sh',
+    '-c',
+    'fallocate --keep-size --length="$1" "$2" || true',
+    'sh',
+    `${bytes}`,
+    join(folder, DISK_FILE),
+  ];
 }
 
 /** In a private mount namespace. A second mount shares the first one's loop device, and so sees a live box's files. */
 export function mountLimitedDisk(folder: string): Step {
-  return ['run', 'mount', '-t', 'ext4', '-o', 'loop,nodev,noinit_itable', join(folder, FILE), join(folder, 'disk')];
+  return [
+    'run',
+    'mount',
+    '-t',
+    'ext4',
+    '-o',
+    'loop,nodev,noinit_itable',
+    join(folder, DISK_FILE),
+    join(folder, 'disk'),
+  ];
 }
 
 export function removeLimitedDisk(folder: string): Step {
-  return ['run', 'rm', '-f', join(folder, FILE)];
+  return ['run', 'rm', '-f', join(folder, DISK_FILE)];
 }
 
 /** An overlay needs a little room to be mounted. This is held back from the box, so that one which is full still wakes. */

@@ -44,7 +44,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
   const host = await withWorkingCgroups(await prepareHost({ ...options, runtime }), standIn, options);
   options.log.info({ runtime: host.runtime.path, cgroups: host.cgroups.manager }, 'boxes run on this host');
   const instance = (id: string) => new Instance(host, id);
-  const disks = await protectDisks(host, options);
+  const disks = protectDisks(host, options);
   const memory = createMemoryGauge(host.cgroups.parent);
   const isGvisor = host.runtime.kind === 'runsc';
   const pins = createLivePins(host, (id) => instance(id).livePid());

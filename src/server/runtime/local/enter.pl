@@ -9,7 +9,7 @@ use strict;
 use lib __FILE__ =~ s{[^/]*\z}{}r;
 use Launcher;
 
-my ($SYS_unshare, $SYS_mount, $SYS_setfsuid, $SYS_memfd_create, $SYS_inotify_init1, $SYS_inotify_add_watch) =
+my ($SYS_unshare, $SYS_mount, $SYS_setfsuid, $SYS_inotify_init1, $SYS_inotify_add_watch, @for_launcher) =
     map { $_ + 0 } split ',', shift;
 my ($SYS_open_tree, $SYS_move_mount, $SYS_pidfd_open, $SYS_openat2, $SYS_mount_setattr) = (428, 429, 434, 437, 442);
 my ($O_PATH, $RESOLVE_NO_SYMLINKS, $MOUNT_ATTR_NOSUID, $MOUNT_ATTR_NODEV) = (0x200000, 0x4, 0x2, 0x4);
@@ -98,7 +98,7 @@ sub open_user_namespace {
     return $namespace;
 }
 
-my ($lock, %kept_namespaces, %steps);
+my ($lock, $has_become_root, %kept_namespaces, %steps);
 
 sub take_steps {
     while (my ($step, $count) = splice @_, 0, 2) {
@@ -107,7 +107,7 @@ sub take_steps {
 }
 
 %steps = (
-    serve => sub { Launcher::serve(\&take_steps, $SYS_memfd_create) },
+    serve => sub { Launcher::serve(\&take_steps, @for_launcher) },
     # Only a process that stayed outside the new namespace may have its ids mapped.
     become_root => sub {
         my ($uid_map, $gid_map) = @_;
@@ -125,6 +125,7 @@ sub take_steps {
         syswrite $entering, "\n";
         waitpid $mapper, 0;
         die "the ids could not be mapped\n" if $?;
+        $has_become_root = 1;
     },
     # Before `serve`, it saves each later `bind_idmapped` with this map the making of a namespace.
     keep_idmap => sub { $kept_namespaces{ $_[0] } = eval { open_user_namespace $_[0] } },
@@ -159,15 +160,27 @@ sub take_steps {
         call "mount $type", $SYS_mount, $type, $target, $type, $MS_NODEV, $options;
     },
     # An overlay reads its layers with the rights of whoever mounted it. setfsuid drops root's power over files, and
-    # keeps the right to mount. A child does it, since the groups cannot be taken back.
+    # keeps the right to mount.
     overlay_as => sub {
         my ($id, $target, $options) = @_;
-        my $child = fork // die "fork: $!\n";
-        if (!$child) {
+        my $mount = sub {
             $) = "$id $id";
             syscall $SYS_setfsuid, $id + 0;
             die "the id $id could not be taken\n" if $) ne "$id $id" || syscall($SYS_setfsuid, -1) != $id;
             call 'mount overlay', $SYS_mount, 'overlay', $target, 'overlay', $MS_NODEV, $options;
+        };
+        if (!$has_become_root) {
+            my $groups = $);
+            $mount->();
+            syscall $SYS_setfsuid, 0;
+            # With no list after the first id, Perl would leave the other groups as they are.
+            $) = $groups =~ / / ? $groups : "$groups $groups";
+            return;
+        }
+        # An ordinary user's own groups have no ids here, and so cannot be taken back. A child gives them up.
+        my $child = fork // die "fork: $!\n";
+        if (!$child) {
+            $mount->();
             exit 0;
         }
         waitpid $child, 0;

@@ -29,10 +29,10 @@ export type Step =
   | ['take_socket', folder: string, name: string, pidFile: string, seconds: number]
   | ['await_exit', pid: number, started: string, seconds: number];
 
-/** unshare, mount, setfsuid, memfd_create, inotify_init1 and inotify_add_watch. Newer calls have one number everywhere. */
+/** unshare, mount, setfsuid, inotify_init1, inotify_add_watch, memfd_create and exit_group. Newer calls have one number. */
 export const SYSCALLS: Partial<Record<NodeJS.Architecture, string>> = {
-  x64: '272,165,122,319,294,254',
-  arm64: '97,40,151,279,26,27',
+  x64: '272,165,122,294,254,319,231',
+  arm64: '97,40,151,26,27,279,94',
 };
 
 /** Debian leaves /usr/sbin, where runc lives, out of an ordinary user's PATH. */

@@ -1,6 +1,4 @@
-import { statfsSync } from 'node:fs';
-import { rm, stat } from 'node:fs/promises';
-import { ignore } from '../../../api/errors.js';
+import { rmSync, statfsSync, statSync } from 'node:fs';
 import { KiB, MiB } from '../../../api/limits.js';
 import type { Enter } from './enter.js';
 
@@ -9,24 +7,26 @@ export const BYTES_PER_INODE = 64 * KiB;
 
 const MAX_BALLAST_BYTES = 128 * MiB;
 
+/** Part of the reserve is held in a file, and counts as free. */
+export interface Ballast {
+  path: string;
+  reserve: number;
+  /** The bytes that the file holds now. The guard's thread writes this, and the server's reads it. */
+  held: Float64Array;
+}
+
 /**
- * The room on one filesystem. Part of the reserve is held in a ballast file, and counts as free. A box can outrun the
- * guard, or write while no server runs; deleting the file then makes room to wake that box, and for its neighbours.
- *
- * statfs reads counters in memory, in 3 µs, so it is called in place. In Node's pool it would queue behind fsyncs, just
- * when the disk is being filled.
+ * The room on one filesystem. A box can outrun the guard, or write while no server runs; deleting the ballast then makes
+ * room to wake that box, and for its neighbours. statfs reads counters in memory, in 3 µs, so any thread may call it.
  */
 export class FreeSpace {
   readonly #folder: string;
-  readonly #ballast: { path: string; bytes: number } | undefined;
-  #held: number | undefined;
+  readonly #ballast: Ballast | undefined;
+  #hasBallast = false;
 
-  constructor(folder: string, ballast?: { path: string; reserve: number }) {
+  constructor(folder: string, ballast?: Ballast) {
     this.#folder = folder;
-    this.#ballast = ballast && {
-      path: ballast.path,
-      bytes: Math.min(MAX_BALLAST_BYTES, Math.floor(ballast.reserve / 4)),
-    };
+    this.#ballast = ballast;
   }
 
   total(): number {
@@ -35,7 +35,7 @@ export class FreeSpace {
   }
 
   bytes({ bavail, bsize } = statfsSync(this.#folder)): number {
-    return bavail * bsize + (this.#held ?? 0);
+    return bavail * bsize + (this.#ballast?.held[0] ?? 0);
   }
 
   /** Free bytes, or free inodes counted as bytes, whichever is less. */
@@ -50,15 +50,19 @@ export class FreeSpace {
   }
 
   async takeBallast(enter: Enter): Promise<void> {
-    if (!this.#ballast?.bytes || this.#held !== undefined) return;
-    const { path, bytes } = this.#ballast;
+    if (!this.#ballast || this.#hasBallast) return;
+    const { path, reserve, held } = this.#ballast;
+    const bytes = Math.min(MAX_BALLAST_BYTES, Math.floor(reserve / 4));
     // Not every filesystem can allocate, and the guard works without.
     await enter([['run', 'fallocate', `--length=${bytes}`, path]]).catch(() => {});
-    this.#held = ((await stat(path).catch(ignore('ENOENT')))?.blocks ?? 0) * 512;
+    held[0] = (statSync(path, { throwIfNoEntry: false })?.blocks ?? 0) * 512;
+    this.#hasBallast = true;
   }
 
-  async releaseBallast(): Promise<void> {
-    if (this.#ballast) await rm(this.#ballast.path, { force: true });
-    this.#held = undefined;
+  releaseBallast(): void {
+    if (!this.#ballast) return;
+    rmSync(this.#ballast.path, { force: true });
+    this.#ballast.held[0] = 0;
+    this.#hasBallast = false;
   }
 }

@@ -11,7 +11,7 @@ import { explainStartFailure } from './failures.js';
 import { exists, readText, succeeds } from './files.js';
 import type { Host } from './host.js';
 import { commandOf, makesCgroup, type OciRuntime } from './oci-runtime.js';
-import { type HostProcess, isRunning, parseRecord, searchForInit } from './processes.js';
+import { type HostProcess, isRunning, killIfPresent, parseRecord, searchForInit } from './processes.js';
 import { resourcesOf } from './spec.js';
 import { type Place, planStart } from './start-plan.js';
 import { foldersOf, limitFiles } from './v1-cgroup.js';
@@ -93,6 +93,12 @@ export class Instance {
     if (pid) await this.#kill(pid);
   }
 
+  /** Under cgroup v1, a frozen process that has been killed does not die until it is thawed. */
+  async thawIfFrozen(pid: number): Promise<void> {
+    const freezer = await findFreezer(pid, this.#place.container);
+    if (freezer && isV1Freezer(freezer)) await thaw(freezer).catch(ignore('ENOENT', 'ENODEV'));
+  }
+
   stop(): Promise<void> {
     return this.#clear(this.#place.boot);
   }
@@ -148,14 +154,8 @@ export class Instance {
 
   /** The kernel ends a pid namespace with its PID 1. Under an ordinary user, the runtime is not allowed to signal it. */
   async #kill(pid: number): Promise<void> {
-    try {
-      process.kill(pid, 'SIGKILL');
-      // Under cgroup v1, a frozen process does not die until it is thawed.
-      const freezer = await findFreezer(pid, this.#place.container);
-      if (freezer && isV1Freezer(freezer)) await thaw(freezer);
-    } catch (error) {
-      ignore('ESRCH', 'ENOENT', 'ENODEV')(error);
-    }
+    killIfPresent(pid);
+    await this.thawIfFrozen(pid);
   }
 
   async #clear(target: string): Promise<void> {

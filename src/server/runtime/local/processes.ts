@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
+import { ignore } from '../../../api/errors.js';
 import { startOf } from '../../../api/home.js';
 import { SPOOL_DIR } from '../../../protocol/paths.js';
 import { readText } from './files.js';
@@ -17,6 +18,14 @@ function identify(pid: number): HostProcess | undefined {
 
 export function isRunning({ pid, started }: HostProcess): boolean {
   return startOf(pid) === started;
+}
+
+export function killIfPresent(pid: number): void {
+  try {
+    process.kill(pid, 'SIGKILL');
+  } catch (error) {
+    ignore('ESRCH')(error);
+  }
 }
 
 /** Reads what enter.pl's `record_process` wrote. The final newline shows that the record is whole. */

@@ -2,7 +2,7 @@ import { existsSync, lstatSync } from 'node:fs';
 import { release, userInfo } from 'node:os';
 import { readIfPresent } from '../../../api/home.js';
 import { findIdMap, ID_COUNT, readRanges } from './id-map.js';
-import { hostInotifyLimit, PRLIMIT } from './kernel-hook.js';
+import { hostInotifyLimit } from './kernel-hook.js';
 import { chooseRuntimes, findProgram, OLDEST_CRUN } from './oci-runtime.js';
 
 /** Something that this host lacks. */
@@ -79,7 +79,7 @@ function packagesFault(runtimes: string[], uid: number): Fault | undefined {
     ...Object.fromEntries(runtimes.map((name) => [name, false])),
     tini: findProgram('tini-static'),
     uidmap: uid === 0 || findProgram('newuidmap'),
-    'util-linux': findProgram('setpriv') && findProgram('setsid') && existsSync(PRLIMIT),
+    'util-linux': findProgram('setpriv') && findProgram('setsid'),
     'perl-base': existsSync('/usr/bin/perl'),
     'ca-certificates': existsSync('/etc/ssl/certs/ca-certificates.crt'),
     // A box sees only /usr/bin's copies of these, wherever else PATH may find them.

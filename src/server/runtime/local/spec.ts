@@ -24,10 +24,8 @@ interface SpecInput {
   bootSecret: string;
   guest: GuestStart;
   seccomp: object;
-  /** OCI `createContainer` hooks. */
-  hooks: object[];
-  /** False where a hook sets RLIMIT_NPROC. */
-  limitsProcesses: boolean;
+  /** It sets RLIMIT_NPROC too. */
+  kernelHook: object | undefined;
   annotations: Record<string, string>;
 }
 
@@ -72,7 +70,7 @@ export function resourcesOf({ memory, cpus }: Limits, cgroups: Cgroups): object 
 }
 
 export function buildSpec(input: SpecInput): object {
-  const { root, mounts, ids, cgroups, cgroupName, limits, bootSecret, seccomp, hooks } = input;
+  const { root, mounts, ids, cgroups, cgroupName, limits, bootSecret, seccomp, kernelHook } = input;
   const cgroupsPath = cgroupName && cgroups.pathFor(cgroupName);
   const processes = { type: 'RLIMIT_NPROC', soft: LIMITS.processes, hard: LIMITS.processes };
   return {
@@ -80,7 +78,7 @@ export function buildSpec(input: SpecInput): object {
     hostname: HOSTNAME,
     root: { path: root },
     annotations: input.annotations,
-    hooks: { createContainer: hooks },
+    hooks: { createContainer: kernelHook ? [kernelHook] : [] },
     process: {
       args: input.guest.command,
       cwd: '/',
@@ -91,7 +89,7 @@ export function buildSpec(input: SpecInput): object {
       ],
       user: { uid: 0, gid: 0, umask: 0o022 },
       capabilities: { bounding: CAPS, effective: CAPS, permitted: CAPS },
-      rlimits: [...(input.limitsProcesses ? [processes] : []), { type: 'RLIMIT_CORE', soft: 0, hard: 0 }],
+      rlimits: [...(kernelHook ? [] : [processes]), { type: 'RLIMIT_CORE', soft: 0, hard: 0 }],
       oomScoreAdj: guestOomScore(),
       // sudo is setuid.
       noNewPrivileges: false,

@@ -8,7 +8,7 @@ import { explainStartFailure } from './failures.js';
 import { exists } from './files.js';
 import { GVISOR_SECCOMP } from './gvisor.js';
 import { type Host, HYBRID_MOUNT } from './host.js';
-import { planKernel } from './kernel-hook.js';
+import { planKernelHook } from './kernel-hook.js';
 import { OVERLAYS, planMounts } from './mounts.js';
 import { commandOf, makesCgroup } from './oci-runtime.js';
 import { recordPins } from './pins.js';
@@ -43,15 +43,16 @@ export async function planStart(host: Host, place: Place, boot: Boot, bundleFold
   const layers = await planLayers(host.layersDir, shape);
   const own = planMounts({ ...host, ...layers, mountDisk: disk ? mountLimitedDisk(place.folder) : undefined });
   const shared = await planFolders(folders, stage, ids);
-  const kernel = planKernel(runtime.kind, stage, own.root);
+  // gVisor has a kernel of its own.
+  const kernel = runtime.kind === 'runsc' ? undefined : planKernelHook(stage, own.root);
   const cgroupName = makesCgroup(runtime, cgroups) ? place.container : undefined;
   const v1 =
     cgroups.manager === 'v1' && !cgroupName ? planV1Cgroup(cgroups, place.container, limits, stage) : undefined;
   const seccomp = await chooseSeccomp(host, shape);
   const filter = host.compiledFilters.get(seccomp);
-  const mounts = [...(v1?.mounts ?? []), ...kernel.mounts, ...own.mounts, ...shared.mounts];
+  const mounts = [...(v1?.mounts ?? []), ...own.mounts, ...shared.mounts];
   const spec = buildSpec({
-    ...kernel,
+    kernelHook: kernel?.hook,
     root: own.root,
     mounts,
     seccomp,
@@ -86,7 +87,7 @@ export async function planStart(host: Host, place: Place, boot: Boot, bundleFold
     ...(disk && !(await hasLimitedDisk(place.folder)) ? makeLimitedDisk(place.folder, disk) : []),
     ...own.steps,
     ...shared.steps,
-    ...kernel.steps,
+    ...(kernel?.steps ?? []),
     ...(v1?.steps ?? []),
     ...(runtime.kind === 'crun' ? prepareForCrun(host, mounts) : []),
     // crun runs a hook in the runtime's own folder, as the box's root, to whom the data folder is closed.

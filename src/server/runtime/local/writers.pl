@@ -21,17 +21,25 @@ for my $pid (grep { /^\d+$/ } readdir $processes) {
     push @{ $children{$1} }, $pid if read_file("/proc/$pid/stat") =~ /.*\) \S (\d+)/s;
 }
 
+sub report {
+    my ($bytes, @tree) = (0, $_[0]);
+    while (my $pid = shift @tree) {
+        $bytes += $1 if read_file("/proc/$pid/io") =~ /^write_bytes: (\d+)/m;
+        push @tree, @{ delete $children{$pid} // [] };
+    }
+    print "$_[0] $bytes\n";
+}
+
 for my $box (@boxes) {
+    if ($> == 0) {
+        report $box;
+        next;
+    }
     my $child = fork // die "fork: $!\n";
     if (!$child) {
         open my $namespace, '<', "/proc/$box/ns/user" or exit;
-        syscall $SYS_setns, fileno $namespace, $CLONE_NEWUSER if $>;
-        my ($bytes, @tree) = (0, $box);
-        while (my $pid = shift @tree) {
-            $bytes += $1 if read_file("/proc/$pid/io") =~ /^write_bytes: (\d+)/m;
-            push @tree, @{ delete $children{$pid} // [] };
-        }
-        print "$box $bytes\n";
+        syscall $SYS_setns, fileno $namespace, $CLONE_NEWUSER;
+        report $box;
         exit;
     }
     waitpid $child, 0;
