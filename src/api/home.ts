@@ -59,12 +59,15 @@ export function readIfPresent(path: string): string | undefined {
   }
 }
 
+let bootId: string | undefined;
+
 /** Tells a process from a later one with the same pid, across reboots too. Undefined once it has exited. */
 export function startOf(pid: number): string | undefined {
   const stat = readIfPresent(`/proc/${pid}/stat`);
   const fields = stat?.slice(stat.lastIndexOf(')') + 2).split(' ');
   if (!fields || fields[0] === 'Z') return undefined;
-  return `${readIfPresent('/proc/sys/kernel/random/boot_id')?.trim()}/${fields[19]}`;
+  bootId ??= readIfPresent('/proc/sys/kernel/random/boot_id')?.trim();
+  return `${bootId}/${fields[19]}`;
 }
 
 export function readServerFile(home: Home): (ServerFile & { alive: boolean }) | undefined {

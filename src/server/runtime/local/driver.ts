@@ -42,7 +42,7 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
   const [runtime, standIn] = chooseRuntimes(options.runtime);
   if (!runtime) throw new SandpenError('setup_failed', 'This host has no OCI runtime.', 'Run: sandpen setup');
   const host = await withWorkingCgroups(await prepareHost({ ...options, runtime }), standIn, options);
-  options.log.info({ runtime: host.runtime.path, cgroups: host.cgroups.manager }, 'boxes run on this host');
+  options.log.debug({ runtime: host.runtime.path, cgroups: host.cgroups.manager }, 'boxes run on this host');
   const instance = (id: string) => new Instance(host, id);
   const disks = protectDisks(host, options);
   const memory = createMemoryGauge(host.cgroups.parent);
@@ -90,9 +90,9 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
       layers: await openLayers(host.layersDir, host.ids, host.enter),
     },
     host: {
-      // A start also waits on the kernel, so a few for each core keep them all busy. More only makes each one slower.
+      // A start also waits on the kernel, so two for each core keep them all busy. More only makes each one slower.
       sizing: {
-        startsAtOnce: cores * 3,
+        startsAtOnce: cores * 2,
         refillsAtOnce: Math.max(1, Math.floor(cores / 2)),
         usualCpus: cores,
         maxCpus: cores,
@@ -102,8 +102,14 @@ export async function createLocalDriver(options: Options): Promise<Driver> {
       lendProgram: createTools(join(options.dataDir, 'tools'), host.enter),
       canLend: async (program) => (await findOnPath(program)) !== undefined,
       prune: () => prune(host),
-      total: async () => ({ disk: disks.space.total(), memory: (await memory()).total }),
-      free: async () => ({ disk: disks.space.scarcest(), memory: (await memory()).free }),
+      total: async () => ({ disk: disks.space.total(), memory: memory().total }),
+      free: async () => ({
+        disk: disks.space.scarcest(),
+        // Most callers ask only about the disk.
+        get memory() {
+          return memory().free;
+        },
+      }),
     },
   };
 }

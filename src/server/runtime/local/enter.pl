@@ -98,7 +98,7 @@ sub open_user_namespace {
     return $namespace;
 }
 
-my ($lock, $has_become_root, %kept_namespaces, %steps);
+my ($lock, $has_become_root, @cgroups, %kept_namespaces, %steps);
 
 sub take_steps {
     while (my ($step, $count) = splice @_, 0, 2) {
@@ -209,18 +209,20 @@ sub take_steps {
     # /dev/null, because crun gives each stream to the box's root, and would give it the host's /dev/null.
     run_logged => sub {
         my ($log, @command) = @_;
-        pipe my $nothing, my $unused or die "pipe: $!\n";
-        close $unused;
-        open my $output, '>&', \*STDOUT or die "stdout: $!\n";
-        open my $errors, '>&', \*STDERR or die "stderr: $!\n";
-        open STDIN,  '<&', $nothing or die "stdin: $!\n";
-        open STDOUT, '>>', $log     or die "$log: $!\n";
-        open STDERR, '>&', \*STDOUT;
-        my $has_run = eval { run @command; 1 };
-        open STDOUT, '>&', $output;
-        open STDERR, '>&', $errors;
-        die $@ unless $has_run;
+        my $child = fork // die "fork: $!\n";
+        if (!$child) {
+            write_file "$_/tasks", 0 for @cgroups;
+            pipe my $nothing, my $unused or die "pipe: $!\n";
+            open STDIN,  '<&', $nothing or die "stdin: $!\n";
+            open STDOUT, '>>', $log     or die "$log: $!\n";
+            open STDERR, '>&', \*STDOUT;
+            exec { $command[0] } @command or die "$command[0]: $!\n";
+        }
+        waitpid $child, 0;
+        die "$command[0] failed\n" if $?;
     },
+    # The cgroups of v1 in which `run_logged` starts its program.
+    use_cgroups => sub { @cgroups = @_ },
     # Copies a pid file to a record that tells the process from a later one with its pid, and prints that record.
     record_process => sub {
         my $pid = read_file($_[0]) + 0;

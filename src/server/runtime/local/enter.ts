@@ -15,7 +15,7 @@ export type Step =
   | ['link', target: string, path: string]
   | ['write', path: string, content: string]
   | ['chmod', path: string, mode: number]
-  | ['rmdir', ...paths: string[]]
+  | ['rmdir' | 'use_cgroups', ...paths: string[]]
   | ['refuse_link', path: string, message: string]
   | ['folder', path: string, owner?: number]
   | ['mount', type: string, target: string, options: string]

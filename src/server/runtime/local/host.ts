@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync, openSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import type { GuestStart } from '../../../protocol/paths.js';
 import { type Cgroups, findCgroups } from './cgroups.js';
 import { createEnter, type Enter } from './enter.js';
 import { succeeds } from './files.js';
@@ -40,6 +41,8 @@ export interface Host {
   inits: Map<string, HostProcess>;
   /** The filter that crun has compiled from each seccomp profile, in base64. */
   compiledFilters: Map<object, string>;
+  /** By the bundle's folder. */
+  guestStarts: Map<string, GuestStart>;
 }
 
 export async function prepareHost(options: {
@@ -84,5 +87,6 @@ export async function prepareHost(options: {
     starting: new Map(),
     inits: new Map(),
     compiledFilters: new Map(),
+    guestStarts: new Map(),
   };
 }

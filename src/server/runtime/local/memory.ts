@@ -1,8 +1,8 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
+import { readIfPresent } from '../../../api/home.js';
 import { KiB } from '../../../api/limits.js';
-import { readText } from './files.js';
 
 /** Commands have 1000 and guests 500, so the kernel kills those first. The host's own services stay safer still. */
 const SERVER_OOM_SCORE = '-500';
@@ -13,10 +13,12 @@ const VERSIONS = [
   { limit: 'memory.limit_in_bytes', usage: 'memory.usage_in_bytes', cache: /^total_(?:in)?active_file (\d+)/gm },
 ];
 
-/** A reading is renewed once it is older than `fresh`. It serves meanwhile, unless it is older than `usable`. */
-const READING_MS = { fresh: 200, usable: 2000 };
+const READING_LASTS_MS = 100;
 
-type Read = (path: string) => Promise<string | undefined>;
+type Read = (path: string) => string | undefined;
+
+/** These files are in memory, so reading them in place is cheapest. Half of them are missing, and an error costs more than a look. */
+const readKernelFile: Read = (path) => (existsSync(path) ? readIfPresent(path) : undefined);
 
 export interface Memory {
   total: number;
@@ -24,34 +26,33 @@ export interface Memory {
 }
 
 /** The limits of a cgroup and of those above it. One that is no lower than the host's memory limits nothing. */
-async function limitsOver(folder: string, hostTotal: number, read: Read): Promise<Memory[]> {
-  if (!folder.startsWith('/sys/fs/cgroup')) return [];
-  const own = VERSIONS.map(async ({ limit, usage, cache }) => {
-    const total = Number.parseInt((await read(join(folder, limit))) ?? '', 10);
-    if (!(total < hostTotal)) return [];
-    const [stat = '', current] = await Promise.all([read(join(folder, 'memory.stat')), read(join(folder, usage))]);
-    const cached = [...stat.matchAll(cache)].reduce((sum, [, bytes]) => sum + Number(bytes), 0);
-    return [{ total, free: Math.max(0, total - Number(current) + cached) }];
-  });
-  return (await Promise.all([...own, limitsOver(dirname(folder), hostTotal, read)])).flat();
+function* limitsOver(folder: string, hostTotal: number, read: Read): Generator<Memory> {
+  if (!folder.startsWith('/sys/fs/cgroup')) return;
+  for (const { limit, usage, cache } of VERSIONS) {
+    const total = Number(read(join(folder, limit)));
+    if (!(total < hostTotal)) continue;
+    const cached = [...(read(join(folder, 'memory.stat')) ?? '').matchAll(cache)].map(([, bytes]) => Number(bytes));
+    const used = Number(read(join(folder, usage))) - cached.reduce((sum, bytes) => sum + bytes, 0);
+    yield { total, free: Math.max(0, total - used) };
+  }
+  yield* limitsOver(dirname(folder), hostTotal, read);
 }
 
 /** The memory that all boxes share: the host's, or less if the cgroup that holds them is limited. */
-export async function sharedMemory(cgroup: string | undefined, read: Read = readText): Promise<Memory> {
-  const total = totalmem();
-  const [meminfo = '', limits] = await Promise.all([read('/proc/meminfo'), limitsOver(cgroup ?? '', total, read)]);
-  const bounds = [{ total, free: Number(/MemAvailable: +(\d+)/.exec(meminfo)?.[1]) * KiB }, ...limits];
+export function sharedMemory(cgroup: string | undefined, read: Read = readKernelFile): Memory {
+  const available = /MemAvailable: +(\d+)/.exec(read('/proc/meminfo') ?? '')?.[1];
+  const host = { total: totalmem(), free: Number(available) * KiB };
+  const bounds = [host, ...limitsOver(cgroup ?? '', host.total, read)];
   return { total: Math.min(...bounds.map(({ total }) => total)), free: Math.min(...bounds.map(({ free }) => free)) };
 }
 
-/** `sharedMemory`, as of a moment ago. Each create asks twice, and a reading takes a dozen files. */
-export function createMemoryGauge(cgroup: string | undefined): () => Promise<Memory> {
-  let latest: { at: number; memory: Promise<Memory> } | undefined;
+/** `sharedMemory`, read once for all the starts of one moment. */
+export function createMemoryGauge(cgroup: string | undefined): () => Memory {
+  let latest: { at: number; memory: Memory } | undefined;
   return () => {
-    const [now, before] = [performance.now(), latest];
-    if (before && now - before.at < READING_MS.fresh) return before.memory;
-    latest = { at: now, memory: sharedMemory(cgroup) };
-    return before && now - before.at < READING_MS.usable ? before.memory : latest.memory;
+    const at = performance.now();
+    if (!latest || at - latest.at > READING_LASTS_MS) latest = { at, memory: sharedMemory(cgroup) };
+    return latest.memory;
   };
 }
 

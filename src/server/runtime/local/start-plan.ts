@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { SOCKET_NAME } from '../../../protocol/paths.js';
+import { type GuestStart, SOCKET_NAME } from '../../../protocol/paths.js';
 import type { Boot, Shape } from '../driver.js';
 import { guestStartOf } from '../guest.js';
 import { hasLimitedDisk, makeLimitedDisk, mountLimitedDisk } from './disk.js';
@@ -63,7 +63,7 @@ export async function planStart(host: Host, place: Place, boot: Boot, bundleFold
     cgroupName,
     limits,
     bootSecret: boot.secret,
-    guest: await guestStartOf(bundleFolder, 'local'),
+    guest: await findGuestStart(host, bundleFolder),
   });
   // A keyring for each box would use up the quota of the uid that they share.
   const keyring = runtime.kind === 'runsc' ? [] : ['--no-new-keyring'];
@@ -93,9 +93,7 @@ export async function planStart(host: Host, place: Place, boot: Boot, bundleFold
     // crun runs a hook in the runtime's own folder, as the box's root, to whom the data folder is closed.
     ['link', path('config.json'), `${stage}/config.json`],
     ['chdir', stage],
-    ...(v1?.enter ?? []),
     ['run_logged', path('log'), ...run, place.container],
-    ...(v1?.leave ?? []),
     ['chdir', place.boot],
     ['record_process', 'pid', 'init'],
     // gVisor keeps a mount table of its own, so its pins can be neither checked nor added to.
@@ -109,6 +107,13 @@ export async function planStart(host: Host, place: Place, boot: Boot, bundleFold
     ['reply'],
   ];
   return { steps, seccomp };
+}
+
+/** A bundle never changes, so each is asked once. */
+async function findGuestStart({ guestStarts }: Host, bundleFolder: string): Promise<GuestStart> {
+  const start = guestStarts.get(bundleFolder) ?? (await guestStartOf(bundleFolder, 'local'));
+  guestStarts.set(bundleFolder, start);
+  return start;
 }
 
 /** The options of a mount must fit in a page, so layers go by short links. An overlay takes each layer only once. */

@@ -34,17 +34,13 @@ export function limitFiles(cgroups: Cgroups, container: string, { memory, cpus }
 }
 
 interface Plan {
-  /** They make the cgroups, and stage the box's view of them. */
+  /** They make the cgroups for the runtime to start in, and stage the box's view of them. */
   steps: Step[];
   mounts: Mount[];
-  /** The launcher's thread enters the box's cgroups for the runtime's start, and leaves them afterwards. */
-  enter: Step[];
-  leave: Step[];
 }
 
 export function planV1Cgroup(cgroups: Cgroups, container: string, limits: Limits, stage: string): Plan {
   const folders = foldersOf(cgroups, container);
-  const moveTo = (folder: string): Step => ['write', join(folder, 'tasks'), '0'];
   const pids = folders.get('pids');
   const files = [
     ...limitFiles(cgroups, container, limits),
@@ -59,12 +55,11 @@ export function planV1Cgroup(cgroups: Cgroups, container: string, limits: Limits
         ...bind('bind_read_only', folder, staged(name)),
       ]),
       ...files.map(([path, value]): Step => ['write', path, value]),
+      ['use_cgroups', ...folders.values()],
     ],
     mounts: [
       kernelMount('tmpfs', '/sys/fs/cgroup', 'noexec', 'nodev', 'ro', 'mode=755', 'size=64k'),
       ...[...folders.keys()].map((name) => bindMount(staged(name), `/sys/fs/cgroup/${name}`)),
     ],
-    enter: [...folders.values()].map(moveTo),
-    leave: Object.values(cgroups.folders ?? {}).map(moveTo),
   };
 }
