@@ -43,7 +43,7 @@ async function* measure(namespace: string, image: string, apiKey: string): Async
     return ms;
   }
 
-  // A box with limits of its own does not fit the pool.
+  // A box with limits of its own does not fit the pool, and with no `pool-memory` it earns none of its own.
   const [pooled, cold, bare] = await compare(ROUNDS, ours({}), ours({ cpus: 1 }), theirs);
   yield timesAsFast('Create to the first output of `node -v`, from a pool of pods', '`kubectl run`', [pooled, bare]);
   yield timesAsFast('The same, with a new pod and volume claim', '`kubectl run`', [cold, bare]);
@@ -55,7 +55,7 @@ export async function* benchCluster(): AsyncGenerator<Row> {
   try {
     if (needsEnforcer) await startEnforcing(images.sandpen);
     const values = { ...(await prepareState(namespace, images)), replicas: POOL.replicas, image: images.sandpen };
-    const settings = { 'pool-size': POOL.size, 'kubernetes-volume-size': '1G' };
+    const settings = { 'pool-size': POOL.size, 'pool-memory': 0, 'kubernetes-volume-size': '1G' };
     yield* measure(namespace, images.sandpen, await installChart(namespace, { ...values, settings }));
   } finally {
     await removeNamespace(namespace);

@@ -44,8 +44,8 @@ export async function startServer(home: string, settings: NodeJS.ProcessEnv = {}
 
   async function settle(): Promise<void> {
     for (const deadline = Date.now() + SETTLE_TIMEOUT_MS; Date.now() < deadline; ) {
-      const { pool } = await client.server.status();
-      if ((await isAtRest(pid)) && pool.ready >= pool.size) return;
+      const { pool, pools } = await client.server.status();
+      if ((await isAtRest(pid)) && [pool, ...pools].every(({ ready, size }) => ready >= size)) return;
     }
     throw new Error('The server does not come to rest with its pools full.');
   }

@@ -72,6 +72,17 @@ const seldomUsedApart: Plugin = {
   },
 };
 
+/** Commander loads this module for subcommands that are programs of their own, and the CLI has none. */
+const commanderWithoutSpawn: Plugin = {
+  name: 'commander-without-spawn',
+  setup(builder) {
+    builder.onResolve({ filter: /^node:child_process$/ }, ({ path, importer }) =>
+      importer.includes('node_modules/commander/') ? { path, namespace: 'unused' } : undefined,
+    );
+    builder.onLoad({ filter: /./, namespace: 'unused' }, () => ({ contents: '' }));
+  },
+};
+
 const esm: BuildOptions = {
   format: 'esm',
   banner: {
@@ -82,18 +93,19 @@ const esm: BuildOptions = {
 // CommonJS starts sooner, which matters for the two programs that start often. Without the dashes in its first line,
 // Node would act on an --env-file that is meant for the CLI.
 const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
-  'cli.cjs': [
+  'cli.cjs': ['src/cli/start.ts', { format: 'cjs', banner: { js: '#!/usr/bin/env -S node --' } }],
+  'commands.cjs': [
     'src/cli/main.ts',
     {
       format: 'cjs',
-      plugins: [serverApart, mcpApart, seldomUsedApart],
+      plugins: [serverApart, mcpApart, seldomUsedApart, commanderWithoutSpawn],
       minify: true,
       lineLimit: 200,
       // Node's own modules then load without its ES module loader.
       supported: { 'dynamic-import': false },
-      define: { 'import.meta.url': 'ownUrl' },
+      define: { 'import.meta.url': 'own.url' },
       banner: {
-        js: "#!/usr/bin/env -S node --\n'use strict'; const ownUrl = require('node:url').pathToFileURL(__filename);",
+        js: "'use strict'; const own = { get url() { return require('node:url').pathToFileURL(__filename); } };",
       },
     },
   ],
@@ -118,7 +130,7 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
 };
 
 /** What the client's tarball has beside the CLI. */
-const CLIENT_BUNDLES = ['sdk.js', 'mcp.js', ...Object.values(SELDOM_USED)];
+const CLIENT_BUNDLES = ['commands.cjs', 'sdk.js', 'mcp.js', ...Object.values(SELDOM_USED)];
 
 /** Returns the paths of the files whose code is in the bundle. */
 async function bundle(name: string, [entry, options]: [string, BuildOptions]): Promise<string[]> {
@@ -177,6 +189,7 @@ try {
     buildConsole(join(DRAFT, 'console')),
     ...COPIED.map((path) => copyFile(path, join(DRAFT, basename(path)))),
   ]);
+  await promisify(execFile)(process.execPath, ['--import=tsx', 'scripts/code-cache.ts', DRAFT]);
   await chmod(join(DRAFT, 'cli.cjs'), 0o755);
   await finishGuest();
 

@@ -1,10 +1,9 @@
-import type { OutgoingHttpHeaders } from 'node:http';
 import { hasCode, ignore } from '../api/errors.js';
 import { RECONNECT_MS } from '../api/limits.js';
 import type { Input, Output, Params, RouteKey } from '../api/routes.js';
 import type { Connection } from './connection.js';
 import { Broken } from './failures.js';
-import { type Body, type Reply, send } from './http.js';
+import { type Body, type Headers, type Reply, send } from './http.js';
 import { sleep } from './sleep.js';
 
 export interface Abortable {
@@ -17,7 +16,7 @@ interface Parts<Key extends RouteKey> extends Abortable {
   body?: Input<Key, 'body'>;
   /** A function makes the bytes anew for each attempt. A stream can be sent only once. */
   upload?: Body | (() => Body);
-  headers?: OutgoingHttpHeaders;
+  headers?: Headers;
 }
 
 /** Calls the API's routes, and retries across a broken connection or a restart of the server. */
