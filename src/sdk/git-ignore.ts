@@ -83,6 +83,16 @@ function topsOf(path: string): string[] {
   return outermost ? [...tops, outermost] : tops;
 }
 
+/** Says whether git has rules for a path at all. It remembers the answer for each folder. */
+export function createRulesCheck(): (path: string) => boolean {
+  const byFolder = new Map<string, boolean>();
+  return (path) => {
+    const hasRules = byFolder.get(dirname(path)) ?? topsOf(path).length > 0;
+    byFolder.set(dirname(path), hasRules);
+    return hasRules;
+  };
+}
+
 /**
  * Those of the absolute `paths` that some repo around them ignores, and that none tracks. Where git is missing or
  * cannot read a repo, all of that repo's count as ignored, so that a failure leaks nothing.

@@ -5,7 +5,7 @@ import { MiB } from '../api/limits.js';
 import { packFolder } from '../protocol/pack.js';
 import { hasCredentialName, holdsPrivateKey } from './credential-files.js';
 import { includedPaths, withoutConfigCredentials, withoutUrlCredentials } from './git-files.js';
-import { ignoredByGit } from './git-ignore.js';
+import { createRulesCheck, ignoredByGit } from './git-ignore.js';
 import type { Abortable } from './transport.js';
 import { type Entry, inBatches, matcherOf, scanFolder } from './upload-scan.js';
 import type { LeftOut, UploadFilter } from './upload-types.js';
@@ -60,6 +60,7 @@ async function isCredentialStore({ path, stats }: Entry): Promise<boolean> {
 async function findCredentialFiles(entries: Entries, signal?: AbortSignal): Promise<Entry[]> {
   const certain: Entry[] = [];
   const suspects = new Set<Entry>();
+  const hasGitRules = createRulesCheck();
   for await (const batch of inBatches([...entries.values()], signal)) {
     for (const entry of batch) {
       const { name, path, stats, gitName } = entry;
@@ -68,7 +69,9 @@ async function findCredentialFiles(entries: Entries, signal?: AbortSignal): Prom
       // Deeper in a git folder, a name such as `secrets` is a branch.
       if (gitName === undefined ? entry.inPackage : gitName.includes('/')) continue;
 
-      if (hasCredentialName(name) || (isFile && holdsPrivateKey(path, stats))) {
+      // A file that git cannot ignore is sent whatever it holds, so it need not be read.
+      const isWorthReading = isFile && (gitName !== undefined || hasGitRules(path));
+      if (hasCredentialName(name) || (isWorthReading && holdsPrivateKey(path, stats))) {
         if (gitName || posix.basename(name) === '.git-credentials') certain.push(entry);
         else suspects.add(entry);
         const target = isFile ? undefined : await entryAt(entries, path);
