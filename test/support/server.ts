@@ -163,15 +163,18 @@ class Installation {
 
   async #deleteBoxesAndStop() {
     const startEmbedded = async () => void (await this.json(['--profile', 'local', 'org', 'list']));
-    const clientWith = (apiKey?: string) =>
-      new Sandpen({ connection: chooseConnection({ profile: 'local', apiKey }, startEmbedded, this.env) });
+    const clientWith = (apiKey?: string, reconnect_timeout?: number) =>
+      new Sandpen({
+        connection: chooseConnection({ profile: 'local', apiKey }, startEmbedded, this.env),
+        reconnect_timeout,
+      });
     const owner = clientWith();
     for (const org of (await owner.orgs.list({ limit: 1000 })).items) {
       const { boxes } = clientWith((await owner.keys.create({ org: org.id, scopes: ['admin'] })).key);
       const { items } = await boxes.list({ limit: 1000 });
       for (const { id } of items) await (await boxes.get(id)).delete();
     }
-    await stopAndWait(owner, true);
+    await stopAndWait(clientWith(undefined, 0), true);
   }
 }
 

@@ -235,7 +235,10 @@ const keys: Register = (group, context) => {
       // Only a server that a client started can be started again from here with the same settings.
       const restarts = !dir && server?.alive === true && server.embedded;
       if (restarts) {
-        await stopAndWait(new Sandpen({ connection: chooseConnection({ profile: LOCAL_PROFILE }) }), false);
+        await stopAndWait(
+          new Sandpen({ connection: chooseConnection({ profile: LOCAL_PROFILE }), reconnect_timeout: 0 }),
+          false,
+        );
         await startEmbedded(home);
       }
       if (context.json) context.print({ folder, in_use: restarts });
