@@ -501,6 +501,9 @@ describe('turns', () => {
     expect([await readyAfter(299), await readyAfter(1)]).toEqual([3, 4]);
     for (const _ of [1, 2]) await client.boxes.create();
     expect([await readyAfter(49), await readyAfter(1), await readyAfter(1)]).toEqual([2, 3, 3]);
+    // The last of these misses, after which waiting would cost the caller more than it saves.
+    for (const _ of [1, 2, 3, 4]) await client.boxes.create();
+    expect([await readyAfter(0), await readyAfter(0)]).toEqual([1, 2]);
   });
 
   test("a refill that hangs holds up only its own org's", async () => {

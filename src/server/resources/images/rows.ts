@@ -17,7 +17,7 @@ export interface StoredLayer {
   size: number;
 }
 
-export const layersOf = ({ layers }: Pick<ImageRow, 'layers'>): StoredLayer[] => JSON.parse(layers);
+const layersOf = ({ layers }: Pick<ImageRow, 'layers'>): StoredLayer[] => JSON.parse(layers);
 
 /** Bottom first. An overlay refuses one folder twice, and the upper of two copies hides all of the lower. */
 export function layerIdsOf(image: ImageRow): string[] {

@@ -34,13 +34,14 @@ export interface PoolState {
   /** How long it took to replace a box, the last time. */
   refillMs: number;
   refilledAt: number;
+  missedAt: number;
   hits: number;
   misses: number;
   /** Set while starts of this shape fail. */
   failure?: { shapeKey: string; count: number; retryAt: number; message: string };
 }
 
-const UNUSED = { demand: NO_DEMAND, refillMs: USUAL_REFILL_MS, refilledAt: 0, hits: 0, misses: 0 };
+const UNUSED = { demand: NO_DEMAND, refillMs: USUAL_REFILL_MS, refilledAt: 0, missedAt: 0, hits: 0, misses: 0 };
 
 /** A pool, with what the database says of it. */
 export interface Target {

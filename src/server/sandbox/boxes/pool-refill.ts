@@ -11,6 +11,8 @@ import type { StartQueue } from './start-queue.js';
 
 /** A box that was just handed over has the CPU first. It has it for longer while the pool is over half full. */
 const QUIET_MS = { low: 50, stocked: 300 };
+/** For this long after a miss, a pool waits for no quiet: a caller who creates box after box leaves none. */
+const BEHIND_MS = 1000;
 /** While creates leave no CPU to spare, one empty pool gets a box this often, so that a burst starves no other org. */
 const BUSY_REFILL_MS = 1000;
 /** A refill that takes longer is waiting, as for a pull, and from then on holds up only its own org's. */
@@ -66,6 +68,7 @@ export function createRefiller(
   const underWay = new Map<string, { state: PoolState; began: number; done: Promise<void> }>();
   let view: View | undefined;
   let heldUntil = 0;
+  let hasRefilled = false;
   let checkedAt = clock.now();
   /** Since when refills have waited for their turn, with none begun. */
   let waitingSince: number | undefined;
@@ -89,6 +92,7 @@ export function createRefiller(
       if (!signal.aborted) log.warn({ err, pool: state.spec }, 'a box could not be pre-started');
     }
     underWay.delete(instance_id);
+    hasRefilled = true;
     await notifier.notify(db, poolTopic(serverId));
   }
 
@@ -141,6 +145,8 @@ export function createRefiller(
     const { org_id } = stock.state.spec;
     const load = starts.load(count > size / 2 ? QUIET_MS.stocked : QUIET_MS.low);
     if (load + refillsBefore(stock) < refillsAtOnce) return true;
+    const isBehind = clock.now() - stock.state.missedAt < BEHIND_MS;
+    if (isBehind && starts.load(0) + refillsBefore(stock) <= refillsAtOnce) return true;
     const isBursting = org_id !== null && starts.has(org_id);
     return count === 0 && !isBursting && clock.now() - (waitingSince ?? Infinity) >= BUSY_REFILL_MS;
   }
@@ -210,13 +216,15 @@ export function createRefiller(
         // A new subscription for each short wait never reaches the notifier's slow poll, so idle pools make no query.
         using changes = notifier.subscribe([poolTopic(serverId), ORIGINS_TOPIC, SERVERS_TOPIC], signal);
         let ms = CHECK_MS;
+        hasRefilled = false;
         const passed = pass({ hasChanged }).then((isWaiting) => {
           if (isWaiting) ms = QUIET_MS.low;
         });
         await inBackground(context, 'filling the pools', passed);
         hasChanged = await changes.wait(ms).catch(() => false);
-        // Even the pass waits, since the create that woke it is still under way.
-        if (hasChanged && starts.load(QUIET_MS.low) > 0) await pause(QUIET_MS.low, signal).catch(() => {});
+        // Even the pass waits while the create that woke it is still under way.
+        const isForCreate = hasChanged && !hasRefilled && starts.load(QUIET_MS.low) > 0;
+        if (isForCreate) await pause(QUIET_MS.low, signal).catch(() => {});
       }
     },
   };

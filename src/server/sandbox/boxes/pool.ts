@@ -82,6 +82,7 @@ export function createPool(context: PoolContext, starts: StartQueue): Pool {
     const state = plan.noteCreate(spec);
     const count = (outcome: Outcome) => {
       state[outcome]++;
+      if (outcome === 'misses') state.missedAt = clock.now();
       totals[kindOf(spec)][outcome]++;
     };
 
