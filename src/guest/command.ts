@@ -11,7 +11,7 @@ import { openPipes } from './pipes.js';
 import { watchPressure } from './pressure.js';
 import { endTree, signal } from './processes.js';
 import type { DiskQuota } from './ring.js';
-import type { Stdio } from './stdio.js';
+import { closedStdio, type Stdio } from './stdio.js';
 import { openTerminal } from './terminal.js';
 
 const TIMED_OUT = 124;
@@ -24,7 +24,7 @@ export class Command {
   readonly input: Input | undefined;
   readonly exit: Promise<GuestExit>;
   readonly pid: Promise<number | undefined>;
-  readonly #stdio: Stdio;
+  #stdio: Stdio;
   #child: Child | undefined;
   #timer: NodeJS.Timeout | undefined;
   #endedBy: 'timed_out' | 'killed' | undefined;
@@ -80,6 +80,7 @@ export class Command {
     this.output.drain();
     await this.#stdio.drain();
     this.output.finish();
+    this.#stdio = closedStdio(plan.terminal);
 
     const code = typeof ended === 'number' ? ended : ended.code;
     return {

@@ -2,27 +2,26 @@ import { SandpenError } from '../api/errors.js';
 import { LIMITS, MiB, RECONNECT_MS } from '../api/limits.js';
 import type { GuestOp } from '../protocol/guest.js';
 import { Command } from './command.js';
+import { Ended } from './ended.js';
 import type { Handlers } from './handler.js';
-import { BYTES_PER_WORK, noteWork } from './idle.js';
 import { createOnce } from './once.js';
 import { DiskQuota } from './ring.js';
 
 /** For all the spool files of a box. They lie outside its disk limit, so nothing else bounds them. */
 const SPOOL_FILES_BYTES = 256 * MiB;
-/** The bounds on each of the two sets of ended commands, `long` and `short`. */
-const KEPT = { commands: 128, memoryBytes: 8 * MiB };
 /** A retried start can race with its command's end, and must not run it again. So this many ended ids are remembered. */
 const REMEMBERED_IDS = 4096;
 
 export function commandHandlers(managed: () => Record<string, string>): Handlers<Extract<GuestOp, `exec.${string}`>> {
   const commands = new Map<string, Command>();
-  /** Ended commands of which the server holds only the tail, oldest first. */
-  const long = new Map<string, Command>();
+  /** Ended commands of which the server holds only the tail. */
+  const long = new Ended();
   /** Those that the server holds whole. They stay briefly for late readers, since the server may evict its copy. */
-  const short = new Map<string, Command>();
-  const quota = new DiskQuota(SPOOL_FILES_BYTES, () => forgetOldestUnused(long));
+  const short = new Ended();
+  const quota = new DiskQuota(SPOOL_FILES_BYTES, forgetOldestLong);
   const forgotten = new Set<string>();
   const signalOnce = createOnce<void>();
+  let expiry: NodeJS.Timeout | undefined;
 
   function find(id: string): Command {
     const command = commands.get(id);
@@ -42,25 +41,30 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
     }
   }
 
-  function forgetOldestUnused(ended: Map<string, Command>): boolean {
-    const id = [...ended].find(([, { output }]) => !output.inUse)?.[0];
+  function forgetOldestLong(): boolean {
+    const id = long.oldestUnused();
     if (id) forget(id);
     return id !== undefined;
   }
 
-  function release(id: string, command: Command): void {
+  function trimShort(): void {
+    let oldest = short.oldest();
+    for (; oldest && (short.overfull || oldest.ms >= RECONNECT_MS); oldest = short.oldest()) forget(oldest.id);
+    if (!oldest || expiry) return;
+    expiry = setTimeout(() => {
+      expiry = undefined;
+      trimShort();
+    }, RECONNECT_MS - oldest.ms);
+  }
+
+  function release(id: string, { output }: Command): void {
     if (!commands.has(id)) return;
-    noteWork(command.output.bytes / BYTES_PER_WORK);
-    if (command.output.bytes > LIMITS.tailBytes) {
-      long.set(id, command);
-      while (isOverfull(long) && forgetOldestUnused(long));
-      return;
-    }
-    short.set(id, command);
-    setTimeout(() => short.has(id) && forget(id), RECONNECT_MS);
-    for (const oldest of short.keys()) {
-      if (!isOverfull(short)) break;
-      forget(oldest);
+    if (output.bytes > LIMITS.tailBytes) {
+      long.add(id, output);
+      while (long.overfull && forgetOldestLong());
+    } else {
+      short.add(id, output);
+      trimShort();
     }
   }
 
@@ -105,9 +109,4 @@ export function commandHandlers(managed: () => Record<string, string>): Handlers
     'exec.resize': async ({ id, size }) => find(id).resize(size),
     'exec.kill': async ({ id, grace }) => find(id).kill(grace),
   };
-}
-
-function isOverfull(ended: Map<string, Command>): boolean {
-  const memoryBytes = [...ended.values()].reduce((sum, { output }) => sum + output.memoryBytes, 0);
-  return ended.size > KEPT.commands || memoryBytes > KEPT.memoryBytes;
 }

@@ -1,6 +1,6 @@
 import type { Socket, SocketHandler, TLSOptions } from 'bun';
 import type { Wire, WireListener } from '../protocol/channel.js';
-import { BYTES_PER_WORK, noteWork } from './idle.js';
+import { noteBytes } from './heap.js';
 
 /** Detects a server whose machine has died without closing its connections. */
 const KEEP_ALIVE_MS = 15_000;
@@ -54,7 +54,7 @@ export class Connection implements Wire {
         },
       }),
       data({ data: connection }, chunk) {
-        noteWork(chunk.length / BYTES_PER_WORK);
+        noteBytes(chunk.length);
         connection.#tell((listener) => listener.data(chunk));
       },
       drain: ({ data: connection }) => connection.#sendUnsent(),
@@ -98,7 +98,7 @@ export class Connection implements Wire {
 
   write(...parts: Uint8Array[]): void {
     if (!this.writable) return;
-    for (const part of parts) noteWork(part.length / BYTES_PER_WORK);
+    for (const part of parts) noteBytes(part.length);
     const wasCongested = this.congested;
     this.#unsent.push(...parts);
     if (!wasCongested) this.#writeSome();

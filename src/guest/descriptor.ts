@@ -1,4 +1,5 @@
 import { closeSync } from 'node:fs';
+import { noteBytes } from './heap.js';
 import { bind, fcntl, lastError, O_NONBLOCK } from './libc.js';
 
 // Bun's event loop can wait on a pipe only through a stream, which reads ahead and allocates for every read. So the
@@ -80,8 +81,9 @@ export class Descriptor {
   /** How many bytes were read: 0 at the end, or after an error. Nothing, if none have come yet. */
   #read(into: Uint8Array): number | undefined {
     const length = this.#closed ? 0 : read(this.fd, into, into.length);
-    if (length >= 0) return length;
-    return mustWait() ? undefined : 0;
+    if (length < 0) return mustWait() ? undefined : 0;
+    noteBytes(length);
+    return length;
   }
 
   async #writeAll(bytes: Uint8Array): Promise<boolean> {

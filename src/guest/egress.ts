@@ -3,7 +3,7 @@ import type { Claim, Greeting } from '../protocol/guest.js';
 import { PROXY } from '../protocol/paths.js';
 import { attempt } from './attempt.js';
 import { Connection, join } from './connection.js';
-import { noteWork } from './idle.js';
+import { noteWork } from './heap.js';
 import type { Link } from './link.js';
 
 /** A bound on the listeners that wildcard rules can lead to. */

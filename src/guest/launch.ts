@@ -1,5 +1,4 @@
 import { closeSync, existsSync, openSync, readFileSync, type Stats, statSync, writeSync } from 'node:fs';
-import { resolve } from 'node:path';
 import { SandpenError } from '../api/errors.js';
 import type { ExecSpec } from '../protocol/guest.js';
 import { bundled, TINI } from '../protocol/paths.js';
@@ -72,7 +71,8 @@ export function checkProgram({ argv: [program = ''], cwd, env }: Launch): Refusa
   const isPath = program.includes('/');
   const found: Stats[] = [];
   for (const folder of isPath ? [''] : (env.PATH ?? '').split(':')) {
-    const stats = tryStat(resolve(cwd, folder, program));
+    const path = folder ? `${folder}/${program}` : program;
+    const stats = tryStat(path.startsWith('/') ? path : `${cwd}/${path}`);
     if (stats?.isFile() && stats.mode & 0o111) return undefined;
     if (stats && (isPath || stats.isFile())) found.push(stats);
   }

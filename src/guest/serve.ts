@@ -6,7 +6,7 @@ import type { Envelope, GuestOp, GuestRequests } from '../protocol/guest.js';
 import type { Identity } from './claim.js';
 import type { Connection } from './connection.js';
 import type { Handlers } from './handler.js';
-import { noteWork } from './idle.js';
+import { noteWork } from './heap.js';
 import { Tickets } from './tickets.js';
 
 type Request<Op extends GuestOp> = GuestRequests[Op] & Envelope & { op: Op };

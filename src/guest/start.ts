@@ -3,18 +3,22 @@ import { BUNDLE_DIR, bundled, type GuestStarts, TINI } from '../protocol/paths.j
 // How this guest is started. The build writes it into the bundle, since a server also starts other releases' guests.
 
 /** Bun would otherwise take settings from the image's root folder, and fetch a package that it missed. */
-const FLAGS = ['--no-env-file', '--config=/dev/null', '--no-install'];
+const FLAGS = ['--no-env-file', '--config=/dev/null', '--no-install', '--smol'];
 
 const VARIABLES = {
   // JavaScriptCore starts its helper threads on demand, and aborts if it cannot, as it could not under a fork bomb.
   BUN_JSC_useConcurrentJIT: '0',
   BUN_JSC_useConcurrentGC: '0',
   BUN_JSC_numberOfGCMarkers: '1',
-  // The optimising compilers cost more memory than a guest could gain from them.
+  BUN_JSC_useWarmUpMarkedBlocks: '0',
+  // Compiled code would add 2 MB to a guest, which mostly waits for the kernel. So only what is very hot is compiled.
+  BUN_JSC_thresholdForJITAfterWarmUp: '100000',
+  BUN_JSC_thresholdForJITSoon: '25000',
   BUN_JSC_useDFGJIT: '0',
-  // Collect after this many bytes. The default would let old buffers fill a small box.
-  BUN_JSC_gcMaxHeapSize: `${4 * 1024 * 1024}`,
-  // The guest collects once after work, in idle.ts. Bun's timer would wake every box each second.
+  BUN_JSC_useRegExpJIT: '0',
+  // With --smol, this keeps the heap close to what is live. A heap that has once grown never gives all of it back.
+  BUN_JSC_forceMiniVMMode: '1',
+  // The guest collects once after work, in heap.ts. Bun's timer would wake every box each second.
   BUN_GC_TIMER_DISABLE: '1',
   // No crash report leaves the box.
   DO_NOT_TRACK: '1',

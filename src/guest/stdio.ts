@@ -13,5 +13,17 @@ export interface Stdio {
   drain(): Promise<void>;
 }
 
+const CLOSED: Stdio = {
+  child: ['ignore', -1, -1],
+  spawned() {},
+  write: async () => false,
+  async closeInput() {},
+  async drain() {},
+};
+const CLOSED_TERMINAL: Stdio = { ...CLOSED, resize() {} };
+
+/** Ended commands are kept for a while. With this in place of their own, they hold far less memory. */
+export const closedStdio = (terminal: boolean): Stdio => (terminal ? CLOSED_TERMINAL : CLOSED);
+
 /** What is read is copied at once, so one buffer serves every read. */
 export const readBuffer = Buffer.allocUnsafe(256 * 1024);

@@ -3,7 +3,7 @@ import { LIMITS } from '../api/limits.js';
 import type { Sample } from '../api/usage.js';
 import { WORKSPACE } from '../protocol/paths.js';
 import { now } from './clock.js';
-import { noteWork } from './idle.js';
+import { noteWork } from './heap.js';
 import { countCpus } from './libc.js';
 import { cacheBytes, cpuSeconds, memoryBytes, totalMemoryBytes } from './meters.js';
 

@@ -13,21 +13,29 @@ export interface User {
 
 const MAX_ID = 65_535;
 
-function readTable(path: string): string[][] {
-  const lines = readOrEmpty(path).split('\n');
-  return lines.map((line) => line.split(':'));
-}
+const tableOf = (text: string): string[][] => text.split('\n').map((line) => line.split(':'));
+
+/** Most commands run as the user of the one before, and parsing costs more than reading. */
+let last: { nameOrId: string; passwd: string; group: string; user: User } | undefined;
 
 /** The names in /etc/passwd or /etc/group. Of several for one id, the first counts. */
 export function namesById(table: string): Map<number, string> {
-  const rows = readTable(table).filter(([, , id]) => id);
+  const rows = tableOf(readOrEmpty(table)).filter(([, , id]) => id);
   return new Map(rows.reverse().map(([name = '', , id]) => [Number(id), name]));
 }
 
 /** `user`, `root` and plain uids work even where /etc/passwd lacks them. */
 export function findUser(nameOrId: string): User {
+  const passwd = readOrEmpty('/etc/passwd');
+  const group = readOrEmpty('/etc/group');
+  if (last?.nameOrId !== nameOrId || last.passwd !== passwd || last.group !== group)
+    last = { nameOrId, passwd, group, user: userIn(passwd, group, nameOrId) };
+  return last.user;
+}
+
+function userIn(passwd: string, group: string, nameOrId: string): User {
   const accounts = [
-    ...readTable('/etc/passwd'),
+    ...tableOf(passwd),
     [DEFAULT_USER.name, 'x', `${DEFAULT_USER.uid}`, `${DEFAULT_USER.gid}`, '', DEFAULT_USER.home],
     ['root', 'x', '0', '0', '', '/root'],
     [nameOrId, 'x', nameOrId, nameOrId],
@@ -41,7 +49,7 @@ export function findUser(nameOrId: string): User {
     throw new SandpenError('invalid_request', `The box has no user ${JSON.stringify(nameOrId)}.`, hint);
   }
   const [name = nameOrId, , uid, gid, , home, shell] = account;
-  const otherGroups = readTable('/etc/group')
+  const otherGroups = tableOf(group)
     .filter(([, , id, members = '']) => isId(id) && members.split(',').includes(name))
     .map(([, , id = '']) => id);
   return { name, uid: Number(uid), gid: Number(gid), home: home || '/', shell: shell || '/bin/sh', otherGroups };

@@ -47,7 +47,7 @@ test('the docs list every operation', () => {
   expect(Object.keys(OPERATIONS).filter((op) => !page.includes(`\`${op}\``))).toEqual([]);
 });
 
-test('the guest has no package but the one for DNS', async () => {
+test('the guest loads no package', async () => {
   const entryPoints = [join(import.meta.dirname, '../../src/guest/main.ts')];
   const { metafile } = await build({
     entryPoints,
@@ -59,5 +59,5 @@ test('the guest has no package but the one for DNS', async () => {
   });
   const inputs = Object.keys(metafile.inputs);
   expect(inputs).toContainEqual(expect.stringContaining('protocol/version.ts'));
-  expect(inputs.filter((path) => /node_modules\/(?!dns-packet|@leichtgewicht)/.test(path))).toEqual([]);
+  expect(inputs.filter((path) => path.includes('node_modules'))).toEqual([]);
 });
