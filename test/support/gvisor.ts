@@ -19,7 +19,12 @@ const DIFFERENCES = {
   'a pipe cannot be opened again by name': ['/dev/stdout and /dev/stderr'],
   'its own kernel has its own devices, and does not report the filter': ['cannot mknod', 'runs under the seccomp'],
   'its own kernel has its own boot id and inotify': ['a box has a boot id', 'a box gets a share of inotify'],
-  'a limit ends the whole box': ['a command that outgrows', 'a flood of processes', 'a fork bomb'],
+  'a limit ends the whole box': [
+    'a command that outgrows',
+    'out of memory, the kernel',
+    'a flood of processes',
+    'a fork bomb',
+  ],
   'it counts CPU time that it did not get': ['a box gets no more CPU'],
 };
 

@@ -50,6 +50,9 @@ class Installation {
 
   /** Each box that is up has two: PID 1 and the guest. */
   get guestProcesses() {
+    // Under gVisor the two are its kernel and its file server, since the host sees none of a box's own.
+    const ofGvisor = (pid: string) => /^runsc-(sandbox|gofer)\0/.test(readOrEmpty(`/proc/${pid}/cmdline`));
+    if (inject('runtime') === 'runsc') return processesWith(this.folder).filter(ofGvisor);
     return processesWith('guest.cjs').filter((pid) => readOrEmpty(`/proc/${pid}/mountinfo`).includes(this.folder));
   }
 

@@ -35,7 +35,14 @@ describe.each(['root', 'ada'] as const)('as %s', (user) => {
   test('the first command starts a server, and a box runs code', async () => {
     await sh('sandpen server config set pool-size 1');
     expect(await sh(`sandpen run -- python3 -c 'print("hello from a box")'`)).toBe('hello from a box');
-    await sh('sandpen doctor');
+    // The server warns if it has had to give up crun, or cgroups.
+    expect(await sh(`grep '"level":"warn"' ~/.local/share/sandpen/server.log || true`)).toBe('');
+    expect(
+      await sh(
+        'sandpen box create --name first >/dev/null; readlink ~/.local/share/sandpen/instances/*/*/boot/runtime | sort -u',
+      ),
+    ).toBe('/usr/bin/crun');
+    await sh('sandpen box rm first; sandpen doctor');
     expect((await json('server status')).enforced).toEqual({
       memory: true,
       cpus: true,
@@ -78,7 +85,6 @@ describe.each(['root', 'ada'] as const)('as %s', (user) => {
     const limits = [];
     for (const file of ['memory.max', 'memory.swap.max', 'cpu.max', 'pids.max']) limits.push(await tightest(file));
     expect(limits).toEqual([`${3 * 2 ** 30}`, '0', '50000 100000', '1088']);
-    expect(await sh('readlink ~/.local/share/sandpen/instances/*/*/boot/runtime | sort -u')).toBe('/usr/bin/crun');
     await sh('sandpen box rm large');
     await expect.poll(() => sh('pgrep -x sleep || true'), SLOW).toBe('');
   });

@@ -59,11 +59,16 @@ sub await_any {
     return select($ready, undef, undef, $seconds) > 0;
 }
 
-# inotify's budget is shared with the boxes, so this may fail. The caller then only looks more often.
+# Closing inotify waits for the kernel, so this stays open until the exit.
+my $events;
+
+# Returns a descriptor that can be read once a file appears, or -1: inotify's budget is shared with the boxes.
 sub watch_folder {
     my ($folder) = @_;
     my $watch = syscall $SYS_inotify_init1, $O_CLOEXEC;
-    return $watch >= 0 && syscall($SYS_inotify_add_watch, $watch, $folder, $IN_CREATE_OR_MOVED_TO) >= 0 ? $watch : -1;
+    return -1 if $watch < 0 || syscall($SYS_inotify_add_watch, $watch, $folder, $IN_CREATE_OR_MOVED_TO) < 0;
+    open $events, '<&=', $watch or die "inotify: $!\n";
+    return $watch;
 }
 
 sub bind_tree {
@@ -239,8 +244,8 @@ sub take_steps {
         until (lstat "$folder/$name") {
             die "The guest exited as it started.\n" if $process < 0 || await_any 0, $process;
             die "The guest did not start in time.\n" if time > $deadline;
-            # The first file to appear is the socket. If it is not, this goes on by polling.
-            $watch = -1 if await_any $watch < 0 ? 0.002 : 1, $process, $watch;
+            await_any $watch < 0 ? 0.002 : 1, $process, $watch;
+            sysread $events, my $unread, 4096 if await_any 0, $watch;
         }
         # Checked after the move, so that the box cannot race the check.
         rename "$folder/$name", 'offered' or die "rename $name: $!\n";

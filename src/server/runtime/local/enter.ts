@@ -73,11 +73,12 @@ async function feed(input: AsyncIterable<Uint8Array>, stdin: Writable, ended: Pr
 
 const wordsOf = (steps: Step[]) => steps.flatMap(([name, ...rest]) => [name, rest.length, ...rest].map(String));
 
-function spawnPerl(steps: Step[], stdio: StdioOptions) {
+function spawnPerl(steps: Step[], stdio: StdioOptions, wrapper: string[] = []) {
   // With these, crun would ask root's own session for a cgroup, and the box would end at the logout.
   const { XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS } =
     process.getuid?.() === 0 ? ({} as NodeJS.ProcessEnv) : process.env;
-  return spawn('/usr/bin/perl', [shipped('enter.pl'), SYSCALLS[process.arch] ?? '', ...wordsOf(steps)], {
+  const [program = '', ...args] = [...wrapper, '/usr/bin/perl', shipped('enter.pl'), SYSCALLS[process.arch] ?? ''];
+  return spawn(program, [...args, ...wordsOf(steps)], {
     cwd: '/',
     env: { PATH: TOOL_PATH, XDG_RUNTIME_DIR, DBUS_SESSION_BUS_ADDRESS },
     // A Ctrl+C that is meant for the server must not cut a step short.
@@ -99,13 +100,13 @@ async function runWithStreams(steps: Step[], { input, read }: Streams): Promise<
   if (code !== 0) throw new Error(stderr.trim() || `The launcher exited with ${code}.`);
 }
 
-/** With no ids, the steps run as the server's own user. */
-export function createEnter(ids?: IdMap): Enter {
+/** With no ids, the steps run as the server's own user. `wrapper` is a command that starts the launcher. */
+export function createEnter(ids?: IdMap, wrapper: string[] = []): Enter {
   const first: Step[] = ids?.operator
     ? [['become_root', outerMap(ids.operator.uid, ids.firstUid), outerMap(ids.operator.gid, ids.firstGid)]]
     : [];
   const kept: Step[] = ids && !ids.operator ? [['keep_idmap', usrMap(ids)]] : [];
-  const launch = createLauncher(() => spawnPerl([...first, ...kept, ['serve']], 'pipe'));
+  const launch = createLauncher(() => spawnPerl([...first, ...kept, ['serve']], 'pipe', wrapper));
   const output = (steps: Step[]) => launch(wordsOf(steps));
 
   async function enter(steps: Step[], streams?: Streams): Promise<void> {

@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import { existsSync, mkdirSync, openSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { GuestStart } from '../../../protocol/paths.js';
@@ -45,6 +46,15 @@ export interface Host {
   guestStarts: Map<string, GuestStart>;
 }
 
+/**
+ * The command that runs a program in a scope of the user's own systemd, where that works. crun asks systemd to move a box
+ * that has already taken its own ids. systemd refuses that for a process of a login session, which lies outside its reach.
+ */
+function userScope(): string[] {
+  const args = ['--user', '--scope', '--quiet', '--collect', '--'];
+  return spawnSync('systemd-run', [...args, 'true'], { timeout: 30_000 }).status === 0 ? ['systemd-run', ...args] : [];
+}
+
 export async function prepareHost(options: {
   dataDir: string;
   installation: string;
@@ -52,7 +62,9 @@ export async function prepareHost(options: {
 }): Promise<Host> {
   const { dataDir, installation, runtime } = options;
   const ids = recordedIdMap(join(dataDir, 'id-map.json'));
-  const enter = createEnter(ids);
+  const cgroups = findCgroups();
+  const needsScope = ids.operator && cgroups.manager === 'systemd' && runtime.kind === 'crun';
+  const enter = createEnter(ids, needsScope ? userScope() : []);
   const instancesDir = join(dataDir, 'instances', installation);
   const imagesDir = join(dataDir, 'images');
   const layersDir = join(dataDir, 'layers', installation);
@@ -77,7 +89,7 @@ export async function prepareHost(options: {
     ids,
     enter,
     enterOutside: ids.operator ? createEnter() : enter,
-    cgroups: findCgroups(),
+    cgroups,
     isHybrid: existsSync(join(HYBRID_MOUNT, 'cgroup.controllers')) && !existsSync('/sys/fs/cgroup/cgroup.controllers'),
     layersDir,
     stage,
