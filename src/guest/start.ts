@@ -11,9 +11,8 @@ const VARIABLES = {
   BUN_JSC_useConcurrentGC: '0',
   BUN_JSC_numberOfGCMarkers: '1',
   BUN_JSC_useWarmUpMarkedBlocks: '0',
-  // Compiled code would add 2 MB to a guest, which mostly waits for the kernel. So only what is very hot is compiled.
-  BUN_JSC_thresholdForJITAfterWarmUp: '100000',
-  BUN_JSC_thresholdForJITSoon: '25000',
+  // Compiled code would add 2 MB to a guest, which mostly waits for the kernel. bun:ffi needs the JIT itself to stay on.
+  BUN_JSC_useBaselineJIT: '0',
   BUN_JSC_useDFGJIT: '0',
   BUN_JSC_useRegExpJIT: '0',
   // With --smol, this keeps the heap close to what is live. A heap that has once grown never gives all of it back.
