@@ -69,6 +69,9 @@ async function spoil(box: Box, state: State, harm: () => void) {
 
 /** The first call may be the one that finds the box dead. */
 async function expectToWake(box: Box) {
+  // A connection that the server has kept outlasts the guest's socket, so only the regular check finds that loss.
+  if (!lstatSync(join(bootFolder(), 'guest.sock'), { throwIfNoEntry: false })?.isSocket())
+    await expect.poll(async () => (await box.refresh()).info.state).toMatch(/failed|stopped/);
   await box.exec('true').catch(() => {});
   await box.wake();
   expect((await box.exec('cat file')).stdout).toBe('kept');

@@ -7,7 +7,7 @@ import { GVISOR_FLAGS } from './gvisor.js';
 import { canAccess } from './public-files.js';
 
 /** A runtime that is neither crun nor gVisor is treated as runc. */
-export type RuntimeKind = 'crun' | 'runc' | 'runsc';
+type RuntimeKind = 'crun' | 'runc' | 'runsc';
 
 export interface OciRuntime {
   path: string;
