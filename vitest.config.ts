@@ -62,7 +62,16 @@ export default defineConfig({
         testTimeout: 300_000,
       }),
       project('gvisor', {
-        include: files('commands', 'files', 'lifecycle', 'isolation', 'sessions', 'crashes', 'image-boxes'),
+        include: files(
+          'commands',
+          'files',
+          'lifecycle',
+          'isolation',
+          'sessions',
+          'crashes',
+          'image-boxes',
+          'protocol/guest',
+        ),
         provide: { runtime: 'runsc' },
         setupFiles: ['test/support/gvisor.ts'],
         testTimeout: 300_000,
