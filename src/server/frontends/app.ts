@@ -11,6 +11,7 @@ import { type Listener, serveAll } from '../platform/net/serve.js';
 import type { Gate } from '../sandbox/gate/index.js';
 import type { SignIns } from './console/sign-ins.js';
 import { serveConsole } from './console/site.js';
+import { Pacer } from './http/pacer.js';
 import { refuseUnreadable } from './http/reply.js';
 import { createRouter } from './http/router.js';
 import { createRouteHandler, type Service } from './http/serve.js';
@@ -63,9 +64,14 @@ export function createApp(core: Core, service: Service & { signIns: SignIns }, o
 
   router.on(['GET', 'POST', 'DELETE'], '/mcp', service.mcp);
   serveConsole(router, core, service.signIns);
+  const pacer = new Pacer();
   const api: Listener = (request, response) =>
-    (service.e2b.owns(request) ? service.e2b : router).serve(request, response);
-  return createMainServer(core, service.gate, api).on('clientError', refuseUnreadable);
+    pacer.admit(`${request.headers.authorization ?? request.headers['x-api-key']}`, () => {
+      if (!request.socket.destroyed) (service.e2b.owns(request) ? service.e2b : router).serve(request, response);
+    });
+  return createMainServer(core, service.gate, api)
+    .on('connection', () => pacer.noteConnection())
+    .on('clientError', refuseUnreadable);
 }
 
 /** Ends the requests that are under way too. Their clients try again. */

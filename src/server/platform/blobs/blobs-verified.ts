@@ -39,8 +39,6 @@ export async function* verified(key: string, chunks: Bytes, offset: number, expe
   if (held) yield held;
 }
 
-export type VerifiedBlobs = ReturnType<typeof verifiedBlobs>;
-
 /** Blobs whose SHA-256 is recorded as they are written, and checked whenever they are read. */
 export function verifiedBlobs(db: Database, blobs: Blobs) {
   /** Undefined for a blob that 0.1.0 stored, unless it is an object. */
