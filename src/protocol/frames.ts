@@ -73,8 +73,10 @@ export class FrameDecoder {
 
       if (kind !== 'message') {
         if (data.length > 0) frames.push({ kind, data });
-      } else if (this.#missing > 0) this.#message.push(data);
-      else {
+      } else if (this.#missing > 0) {
+        // A copy, since the caller may reuse its chunk.
+        this.#message.push(new Uint8Array(data));
+      } else {
         const payload = this.#message.length === 0 ? data : concat([...this.#message.splice(0), data]);
         frames.push({ kind, message: decodeMessage(payload) });
       }

@@ -21,6 +21,8 @@ export interface OutputOptions extends Abortable {
   offset?: number;
   /** With false, the output ends at what has been written so far. */
   follow?: boolean;
+  /** @internal Each event's data is valid only until the next is asked for, which is quicker. */
+  transient?: boolean;
 }
 
 export interface TextOptions extends OutputOptions {
@@ -58,9 +60,9 @@ export class Command {
    * The raw events: each byte once and in order, across broken connections and restarts of the server, and last `end`.
    * Missing bytes come as a `gap`, which the caller must handle. `bytes` and `text` throw for one.
    */
-  output({ offset = 0, follow = true, signal }: OutputOptions = {}): AsyncGenerator<OutputEvent> {
+  output({ offset = 0, follow = true, signal, transient }: OutputOptions = {}): AsyncGenerator<OutputEvent> {
     const query = { offset, follow };
-    const parts = { params: this.#params, query, headers: { accept: FRAMES_MEDIA_TYPE }, signal };
+    const parts = { params: this.#params, query, headers: { accept: FRAMES_MEDIA_TYPE }, signal, transient };
     return this.#transport.resume(
       async (retrying) =>
         decode(await this.#transport.open('GET /v1/{holder}/{id}/execs/{exec}/output', parts, retrying), query),

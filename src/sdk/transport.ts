@@ -17,6 +17,8 @@ interface Parts<Key extends RouteKey> extends Abortable {
   /** A function makes the bytes anew for each attempt. A stream can be sent only once. */
   upload?: Body | (() => Body);
   headers?: Headers;
+  /** Each chunk of the reply is valid only until the next is asked for. */
+  transient?: boolean;
 }
 
 /** Calls the API's routes, and retries across a broken connection or a restart of the server. */
@@ -73,7 +75,7 @@ export class Transport {
 
   /** One attempt. */
   async open<Key extends RouteKey>(key: Key, parts: NoInfer<Parts<Key>>, retrying = false): Promise<Reply> {
-    const { params = {}, query = {}, body, upload, signal } = parts;
+    const { params = {}, query = {}, body, upload, signal, transient } = parts;
     const address = await this.#connection.locate(retrying);
     const [method = '', template = ''] = key.split(' ');
     const path = template.replace(/\{(\w+)\}/g, (_, name) => segment((params as Record<string, string>)[name]));
@@ -88,7 +90,14 @@ export class Transport {
       ...parts.headers,
     };
     const bytes = body ? JSON.stringify(body) : typeof upload === 'function' ? upload() : upload;
-    const reply = await send(url, { method, headers, body: bytes, signal, certificate: address.certificate });
+    const reply = await send(url, {
+      method,
+      headers,
+      body: bytes,
+      signal,
+      transient,
+      certificate: address.certificate,
+    });
     this.#hasAnswered = true;
     return reply;
   }

@@ -67,7 +67,7 @@ export async function execute(
   try {
     const exec = await (async () => {
       using _input = attachInput(command, { stdin, tty });
-      return await (context.json ? printResult : relay)(gaps.watch(command.output()));
+      return await (context.json ? printResult : relay)(gaps.watch(command.output({ transient: !context.json })));
     })();
     noteRefusals(exec);
     if (exec.message) note(`sandpen: ${exec.message}`);

@@ -10,6 +10,8 @@ export interface Request {
   /** Pins the server's certificate: no other is accepted, and host names are not checked. */
   certificate?: string;
   signal?: AbortSignal;
+  /** The reader is done with each chunk of the reply once it asks for the next, so its memory may be used again. */
+  transient?: boolean;
 }
 
 export interface Response {

@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type RequestListener } from 'node:http';
 import { type AddressInfo, createServer as createTcpServer, type Server, type Socket } from 'node:net';
@@ -120,6 +121,17 @@ describe('plain HTTP', () => {
     const bodies = Array.from({ length: 20 }, (_, index) => Buffer.alloc(100_000 * index, index));
     const echoed = await Promise.all(bodies.map(async (body) => (await post(body)).bytes()));
     expect(Buffer.concat(echoed).equals(Buffer.concat(bodies))).toBe(true);
+  });
+
+  test('overwrites no chunk that a slow, transient reader still holds', async () => {
+    const sent = randomBytes(12 * MiB);
+    const { url } = await serve((_, response) => response.end(sent));
+    const copies: Buffer[] = [];
+    for await (const chunk of await send(url, { method: 'GET', headers: {}, transient: true })) {
+      await sleep(1);
+      copies.push(Buffer.from(chunk));
+    }
+    expect(Buffer.concat(copies).equals(sent)).toBe(true);
   });
 
   test.each([

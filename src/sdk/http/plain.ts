@@ -3,20 +3,17 @@
 
 import type { Socket } from 'node:net';
 import { SandpenError } from '../../api/errors.js';
-import { MiB } from '../../api/limits.js';
 import { Broken } from '../failures.js';
 import { drained, type Exchange, isStream, type Request, type Response } from './exchange.js';
 import { NotHttp, ReplyParser } from './parser.js';
 import { KeptSocket } from './sockets.js';
-
-/** With this much of a reply unread, the socket is paused, which puts back-pressure on the server. */
-const MAX_UNREAD_BYTES = MiB;
+import { UnreadBytes } from './unread.js';
 
 export const exchangePlainly: Exchange = (url, request) =>
   new Promise((resolve, reject) => {
     request.signal?.throwIfAborted();
     const head = headOf(url, request);
-    new PlainExchange(url, request.signal, resolve, reject).send(head, request.body);
+    new PlainExchange(url, request, resolve, reject).send(head, request.body);
   });
 
 function headOf(url: URL, { method, headers, body }: Request): string {
@@ -43,6 +40,7 @@ class PlainExchange {
   readonly #origin: string;
   readonly #signal: AbortSignal | undefined;
   readonly #reject: (error: unknown) => void;
+  readonly #unread: UnreadBytes;
   readonly #parser: ReplyParser;
   readonly #connection: KeptSocket;
   readonly #abort = () => this.#fail(this.#signal?.reason);
@@ -50,19 +48,18 @@ class PlainExchange {
   #isOver = false;
   #hasHead = false;
   #failure: { error: unknown } | undefined;
-  #unread: Buffer[] = [];
-  #unreadBytes = 0;
   #wakeReader: (() => void) | undefined;
 
   constructor(
     url: URL,
-    signal: AbortSignal | undefined,
+    { signal, transient = false }: Request,
     resolve: (response: Response) => void,
     reject: (error: unknown) => void,
   ) {
     this.#origin = url.origin;
     this.#signal = signal;
     this.#reject = reject;
+    this.#unread = new UnreadBytes(transient);
     this.#parser = new ReplyParser({
       head: (status) => {
         this.#hasHead = true;
@@ -73,10 +70,7 @@ class PlainExchange {
           unref: () => this.#isOver || this.#connection.socket.unref(),
         });
       },
-      data: (bytes) => {
-        this.#unread.push(bytes);
-        this.#unreadBytes += bytes.length;
-      },
+      data: (bytes) => this.#unread.add(bytes),
     });
     this.#connection = KeptSocket.take(url, {
       data: (bytes) => this.#parse(() => this.#parser.push(bytes)),
@@ -121,7 +115,7 @@ class PlainExchange {
     const { socket } = this.#connection;
     // A server may reply before it has read the whole request, and the rest is then not worth sending.
     if (this.#parser.isDone) this.#finish(this.#parser.isReusable && this.#isSent && socket.writableLength === 0);
-    else if (this.#unreadBytes >= MAX_UNREAD_BYTES) socket.pause();
+    else if (this.#unread.isFull) socket.pause();
     this.#wakeReader?.();
   }
 
@@ -129,11 +123,9 @@ class PlainExchange {
     try {
       for (;;) {
         this.#signal?.throwIfAborted();
-        const bytes = this.#unread.shift();
-        if (bytes) {
-          this.#unreadBytes -= bytes.length;
-          yield bytes;
-        } else if (this.#failure) throw this.#failure.error;
+        const bytes = this.#unread.next();
+        if (bytes) yield bytes;
+        else if (this.#failure) throw this.#failure.error;
         else if (this.#isOver) return;
         else await this.#awaitMore();
       }

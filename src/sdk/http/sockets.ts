@@ -9,13 +9,15 @@ const IDLE_MARGIN_MS = 1000;
 const MAX_IDLE_FOR_SERVER = 256;
 const TCP_KEEPALIVE_MS = 15_000;
 
-/** Every socket reads into this, and the bytes are copied out at once. Node's own reads are of 64 KiB at most. */
+/** Node's own reads are of 64 KiB at most. */
+export const READ_BYTES = MiB;
+/** Every socket reads into this. */
 let readBuffer: Buffer | undefined;
 
 const idle = new Map<string, KeptSocket[]>();
 
 export interface SocketUser {
-  /** The bytes are the user's to keep. */
+  /** The next read of any socket overwrites the bytes. */
   data(bytes: Buffer): void;
   /** With no error, the other side has ended the connection in good order. */
   closed(error?: Error): void;
@@ -42,7 +44,7 @@ export class KeptSocket {
 
   private constructor(url: URL, siblings: KeptSocket[]) {
     this.#siblings = siblings;
-    readBuffer ??= Buffer.allocUnsafeSlow(MiB);
+    readBuffer ??= Buffer.allocUnsafeSlow(READ_BYTES);
     const buffer = readBuffer;
     this.socket = connect({
       host: url.hostname.replace(/^\[|\]$/g, ''),
@@ -50,7 +52,7 @@ export class KeptSocket {
       noDelay: true,
       keepAlive: true,
       keepAliveInitialDelay: TCP_KEEPALIVE_MS,
-      onread: { buffer, callback: (length) => this.#receive(Buffer.from(buffer.subarray(0, length))) },
+      onread: { buffer, callback: (length) => this.#receive(buffer.subarray(0, length)) },
     });
     const timer = setTimeout(() => this.#close(new Error('it does not answer')), CONNECT_TIMEOUT_MS).unref();
     this.socket
