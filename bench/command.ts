@@ -4,11 +4,12 @@ import { compare, compareInRuns } from './measure.js';
 import { startPodman } from './podman.js';
 import { timeToExit } from './programs.js';
 import { type Row, timesAsFast, timesAsLong } from './rows.js';
-import { CLI, startServer, timeEcho } from './server.js';
+import { CLI, startServer, timeEcho, warmUp } from './server.js';
 
 export async function* benchCommand(folder: string): AsyncGenerator<Row> {
   await using podman = await startPodman(join(folder, 'podman'));
   await using server = await startServer(join(folder, 'home'));
+  await warmUp(server);
   const box = await server.client.boxes.create();
   await podman.run('run', '--detach', '--name=live', ...podman.container, 'sleep', '600');
   await server.settle();
@@ -18,6 +19,7 @@ export async function* benchCommand(folder: string): AsyncGenerator<Row> {
 
 export async function* benchCli(folder: string): AsyncGenerator<Row> {
   await using server = await startServer(join(folder, 'home'));
+  await warmUp(server);
   const box = await server.client.boxes.create();
   await server.settle();
   const { env } = server;

@@ -7,7 +7,7 @@ import { compare } from './measure.js';
 import { type Podman, startPodman } from './podman.js';
 import { run } from './programs.js';
 import { type Row, timesAsFast } from './rows.js';
-import { NO_POOL, NODE_VERSION, type Server, startServer, timeCreate } from './server.js';
+import { NO_POOL, NODE_VERSION, type Server, startServer, timeCreate, warmUp } from './server.js';
 
 /** The uncounted rounds that go first are what puts an image or an environment in use. No pool is pinned. */
 const ROUNDS = 25;
@@ -21,6 +21,7 @@ async function besidePodman(
     await server.settle();
     return podman.timeToOutput(['run', '--rm', ...container, ...NODE_VERSION], 'v');
   }
+  await warmUp(server);
   return timesAsFast(work, 'Podman', await compare(ROUNDS, () => timeCreate(server, options), theirs));
 }
 

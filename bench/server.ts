@@ -14,6 +14,7 @@ export const NO_POOL = { SANDPEN_POOL_SIZE: '0' };
 
 /** A server is at rest when it and its children use no more CPU than this in that time, and none of them starts or ends. */
 const REST = { forMs: 40, cpuMs: 1 };
+const WARM_UP = { boxes: 20, commandsInEach: 25 };
 const SETTLE_TIMEOUT_MS = 60_000;
 
 export interface Server extends AsyncDisposable {
@@ -70,4 +71,12 @@ export async function timeCreate(server: Server, options?: BoxOptions): Promise<
 
 export function timeEcho(box: Box): Promise<number> {
   return timed(async () => expectOutput((await box.exec(['echo', 'hi'])).stdout, 'hi'));
+}
+
+/** A new server runs in V8's interpreter, and is slower than one that has been in use for a minute. */
+export async function warmUp({ client }: Server): Promise<void> {
+  for (let made = 0; made < WARM_UP.boxes; made++) {
+    await using box = await client.boxes.create();
+    for (let done = 0; done < WARM_UP.commandsInEach; done++) await timeEcho(box);
+  }
 }
