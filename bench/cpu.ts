@@ -40,10 +40,10 @@ function row(work: string, rounds: Cpu[], timesInRound: number): Row {
   };
 }
 
-/** Half as many rounds go first, uncounted, in which V8 compiles the server's code. */
-async function repeat<Result>(rounds: number, work: () => Promise<Result>): Promise<Result[]> {
+/** The uncounted rounds go first, and in them V8 compiles the server's code. */
+async function repeat<Result>(uncounted: number, rounds: number, work: () => Promise<Result>): Promise<Result[]> {
   const results: Result[] = [];
-  for (let round = -Math.ceil(roundsOf(rounds) / 2); round < roundsOf(rounds); round++) {
+  for (let round = -roundsOf(uncounted); round < roundsOf(rounds); round++) {
     const result = await work();
     if (round >= 0) results.push(result);
   }
@@ -68,13 +68,13 @@ async function createSome(server: Server, afterwards: () => Promise<unknown>): P
 export async function* benchCpu(folder: string): AsyncGenerator<Row> {
   {
     await using server = await startServer(join(folder, 'pooled'));
-    const rounds = await repeat(6, () => createSome(server, () => sleep(REFILL_MS).then(server.settle)));
+    const rounds = await repeat(3, 6, () => createSome(server, () => sleep(REFILL_MS).then(server.settle)));
     const [replies, wholes] = [rounds.map(({ reply }) => reply), rounds.map(({ whole }) => whole)];
     yield row('a create from the pool, up to its reply', replies, CREATES_IN_A_ROW);
     yield row('a create from the pool, and the refill', wholes, CREATES_IN_A_ROW);
   }
   await using server = await startServer(join(folder, 'cold'), NO_POOL);
-  const creates = await repeat(10, async () => (await createSome(server, () => sleep(20))).whole);
+  const creates = await repeat(5, 10, async () => (await createSome(server, () => sleep(20))).whole);
   yield row('a create with no pool', creates, CREATES_IN_A_ROW);
 
   const box = await server.client.boxes.create();
@@ -82,5 +82,5 @@ export async function* benchCpu(folder: string): AsyncGenerator<Row> {
   const hundredCommands = async () => {
     for (let done = 0; done < 100; done++) await timeEcho(box);
   };
-  yield row('a command', await repeat(10, () => cpuOf(server, hundredCommands)), 100);
+  yield row('a command', await repeat(30, 10, () => cpuOf(server, hundredCommands)), 100);
 }

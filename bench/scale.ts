@@ -84,7 +84,7 @@ async function passes({ home, db, boxes: count }: Prepared, signal: AbortSignal)
   const base = createPlatform({ db, clock, log: pino({ level: 'error' }), settings, serverId, ports: [], signal });
   const sizing = { startsAtOnce: 1, refillsAtOnce: 1, usualCpus: 1, maxCpus: 1 };
   const driver = { runtime: { isAlive: async (_: string) => true }, host: { sizing } };
-  const parts = { driver, vault: { changed: new AsyncEvent() } } as BoxParts;
+  const parts = { driver, vault: { changed: new AsyncEvent() }, images: { removing: new AsyncEvent() } } as BoxParts;
   const [idle, busy] = [createBoxes(base, parts), createBoxes(base, parts)];
   for (let number = 1; number <= count; number++) busy.hold(idAt('b', number));
   const execs = createExecs(base, idle);
