@@ -7,7 +7,7 @@ const CLASS_IN = 1;
 const RESPONSE = 0x8000;
 const RECURSION_DESIRED_AND_AVAILABLE = 0x0180;
 const NO_SUCH_NAME = 3;
-/** A name that is a pointer to the question's, which comes just after the header. */
+/** The answer's name, as a DNS compression pointer to the question's name, which follows the header. */
 const SAME_NAME = [0xc0, HEADER_BYTES];
 const TTL_SECONDS = 1;
 

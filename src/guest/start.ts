@@ -17,7 +17,7 @@ const VARIABLES = {
   BUN_JSC_useRegExpJIT: '0',
   // With --smol, this keeps the heap close to what is live. A heap that has once grown never gives all of it back.
   BUN_JSC_forceMiniVMMode: '1',
-  // The guest collects once after work, in heap.ts. Bun's timer would wake every box each second.
+  // heap.ts collects garbage once after work. Bun's timer would wake every box each second.
   BUN_GC_TIMER_DISABLE: '1',
   // No crash report leaves the box.
   DO_NOT_TRACK: '1',

@@ -26,7 +26,7 @@ function opens(rules: string[], rule: string): boolean {
 
 /** The flags that `bounds` would need for them to cover `reach`. */
 export function flagsLacking(bounds: Reach, { allow = [], secrets = [], header_names = {} }: Reach): string[] {
-  // No flag gives a box headers, which may be credentials.
+  // Added headers may be credentials, and no flag grants them, so a box that has them must be named with --box.
   const hasHeaders = Object.keys(header_names).some((host) => !bounds.header_names?.[host]);
   return [
     ...(hasHeaders ? ['--box NAME'] : []),

@@ -23,7 +23,7 @@ export class StreamWire implements Wire {
     return this.#socket.writableNeedDrain;
   }
 
-  /** Node answers the peer's end by itself, until the socket is released. */
+  /** The peer's end needs no listener: Node then ends this side too, until `release` allows a half-open socket. */
   listen({ data, drain, close }: WireListener): void {
     let failure: unknown;
     this.#onData = data;

@@ -44,7 +44,7 @@ export function matcherOf(globs: string[], option: string): Matcher {
 }
 
 export interface Entry {
-  /** From the top of the upload, with forward slashes. The top's own is empty. */
+  /** The path from the top of the upload, with forward slashes. It is empty for the top folder. */
   name: string;
   path: string;
   /** Missing for a name that vanished or is not UTF-8. Packing deals with both. */
@@ -71,7 +71,7 @@ export async function* inBatches<Item>(items: Item[], signal?: AbortSignal): Asy
   }
 }
 
-/** By its contents, since those of submodules, worktrees and bare repos are not named .git. */
+/** A git folder is known by its contents, since those of submodules, worktrees and bare repos are not named .git. */
 function isGitFolder(name: string, children: string[]): boolean {
   const has = (child: string) => children.includes(child);
   return /(^|\/)\.git$/.test(name) || (has('HEAD') && (has('commondir') || (has('objects') && has('refs'))));

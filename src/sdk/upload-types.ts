@@ -7,7 +7,7 @@ export interface UploadFilter {
 }
 
 export interface LeftOut {
-  /** From the top of the folder. */
+  /** The path from the top of the folder. */
   path: string;
   /** The whole file, or only the credentials in one of git's own files. */
   what: 'file' | 'credentials';

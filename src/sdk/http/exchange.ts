@@ -1,6 +1,6 @@
 export type Body = string | Uint8Array | AsyncIterable<Uint8Array>;
 
-/** By their names in lower case. */
+/** Headers, by their names in lower case. */
 export type Headers = Record<string, string>;
 
 export interface Request {

@@ -40,7 +40,7 @@ export function createLocks(
 
   return (name, work) =>
     inTurn(name, async () => {
-      // A name may hold a path of any length.
+      // The name is hashed to keep the topic short, since it may hold a path of any length.
       const topic = `lock:${sha256(name)}`;
       using releases = notifier.subscribe([topic], signal);
       while (!(await withRetries(signal, () => tryLock(name)))) await releases.wait(RETRY_MS);

@@ -21,7 +21,7 @@ export function relayTopics(core: Core, url: string, receiver: Receiver): (topic
   const { db, serverId, signal, log } = core;
   const unsent = new Set<string>();
 
-  /** A revocation may ride on these, so they are sent again until the database has taken them. */
+  /** A topic may announce a revocation, so each is sent again until the database has taken it. */
   async function flush(): Promise<void> {
     const topics = [...unsent];
     unsent.clear();

@@ -86,7 +86,7 @@ export function createVault({ db, clock, audit, notifier }: Platform, keyring: K
   }
 
   return {
-    /** After a secret was set or removed on this server. The request waits for the listeners. */
+    /** Fires after a secret is set or removed on this server. The request that did so waits for the listeners. */
     changed,
     headers: createHeaderSeal(keyring),
     variables: createVariableSeal(keyring),

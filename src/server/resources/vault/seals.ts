@@ -43,7 +43,7 @@ export interface SealedHeaders {
   host: string;
   names: string[];
   sealed: string;
-  /** The key that gave them. */
+  /** The API key of the caller who set these headers. */
   key_id: string | null;
 }
 

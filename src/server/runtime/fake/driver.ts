@@ -7,7 +7,7 @@ interface FakeInstance {
   guest: FakeGuest | undefined;
   /** Names the files on its disk. */
   files: string[];
-  /** The layers that its disk stands on. */
+  /** The layers that the instance's disk is built from. */
   snapshots: string[];
   /** How it was last started. */
   boot: Boot;

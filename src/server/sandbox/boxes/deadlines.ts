@@ -67,7 +67,7 @@ export function createDeadlineEnforcer(context: BoxContext, converge: Converge, 
   const { db, clock, activity, events } = context;
   let lastPassFailed = false;
 
-  /** If the time is moved meanwhile, `transition` does nothing. A box that is being changed waits for the next pass. */
+  /** Pauses or stops a box, unless its deadline has moved meanwhile. A box being changed waits for the next pass. */
   async function sleep(box: BoxRow, action: 'pause' | 'stop', cause: 'idle' | 'deadline'): Promise<void> {
     if (box.lease_until !== null || box.deleted_at !== null) return;
     const change = { to: ASLEEP[action], by: [theServer(box), `box.${action}`] as const };

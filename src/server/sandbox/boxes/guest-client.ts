@@ -78,7 +78,7 @@ export class GuestCall implements Disposable {
     }
   }
 
-  /** Sends all of `chunks`, unless the guest answers first. If `chunks` fails, the guest sees a cut and not an end. */
+  /** Sends all of `chunks`, unless the guest answers first. If `chunks` fails, no end of input is sent. */
   async send<Schema extends z.ZodType>(chunks: AsyncIterable<Uint8Array>, schema: Schema): Promise<z.output<Schema>> {
     const reply = this.expect(schema);
     const sent = this.#upload(chunks).then(() => reply);

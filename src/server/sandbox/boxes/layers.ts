@@ -9,7 +9,7 @@ export function layersFor(layer: string): [own: string, flattened: string] {
   return [layer, `${layer}f`];
 }
 
-/** The layers that a box's disk stands on, and those that its task may make. */
+/** The layers that a box's disk is built from, and those that its task may make. */
 export function layersOfBox(box: BoxRow): string[] {
   const task = taskOf(box);
   return [...new Set([...layersOf(settingsOf(box)), ...(task ? layersFor(task.layer) : [])])];

@@ -26,16 +26,16 @@ export type PoolContext = Platform & BoxParts;
 
 /** The instances of all pools, each with a row from before it exists until it is a box's, or is gone. */
 export interface PoolInstances {
-  /** This server's, and those that dead servers left. Oldest first. */
+  /** This server's instances, and those that dead servers left. Oldest first. */
   list(): Promise<PoolRow[]>;
   start(instance_id: string, recipe: Recipe): Promise<void>;
   /** Removes the row of the oldest that is ready, whichever server started it. Without `limitsKey`, any limits will do. */
   take(trx: Database, shapeKey: string, limitsKey?: string): Promise<PoolRow | undefined>;
-  /** Does nothing if a box has taken it. */
+  /** Discards the instance, unless a box has taken it. */
   discard(instance_id: string): Promise<void>;
-  /** Discards those that stand on any of the layers. */
+  /** Discards the instances whose disks use any of these layers. */
   discardUsers(layers: string[]): Promise<void>;
-  /** Discards as many as free this much, the default pool's last. If all of them would not, it discards none. */
+  /** Discards enough instances to free `bytes`, the default pool's last, or none if all would free too little. */
   release(kind: keyof Room, bytes: number): Promise<boolean>;
 }
 

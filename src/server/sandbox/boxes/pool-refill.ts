@@ -21,9 +21,9 @@ const STALLED_MS = 2000;
 const CHECK_MS = 1000;
 /** An instance can die while it waits, as when its pod is evicted. */
 const FIND_DEATHS_MS = 30_000;
-/** After a failed start. It doubles with each further one. */
+/** The wait after a failed start. It doubles with each further failure. */
 const BACK_OFF_MS = { first: 5000, most: 300_000 };
-/** After pools gave way, so that the room goes to the box that needed it. */
+/** The wait before refilling pools that gave up room, so that the room goes to the box that needed it. */
 const GIVE_WAY_MS = 10_000;
 
 /** Starts and discards instances, until each pool has the size that the plan gives it. */

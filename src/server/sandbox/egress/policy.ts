@@ -21,7 +21,7 @@ export function rulesOf({ allow, secrets }: Policy): string[] {
   return [...new Set([...allow, ...secrets.flatMap(({ hosts }) => hosts)])];
 }
 
-/** With no port, the name was only looked up. */
+/** The refusal of a destination that the policy forbids. With no port, the host's name was only looked up. */
 export function refusalOf(policy: Policy, { host, port }: { host: string; port?: number }): SandpenError | undefined {
   const to = { host, port: port ?? 443 };
   const refuse = (why: string, hint: string) =>

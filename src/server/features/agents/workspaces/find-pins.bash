@@ -227,7 +227,7 @@ find_git_folder() {
   [[ $line = 'gitdir: '* ]] && follow "$1" "${line#gitdir: }"
 }
 
-# The box's git writes this setting in each repo that it makes (see git-template.ts). The agent cannot add it to a
+# The box's git writes this setting in each repo that it makes (see pins.ts). The agent cannot add it to a
 # protected repo, since it can change neither the config nor the way to it. The subshells discard `follow`'s pins.
 is_made_in_box() (
   find_common_folder "$1"

@@ -99,7 +99,10 @@ async function collect(context: SkillContext, client: BoxClient, exited: Exited)
   return { state: 'failed', error: `The output ${what}.`, quote: quoted(particulars.join(': ')) };
 }
 
-/** Starts or resumes a run, and returns its outcome. Both signals abort when the lease is lost, and `cancel` at a cancel too. */
+/**
+ * Starts or resumes a run, and returns its outcome. Both signals abort when the lease is lost. `cancel` also aborts
+ * when the run is cancelled.
+ */
 export function createPerform(context: SkillContext) {
   const { db, boxes, execs, storage, log, clock } = context;
 

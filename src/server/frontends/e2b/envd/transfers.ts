@@ -13,7 +13,7 @@ import type { EnvdCall, Methods } from './rpc.js';
 const MAX_FILES = 100_000;
 
 interface Part {
-  /** With its folders, which most parsers take away. */
+  /** The file's name, including its folders, which most multipart parsers strip. */
   filename: string | undefined;
   /** It must be read to its end before the next part comes. It throws if the upload is cut short. */
   content: AsyncIterable<Uint8Array>;
