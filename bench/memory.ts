@@ -8,7 +8,7 @@ import { NO_POOL, startServer, timeEcho } from './server.js';
 const BOXES = 20;
 const COMMANDS = 1000;
 /** A box counts as idle this long after its last command. */
-const IDLE_MS = 3000;
+const IDLE_MS = 5000;
 
 interface Memory {
   pss: number;

@@ -90,23 +90,27 @@ test('whichever file of a start is damaged, the box wakes, and a stop leaves not
   }
 });
 
-test.for(DAMAGES)("a live box whose runtime's records are %s keeps its processes, and can be paused", async (how) => {
-  const box = await newBox();
-  const expectNothingLeft = await spoil(box, 'paused', () => {
-    for (const path of [stateFile(), join(bootFolder(), 'init'), join(bootFolder(), 'pid')]) damage(path, how);
-  });
-  const guests = server.guestProcesses;
-  // The server that started the box has no need of the records.
-  await server.kill();
-  await server.start(['--pool-size', '0']);
-  await box.wake();
-  await box.pause();
-  expect([(await box.exec('cat file')).stdout, server.guestProcesses]).toEqual(['kept', guests]);
-  await box.stop();
-  await expectNothingLeft();
-});
+test.for(DAMAGES)(
+  "a live box whose runtime's records are %s keeps its processes, and can be paused",
+  { tags: 'slow' },
+  async (how) => {
+    const box = await newBox();
+    const expectNothingLeft = await spoil(box, 'paused', () => {
+      for (const path of [stateFile(), join(bootFolder(), 'init'), join(bootFolder(), 'pid')]) damage(path, how);
+    });
+    const guests = server.guestProcesses;
+    // The server that started the box has no need of the records.
+    await server.kill();
+    await server.start(['--pool-size', '0']);
+    await box.wake();
+    await box.pause();
+    expect([(await box.exec('cat file')).stdout, server.guestProcesses]).toEqual(['kept', guests]);
+    await box.stop();
+    await expectNothingLeft();
+  },
+);
 
-test.for(STATES)('a %s box whose files are all damaged wakes, and is deleted', async (state) => {
+test.for(STATES)('a %s box whose files are all damaged wakes, and is deleted', { tags: 'slow' }, async (state) => {
   const box = await newBox();
   const damageAll = (how: Damage) => () => {
     for (const path of filesIn(bootFolder())) damage(path, how);

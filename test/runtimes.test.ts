@@ -45,7 +45,9 @@ async function viewFrom(box: Box) {
   return [await asRoot(['python3', '-c', REFUSALS]), await asRoot(VIEW)];
 }
 
-test('a box that runc started outlives the change to crun, sees what a box of crun sees, and wakes on crun', async () => {
+test('a box that runc started outlives the change to crun, sees what a box of crun sees, and wakes on crun', {
+  tags: 'slow',
+}, async () => {
   const place = await freshInstallation().start([...NO_POOL, '--runtime', 'runc']);
   const box = await place.client.boxes.create();
   const [instance] = place.instances;
@@ -67,7 +69,7 @@ test('a box that runc started outlives the change to crun, sees what a box of cr
   }
 });
 
-test('where crun is too old, boxes run on runc', async () => {
+test('where crun is too old, boxes run on runc', { tags: 'slow' }, async () => {
   const place = freshInstallation();
   const programs = join(place.folder, 'programs');
   mkdirSync(programs);
@@ -78,7 +80,7 @@ test('where crun is too old, boxes run on runc', async () => {
   expect([(await box.exec('echo ran')).stdout, runtimesOf(place)]).toEqual(['ran\n', ['runc']]);
 });
 
-test("a start does not make the box's root the owner of the host's /dev/null", async ({ skip }) => {
+test("a start does not make the box's root the owner of the host's /dev/null", { tags: 'slow' }, async ({ skip }) => {
   skip(process.getuid() !== 0 || inject('ordinaryUser') === true, 'only root can give a file away');
   const place = freshInstallation();
   // The server gets a /dev/null of its own, so that a failure here spares the real one.
@@ -108,7 +110,7 @@ open('ready', 'w').close(); time.sleep(600)`;
   }
 });
 
-test('a launcher that is killed is replaced, and none outlives its server', async () => {
+test('a launcher that is killed is replaced, and none outlives its server', { tags: 'slow' }, async () => {
   const place = await freshInstallation().start(NO_POOL);
   const killed = launchersOf(place);
   expect(killed).not.toEqual([]);

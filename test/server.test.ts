@@ -13,7 +13,7 @@ function embedded() {
   return installation;
 }
 
-test('status starts no server, and simultaneous first uses start one', async () => {
+test('status starts no server, and simultaneous first uses start one', { tags: 'slow' }, async () => {
   const place = embedded();
   expect([(await place.cli(['server', 'status'])).code, existsSync(place.home)]).toEqual([7, false]);
   const made = await Promise.all([1, 2, 3, 4].map(() => place.json(['box', 'create'])));
@@ -41,7 +41,7 @@ test('a client brings back an embedded server that was killed under it', { tags:
   expect(await client.done).toMatchObject({ stdout: lines(40), code: 0 });
 });
 
-test('the SDK starts the embedded server, and a program that uses it exits by itself', async () => {
+test('the SDK starts the embedded server, and a program that uses it exits by itself', { tags: 'slow' }, async () => {
   const place = embedded();
   const program = `import { Sandpen } from 'sandpen';
     const box = await new Sandpen().boxes.create({ throwaway: true });

@@ -84,7 +84,7 @@ test('a session follows its box when that is woken, stopped or deleted', async (
   await expect(session.waitFor('running')).rejects.toMatchObject({ code: 'wrong_state' });
 });
 
-test('keepalive holds a session past its idle timeout, and then exits 0', async () => {
+test('keepalive holds a session past its idle timeout, and then exits 0', { tags: 'slow' }, async () => {
   const { id } = await json('connect', '--client-id', 'beating', '--idle-timeout', '3');
   expect((await cli('keepalive', '--interval', '0.2', '--timeout', '4')).code).toBe(0);
   expect(await typesOf(await agent.sessions.get(id))).not.toContain('session.paused');

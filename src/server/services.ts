@@ -137,7 +137,7 @@ export async function createServices(
 
   const features: Services = {
     handlers: withDiskQuota(platform.db, driver, {
-      ...accessHandlers(platform, owner, keyWatch, driver.capabilities.enforced),
+      ...accessHandlers(platform, owner, keyWatch, driver.capabilities.enforced, boxes.pool.refresh),
       ...boxHandlers(platform, boxes),
       ...snapshotHandlers(boxes),
       ...environmentHandlers(platform, { bundles, vault, driver, collect: images.collect }),

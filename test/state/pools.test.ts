@@ -338,6 +338,17 @@ describe('pins', () => {
     expect(holding('theirs')).toHaveLength(4);
     expect((await team.server.status()).pools).toMatchObject([{ pinned: true, wanted: 6, size: 4 }]);
     expect(await create({ environment: 'app' }, team)).toMatchObject({ isHit: true });
+    await client.orgs.set('team', { max_memory: '512M' });
+    await fill();
+    expect(holding('theirs').length).toBeLessThanOrEqual(2);
+  });
+
+  test('a box with no limit on memory takes no pre-started box that has one', async () => {
+    await using installation = new FakeInstallation();
+    const { publish, earn, create } = await open(installation, { 'default-memory': '0' });
+    await publish('app', 'work');
+    await earn({ environment: 'app', memory: '128M' });
+    expect((await create({ environment: 'app' })).instance.boot.limits.memory).toBeNull();
   });
 
   test('servers divide a pin, take from each other, and make up for one that has died', async () => {

@@ -86,12 +86,14 @@ test("jobs of one name never overlap, and a dead server's lock is passed on", as
 
 async function keepers(unrecorded = async (ids) => ids, beforeRemoval = async () => {}) {
   const { a, b } = await pair();
+  // Only servers that share a database write their holds down.
+  const settings = { 'database-url': 'postgres://db.example.com/sandpen' };
   const present = new Set(['one', 'two']);
   const layers = { list: async () => [...present], remove: (id) => beforeRemoval().then(() => present.delete(id)) };
   return {
     present,
-    user: createLayerGC(a, layers, unrecorded),
-    remover: createLayerGC({ ...b, notifier: a.notifier }, layers, unrecorded),
+    user: createLayerGC({ ...a, settings }, layers, unrecorded),
+    remover: createLayerGC({ ...b, settings, notifier: a.notifier }, layers, unrecorded),
   };
 }
 

@@ -18,6 +18,7 @@ export function accessHandlers(
   owner: Caller,
   keyWatch: KeyWatch,
   enforced: Enforced,
+  onQuotasChanged: () => Promise<void>,
 ): HandlersOf<typeof accessRoutes> {
   const { db, clock } = platform;
 
@@ -83,7 +84,9 @@ export function accessHandlers(
 
     async 'PATCH /v1/orgs/{id}'({ caller, params, body }) {
       requireEnforceable(body, enforced);
-      return presentOrg(await setQuotas(platform, caller, params.id, body));
+      const org = await setQuotas(platform, caller, params.id, body);
+      await onQuotasChanged();
+      return presentOrg(org);
     },
 
     'GET /v1/audit': async ({ caller, query }) => listAudit(db, (await findOrg(db, caller, query.org)).id, query),

@@ -50,7 +50,8 @@ export async function bundleContents(): Promise<Map<string, string>> {
     ...linked,
     'bin/tini': requireProgram('tini-static'),
     'guest.cjs': shipped('guest.cjs'),
-    'guest.cjs.jsc': shipped('guest.cjs.jsc'),
+    // A tarball that was built where Bun does not run has no bytecode. Its guests only start more slowly.
+    ...(existsSync(shipped('guest.cjs.jsc')) && { 'guest.cjs.jsc': shipped('guest.cjs.jsc') }),
     [START_FILE]: shipped('guest-start.json'),
     ...terminalData(),
   });

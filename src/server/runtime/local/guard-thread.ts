@@ -47,7 +47,7 @@ function deviceOf(path: string): number | undefined {
   }
 }
 
-/** Each is mounted at its own path. */
+/** Those that the box can write. Each is mounted at its own path. */
 function sharedFoldersOf(instance: string): string[] {
   try {
     const { mounts }: { mounts: Mount[] } = JSON.parse(readOrEmpty(join(instancesDir, instance, 'boot/config.json')));
@@ -115,8 +115,13 @@ function guardShared(folders: string[]): void {
   for (const folder of folders) {
     const device = deviceOf(folder);
     if (device === undefined || guardedDevices.has(device)) continue;
-    const space = new FreeSpace(mountPointOf(folder));
-    guard(device, space, Math.min(ballast.reserve, space.total() * SHARED_RESERVE));
+    try {
+      const space = new FreeSpace(mountPointOf(folder));
+      guard(device, space, Math.min(ballast.reserve, space.total() * SHARED_RESERVE));
+    } catch (error) {
+      // One failing filesystem must not end the thread that guards the others.
+      tell({ error });
+    }
   }
 }
 

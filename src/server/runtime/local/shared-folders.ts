@@ -33,7 +33,8 @@ export async function planFolders(
       mounts.push(bindMount(staged, inBox));
     }
 
-    const staged = `${stage}/shared-${index}`;
+    // The disk's guard knows by this name which folders the box can fill.
+    const staged = `${stage}/${folder.readOnly ? 'shown' : 'shared'}-${index}`;
     share(staged, folder.path, folder.readOnly);
     // The view is there even with no pin yet, since a clone adds pins to a box that runs.
     if (folder.pins) share(`${staged}-view`, viewOf(folder), true);

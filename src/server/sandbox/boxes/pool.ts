@@ -88,8 +88,11 @@ export function createPool(context: PoolContext, starts: StartQueue): Pool {
 
     let row = await instances.take(trx, shapeKey, limitsKey);
     // Changing an instance's limits is slower than finding one that has them, and much quicker than a start.
-    if (!row && spec.org_id !== null && driver.runtime.setLimits)
-      row = await instances.take(trx, hasDefaultShape(context, recipe) ? defaultRecipe(context).shapeKey : shapeKey);
+    if (!row && spec.org_id !== null && driver.runtime.setLimits) {
+      if (hasDefaultShape(context, recipe)) row = await instances.take(trx, defaultRecipe(context).shapeKey);
+      // A limit can be changed, but not lifted.
+      else if (spec.memory !== null) row = await instances.take(trx, shapeKey);
+    }
     await notifier.notify(trx, ...new Set([serverId, row?.server_id ?? serverId].map(poolTopic)));
     if (!row) {
       count('misses');

@@ -17,6 +17,8 @@ export function createCapacityCheck(driver: Driver, settings: Settings, giveWay:
     if (free - coming >= reserve) return;
     // Where boxes have no one host, it is the server's own disk that is short, and the pools hold none of that.
     if (driver.host.total && (await giveWay(kind, reserve + coming - free))) return;
+    // Another caller may have made them give way meanwhile.
+    if ((await driver.host.free())[kind] - coming >= reserve) return;
     const facts = `${formatSize(free)} is free, and it keeps ${formatSize(reserve)} in reserve`;
     const remedy = kind === 'disk' ? 'Delete files or boxes' : 'Stop or delete boxes';
     const hint = `${remedy} (sandpen box list), or lower the server's --${kind}-reserve.`;
