@@ -60,7 +60,8 @@ export class Command {
    * The raw events: each byte once and in order, across broken connections and restarts of the server, and last `end`.
    * Missing bytes come as a `gap`, which the caller must handle. `bytes` and `text` throw for one.
    */
-  output({ offset = 0, follow = true, signal, transient }: OutputOptions = {}): AsyncGenerator<OutputEvent> {
+  output(options: OutputOptions = {}): AsyncGenerator<OutputEvent> {
+    const { offset = 0, follow = true, signal, transient } = options;
     const query = { offset, follow };
     const parts = { params: this.#params, query, headers: { accept: FRAMES_MEDIA_TYPE }, signal, transient };
     return this.#transport.resume(

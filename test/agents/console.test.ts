@@ -1,3 +1,4 @@
+/** @module-tag full */
 import { existsSync } from 'node:fs';
 import { expect, inject, test } from 'vitest';
 import { axeFindings, follow, press, sees, useConsole } from '../console/support.js';

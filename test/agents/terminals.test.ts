@@ -79,7 +79,7 @@ describe.each(Object.keys(AGENTS))('%s', (type: keyof typeof AGENTS) => {
       );
   });
 
-  test('takes odd tasks whole, each once and in turn, and reports a failure', async () => {
+  test('takes odd tasks whole, each once and in turn, and reports a failure', { tags: 'full' }, async () => {
     const { model, monitor, send, run, reaches } = await start(type);
     await reaches('idle');
     const long = `«long»\n${Array.from({ length: 40 }, (_, at) => `line ${at}; -n "x" $(y) é`).join('\n')}`;

@@ -1,3 +1,4 @@
+/** @module-tag full */
 import { afterAll, beforeAll, expect, inject, onTestFinished, test } from 'vitest';
 import { needsEnforcer, startEnforcing, stopEnforcing } from './support/enforcement.js';
 import { apply, kubectl } from './support/kubectl.js';

@@ -54,7 +54,9 @@ test('a box from the pool is a pod that was there before', async () => {
   expect(before).toContain(`pod/${(await server.podOf((await server.box()).id)).metadata.name}`);
 });
 
-test('an image with no Node, libc or accounts becomes a box, for a key that may name it', async () => {
+test('an image with no Node, libc or accounts becomes a box, for a key that may name it', {
+  tags: 'full',
+}, async () => {
   const box = await server.box({ image: images.bare });
   expect(box.info.image).toBe(images.bare);
   expect((await box.exec('echo kept >file; id -un; command -v node')).stdout).toBe('user\n');
@@ -69,7 +71,9 @@ test('an image with no Node, libc or accounts becomes a box, for a key that may 
   expect((await server.cli('image', 'pull', images.bare)).stderr).toContain("its cluster's nodes pull them");
 });
 
-test('a pod that cannot be pulled, placed or afforded is a clear error, and leaves no box', async () => {
+test('a pod that cannot be pulled, placed or afforded is a clear error, and leaves no box', {
+  tags: 'full',
+}, async () => {
   const create = async (...flags: string[]) => (await server.cli('box', 'create', '--name', 'doomed', ...flags)).stderr;
   expect(await create('--image', 'localhost/absent:1')).toContain(
     'The cluster cannot pull the image localhost/absent:1',

@@ -40,7 +40,7 @@ test('when a replica is killed in the middle of a stream, the other serves the r
   await expect.poll(() => readyReplicas(namespace)).toHaveLength(2);
 });
 
-test('a rolling upgrade replaces both replicas under a running command', async () => {
+test('a rolling upgrade replaces both replicas under a running command', { tags: 'full' }, async () => {
   const [{ expectWhole }, before] = [await streaming(), await readyReplicas(namespace)];
   const balancing = setInterval(server.front.refresh, 1000);
   await installChart(namespace, { settings: { 'max-runs': 5 } }).finally(() => clearInterval(balancing));

@@ -1,3 +1,4 @@
+/** @module-tag full */
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
 import { kubectl } from './support/kubectl.js';
 import { WORKSPACES } from './support/release.js';

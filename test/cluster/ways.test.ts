@@ -36,7 +36,7 @@ test('an agent enrols, loses its pod in the middle of a session, and finds its f
   expect((await json('session', 'stop')).state).toBe('completed');
 });
 
-test('skills run in a pipeline, from one stored object to another', async () => {
+test('skills run in a pipeline, from one stored object to another', { tags: 'full' }, async () => {
   for (const skill of ['csv-to-json', 'query-rows', 'markdown-table'])
     await server.text('skill', 'import', join(CHECKOUT, 'examples', skill));
   const { key } = await server.json('storage', 'put', join(CHECKOUT, 'examples/data/ubuntu-releases.csv'));
@@ -68,7 +68,9 @@ test("a skill's dependencies are installed in one pod, and used in another", asy
   expect((await run('needy')).text).toBe('from npm\n');
 });
 
-test('a lasting box becomes an environment, whose boxes run on every node and are reached through the gate', async () => {
+test('a lasting box becomes an environment, whose boxes run on every node and are reached through the gate', {
+  tags: 'full',
+}, async () => {
   await server.text('box', 'create', '--name', 'source');
   removeLater('source');
   await server.text('box', 'exec', 'source', '--', 'sh', '-c', 'echo served >index.html');

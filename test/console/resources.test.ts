@@ -1,3 +1,4 @@
+/** @module-tag full */
 import { expect, test } from 'vitest';
 import { buildImage, ociArchive } from '../support/images.js';
 import { serving } from '../support/registry.js';

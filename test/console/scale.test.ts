@@ -1,3 +1,4 @@
+/** @module-tag full */
 import { join } from 'node:path';
 import { sql } from 'kysely';
 import { beforeAll, expect, test } from 'vitest';

@@ -40,8 +40,9 @@ test('a command runs as user in /workspace, with the variables of its box and no
 
 test('the claim is kept in memory, where only root can change it', async () => {
   const box = await server.box();
-  expect(await output(box, 'cd /run/sandpen && stat -f -c %T variables.sh && stat -c %a:%u . private')).toBe(
-    'tmpfs\n755:0\n700:0',
+  expect(await output(box, 'cd /run/sandpen && stat -f -c %T variables.sh && stat -c %a:%u . private')).toMatch(
+    // crun sets the sticky bit on the folders that it makes.
+    /^tmpfs\n1?755:0\n700:0$/,
   );
 });
 
@@ -95,7 +96,7 @@ test('a pause keeps processes still, and a stop keeps only files', async () => {
   expect(await output(box, 'echo $KEPT; cat /proc/[0-9]*/cmdline | grep -c "ticks[s]*.2"; true')).toBe('yes\n0');
 });
 
-test('a memory limit holds', async ({ skip }) => {
+test('a memory limit holds', { tags: 'full' }, async ({ skip }) => {
   skip(!(await server.client.server.status()).enforced.memory, 'this host limits no memory');
   const box = await server.box({ memory: '200M', cpus: 1 });
   await box.files.write('kept', 'yes');
@@ -115,7 +116,7 @@ test('a box whose guest dies has failed, and wakes with its files', async () => 
   expect(await output(await box.wake(), 'cat kept')).toBe('yes');
 });
 
-test('a fork has the same files and a life of its own, and its source runs on', async () => {
+test('a fork has the same files and a life of its own, and its source runs on', { tags: 'full' }, async () => {
   const box = await server.box({ env: { KEPT: 'yes' } });
   await output(box, MAKE_TREE, { user: 'root' });
   const [tree, pid] = [await treeOf(box), await output(box, 'sleep 600 >/dev/null 2>&1 & echo $!')];
@@ -132,7 +133,7 @@ test('a fork has the same files and a life of its own, and its source runs on', 
   expect([await treeOf(forks[0]), await treeOf(grandchild)]).toEqual([changed, changed]);
 });
 
-test('a promoted box starts others, which get its files and not its variables', async () => {
+test('a promoted box starts others, which get its files and not its variables', { tags: 'full' }, async () => {
   const box = await server.box({ env: { DROPPED: 'yes' } });
   await output(box, MAKE_TREE, { user: 'root' });
   const tree = await treeOf(box);
@@ -177,7 +178,9 @@ test('the gate serves a port to a ticket, and to nobody else', async () => {
   expect(await curl('-o', '/dev/null', '-w', '%{http_code}', url)).toBe('401');
 });
 
-test('a pinned environment has boxes started, each of which gets its own claim and start line', async () => {
+test('a pinned environment has boxes started, each of which gets its own claim and start line', {
+  tags: 'full',
+}, async () => {
   const { environments } = server.client;
   const source = await server.box();
   await output(source, 'echo kept >file');
@@ -196,7 +199,7 @@ test('a pinned environment has boxes started, each of which gets its own claim a
   await expect.poll(() => total('ready')).toBe(2);
 });
 
-test('a box is deleted from every state', async () => {
+test('a box is deleted from every state', { tags: 'full' }, async () => {
   const boxes = await Promise.all([server.box(), server.box(), server.box()]);
   await Promise.all([boxes[1].pause(), boxes[2].stop()]);
   for (const box of boxes) {

@@ -83,7 +83,9 @@ test.for(['root', 'an ordinary user'])(
 describe('a backup', () => {
   const server = useServer(NO_POOL);
 
-  test('keeps a pinned bundle, and a limited disk that is full to its last block', async ({ skip }) => {
+  test('keeps a pinned bundle, and a limited disk that is full to its last block', { tags: 'full' }, async ({
+    skip,
+  }) => {
     skip(!(await server.client.server.status()).enforced.disk, 'this host cannot limit disks');
     const limited = await server.box({ disk: '64M' });
     await limited.promote({ name: 'pinned' });

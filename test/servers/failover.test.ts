@@ -46,7 +46,7 @@ test('when a server is killed, its clients get every byte once from another, bot
   expect([stdout.length, stdout === all, stderr, code]).toEqual([all.length, true, '', 23]);
 });
 
-test('a download goes on from where its server was killed', async () => {
+test('a download goes on from where its server was killed', { tags: 'full' }, async () => {
   const [a, b] = await startReplicas();
   const [{ client }, bytes, chunks] = [await balance([a, b]), randomBytes(60e6), []];
   const { key } = await client.storage.put('large', bytes);
@@ -70,7 +70,7 @@ test("a session's follower gets each event once, from the server that is killed 
   expect(seen).toEqual(await collect(session.events()));
 });
 
-test('the run of a server that is killed finishes once', async () => {
+test('the run of a server that is killed finishes once', { tags: 'full' }, async () => {
   const servers = await startReplicas();
   const run = await startRun(servers[0]);
   const [holder, other] = holderFirst(servers, run);
@@ -78,7 +78,7 @@ test('the run of a server that is killed finishes once', async () => {
   await run.finishOn(other);
 });
 
-test('a server that stalls past its lease leaves the run to the one that took it over', async () => {
+test('a server that stalls past its lease leaves the run to the one that took it over', { tags: 'full' }, async () => {
   const servers = await startReplicas();
   const run = await startRun(servers[0]);
   const [holder, other] = holderFirst(servers, run);
@@ -102,7 +102,9 @@ test('a server that stops hands its run over', async () => {
   await run.finishOn(other);
 });
 
-test("another server finishes a killed one's creates, keeps its busy boxes awake, and stores their ends", async () => {
+test("another server finishes a killed one's creates, keeps its busy boxes awake, and stores their ends", {
+  tags: 'full',
+}, async () => {
   const [a, b] = await startReplicas();
   const busy = await a.client.boxes.create({ idle_timeout: 1 });
   const command = await busy.spawn('sleep 6; exit 7', { detach: true });
@@ -120,7 +122,7 @@ test("another server finishes a killed one's creates, keeps its busy boxes awake
   await expect.poll(async () => (await b.http('GET', `/v1/boxes/${busy.id}`)).body.state).toBe('paused');
 });
 
-test("any server takes from the pool, and a killed server's share is cleared", async () => {
+test("any server takes from the pool, and a killed server's share is cleared", { tags: 'full' }, async () => {
   const [a, b] = await replicas();
   await a.start(['--pool-size', '2']);
   await b.start(['--pool-size', '1']);
@@ -135,7 +137,9 @@ test("any server takes from the pool, and a killed server's share is cleared", a
   await expect.poll(() => b.instances).toHaveLength(4);
 });
 
-test('a throwaway box outlasts its server for as long as its client tries to come back, and goes once it leaves', async () => {
+test('a throwaway box outlasts its server for as long as its client tries to come back, and goes once it leaves', {
+  tags: 'full',
+}, async () => {
   const [a, b] = await startReplicas();
   const { id } = (await a.http('POST', '/v1/boxes', { body: { throwaway: true } })).body;
   const leaving = new AbortController();

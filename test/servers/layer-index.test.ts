@@ -4,6 +4,8 @@ import { publish, reindexRecordedLayers } from '../../src/server/resources/envir
 import { saveImage, unrecordedLayers } from '../../src/server/resources/images/rows.js';
 import { createDatabase } from '../support/postgres.js';
 
+const notifier = { notify: async () => {} };
+
 test.each(['SQLite', 'PostgreSQL'])('on %s, the index names the layers of the rows that exist', async (kind) => {
   const location = kind === 'SQLite' ? { file: ':memory:' } : { url: await createDatabase(inject('postgres')) };
   const db = await openDatabase(location, () => {});
@@ -14,7 +16,7 @@ test.each(['SQLite', 'PostgreSQL'])('on %s, the index names the layers of the ro
   function pull(top: string) {
     const layers = JSON.stringify(['base', top, top].map((id) => ({ id, size: 1 })));
     const image = { id: top, name: 'app', reference: 'app', source: 'registry', digest: top, layers, variables: '{}' };
-    return saveImage({ db, clock: Date, audit: async () => {} }, { org_id: 'org' }, image, {});
+    return saveImage({ db, clock: Date, audit: async () => {}, notifier }, { org_id: 'org' }, image, {});
   }
 
   // Each takes the place of the last, and only the winner's layers stay.
@@ -24,7 +26,7 @@ test.each(['SQLite', 'PostgreSQL'])('on %s, the index names the layers of the ro
   expect(await unused()).toEqual([...losers, 'snapshot']);
 
   const template = JSON.stringify({ imageLayers: ['base'], snapshots: ['snapshot'] });
-  await publish(db, { id: 'environment', org_id: 'org', name: 'app', box_id: null, template, created_at: 0 });
+  await publish(db, notifier, { id: 'environment', org_id: 'org', name: 'app', box_id: null, template, created_at: 0 });
   expect(await unused()).toEqual(losers);
   await db.deleteFrom('recorded_layers').execute();
   await reindexRecordedLayers(db);

@@ -1,3 +1,4 @@
+/** @module-tag full */
 import { createServer, request } from 'node:http';
 import { pipeline } from 'node:stream';
 import { expect, test } from 'vitest';

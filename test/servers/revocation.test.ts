@@ -10,8 +10,9 @@ const SOON = { timeout: 15_000 };
 test.for(['directly', 'through a pooler'])(
   "a change on one server closes the other's tunnels and streams, and so does a key's expiry: %s",
   async (way, { skip }) => {
+    // The pooler comes first, so that it outlasts the servers' clean-up.
+    const pooled = way === 'directly' ? {} : { SANDPEN_DATABASE_URL: (await pooledDatabase(skip)).pooled };
     const [one, two] = await replicas();
-    const pooled = way === 'directly' ? {} : { SANDPEN_DATABASE_URL: await pooledDatabase(skip) };
     for (const server of [one, two]) {
       Object.assign(server.env, pooled);
       await server.start(['--pool-size', '0', '--allow-private', '127.0.0.1']);

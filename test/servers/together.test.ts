@@ -94,7 +94,7 @@ test("a fork's layer survives another server's collections", async () => {
   await collecting;
 });
 
-test('--max-runs holds for all servers together, and orgs take turns', async () => {
+test('--max-runs holds for all servers together, and orgs take turns', { tags: 'full' }, async () => {
   const [a, b] = await startReplicas(['--max-runs', '1']);
   await a.json(['org', 'create', 'small']);
   const { key } = await a.json(['key', 'create', '--org', 'small']);
@@ -136,9 +136,14 @@ test('of a removal of a skill and a pipeline that needs it, only the first succe
   }
   expect(await race(remove, submit)).toEqual([true, 'not_found']);
   expect(await race(submit, remove)).toEqual([true, 'wrong_state']);
+  // A run that is still starting would make its box after the clean-up has deleted the others.
+  const [run] = (await b.http('GET', '/v1/runs')).body.items;
+  expect((await b.http('POST', `/v1/runs/${run.id}/cancel`)).body.state).toBe('cancelled');
 });
 
-test('servers of two releases serve side by side, and a pinned bundle outlives the one that had it', async () => {
+test('servers of two releases serve side by side, and a pinned bundle outlives the one that had it', {
+  tags: 'full',
+}, async () => {
   const [old, next] = await replicas();
   const dist = join(old.folder, 'dist');
   cpSync(join(CHECKOUT, 'dist'), dist, { recursive: true });

@@ -65,7 +65,9 @@ test("from a fresh clone, a real package's tests run in a box, and then for an a
   expect(JSON.parse(await sh('sandpen session stop --json', agent)).state).toBe('completed');
 });
 
-test('a tarball packed from a git URL installs globally within its size, and runs a box', async () => {
+test('a tarball packed from a git URL installs globally within its size, and runs a box', {
+  tags: 'full',
+}, async () => {
   const { sh } = fresh();
   await sh(`npm pack -s git+file://${CHECKOUT}; npm install -s -g --prefix "$PWD" ./sandpen-*.tgz`);
   expect(await sh('bin/sandpen run -- echo installed')).toBe('installed\n');

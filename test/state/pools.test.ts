@@ -338,7 +338,7 @@ describe('pins', () => {
     expect(holding('theirs')).toHaveLength(4);
     expect((await team.server.status()).pools).toMatchObject([{ pinned: true, wanted: 6, size: 4 }]);
     expect(await create({ environment: 'app' }, team)).toMatchObject({ isHit: true });
-    await client.orgs.set('team', { max_memory: '512M' });
+    await client.orgs.set('team', { max_boxes: 2 });
     await fill();
     expect(holding('theirs').length).toBeLessThanOrEqual(2);
   });

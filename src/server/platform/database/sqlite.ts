@@ -58,7 +58,8 @@ function adapt(connection: Libsql.Database): SqliteDatabase {
     },
     // SQLite rolls back by itself on a full disk. Unless Kysely knows, its own rollback fails and hides the cause.
     get inTransaction() {
-      return connection.inTransaction;
+      // libsql aborts the process if a closed connection is asked.
+      return connection.open && connection.inTransaction;
     },
     close: () => connection.close(),
   };
