@@ -14,7 +14,7 @@ const versions = readdirSync(RELEASED).filter((name) => /^\d/.test(name));
 /** The records are as old as their release. */
 const FLAGS = ['--pool-size', '0', '--keep-logs', '0', '--keep-events', '0'];
 
-if (versions.length === 0) test.skip('no release has been recorded: npm run record');
+test('the first release is among those recorded', () => expect(versions).toContain('0.1.0'));
 
 describe.each(versions)('of release %s', (version) => {
   const file = (name: string) => join(RELEASED, version, name);
