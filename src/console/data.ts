@@ -12,6 +12,7 @@ import { covers, type Scope } from '../api/scopes.js';
 import { Sandpen } from '../sdk/client.js';
 import { sleep } from '../sdk/sleep.js';
 import { Transport } from '../sdk/transport.js';
+import { openDrafts } from './drafts.js';
 import { followEvents, type News } from './events.js';
 import { followsEvents, isOutdatedBy } from './follows.js';
 
@@ -126,8 +127,11 @@ export function useEvents(): void {
 }
 
 async function introspect() {
-  if (!token.read()) throw new SandpenError('unauthorized', 'Nobody has signed in.');
-  return noRetryClient.auth.introspect();
+  const signedIn = token.read();
+  if (!signedIn) throw new SandpenError('unauthorized', 'Nobody has signed in.');
+  const identity = await noRetryClient.auth.introspect();
+  await openDrafts(signedIn);
+  return identity;
 }
 
 /** Who is signed in. Its failure is also how the console learns that the server is away. */

@@ -32,7 +32,7 @@ async function signInWithKey(apiKey: string): Promise<void> {
 }
 
 function mayDeleteCells(boxes: string[]): Promise<boolean> {
-  const why = `This browser keeps your notebook cells for ${counted(boxes.length, 'box', 'boxes')}. They are deleted, so that the next person here cannot read them. To keep them, download them first.`;
+  const why = `This browser keeps your notebook cells for ${counted(boxes.length, 'box', 'boxes')}. Signing out deletes them. To keep them, download them first.`;
   return confirmed({ title: 'Sign out, and delete your cells?', why, verb: 'Sign out', tone: 'danger' });
 }
 

@@ -4,10 +4,8 @@ import { stopAsking } from './ui/leaving.js';
 
 const STORED = 'sandpen.key';
 
-let first: string | undefined;
-
 /** The id of the key that was signed in first since the page loaded. */
-export const tabKey = (): string | undefined => first;
+let first: string | undefined;
 
 /** Binds the page to its first key, and returns whether this is that key. */
 export function bindTab(key_id: string): boolean {

@@ -83,6 +83,9 @@ test('a build shows its steps as they run, fails, is edited, succeeds, and can b
     await choose();
     await press(dialog, 'Build');
   }
+  // What was typed outlives a reload, and is stored encrypted.
+  await page.reload();
+  expect(await page.evaluate('JSON.stringify(sessionStorage)')).not.toContain('note.txt');
   await again('true');
   await stateIs(page, 'succeeded');
   await sees(step('RUN cat'), 'cached');

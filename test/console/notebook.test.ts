@@ -6,9 +6,10 @@ import { ask, follow, press, sees, useConsole } from './support.js';
 
 const internet = useInternet();
 const server = useServer();
-const { visit } = useConsole(server);
+const { visit, newPage } = useConsole(server);
 const full = { tags: 'full' };
 
+const storedIn = (page: Page) => page.evaluate<string>('JSON.stringify([localStorage, sessionStorage])');
 const editor = (page: Page, number: number) => page.getByRole('textbox', { name: `Cell ${number}`, exact: true });
 const outputOf = (page: Page, number: number) =>
   page
@@ -125,5 +126,46 @@ test('the next person at the browser sees no cell and no draft, however the last
   expect(await editor(page, 1).inputValue()).toBe('of the second');
   await Promise.all([page.waitForEvent('load'), ask(page, 'Sign out', 'Sign out')]);
   await page.getByLabel('API key').waitFor();
-  expect(await page.evaluate('JSON.stringify([localStorage, sessionStorage])')).not.toContain('of the second');
+  expect(await storedIn(page)).not.toContain(second.id);
+});
+
+test('cells that outlive a sign-in are encrypted, and only the same key gets them back', async () => {
+  const box = await server.box();
+  const [first, second] = await Promise.all([1, 2].map(() => server.client.keys.create({ scopes: ['boxes:write'] })));
+  const page = await visit(`/boxes/${box.id}/notebook`, {
+    client: server.clientWith(first.key),
+    expected: /401|net::ERR_/,
+  });
+  async function signInAfterExpiry(key: string) {
+    await page.context().clearCookies();
+    await page.reload();
+    await page.getByLabel('API key').fill(key);
+    await press(page, 'Sign in');
+    return editor(page, 1).inputValue();
+  }
+  await editor(page, 1).fill('of the first: é 🙂');
+  await expect.poll(() => storedIn(page)).toContain(box.id);
+
+  expect(await signInAfterExpiry(second.key)).toBe('');
+  expect(await storedIn(page)).not.toContain('of the first');
+  // The second key's own secret does not open them either.
+  const nameFor = ({ id }) => `sandpen.notebook.${id}.${box.id}`;
+  await page.evaluate(([from, to]) => localStorage.setItem(to, localStorage[from]), [first, second].map(nameFor));
+  expect(await signInAfterExpiry(second.key)).toBe('');
+
+  expect(await signInAfterExpiry(first.key)).toBe('of the first: é 🙂');
+});
+
+test('without TLS, a remote page stores no cells, and says so', full, async () => {
+  const box = await server.box();
+  const page = await newPage({ expected: /Cross-Origin-Opener-Policy/ });
+  await page.goto(`http://sandpen.example.test:${new URL(server.url).port}/console/boxes/${box.id}/notebook`);
+  await page.getByLabel('API key').fill(server.key);
+  await press(page, 'Sign in');
+  await editor(page, 1).fill('in memory');
+  await sees(page, 'Without TLS, the browser cannot keep these cells');
+  await follow(page, 'Settings');
+  await follow(page, 'Notebook');
+  expect(await editor(page, 1).inputValue()).toBe('in memory');
+  expect(await storedIn(page)).not.toContain(box.id);
 });

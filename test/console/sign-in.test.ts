@@ -50,6 +50,23 @@ describe('on this machine', () => {
       expect(await statusWith(token, { cookie, ...from })).toBe(403);
   });
 
+  test('the secret of the drafts goes to a live sign-in alone, and the browser stores it nowhere', async () => {
+    const { id, key } = await server.client.keys.create({ scopes: ['boxes:read'] });
+    const page = await visit('/', { client: server.clientWith(key), expected: CUT_OFF });
+    const { token, cookie } = await secretsOf(page);
+    const askWith = (headers: Record<string, string>) => fetch(`${server.url}/console/drafts-secret`, { headers });
+    const own = { authorization: `Bearer ${token}`, cookie };
+    const reply = await askWith(own);
+    expect(reply.headers.get('cache-control')).toBe('no-store');
+    const { secret } = await reply.json();
+    expect(secret).toHaveLength(43);
+    expect(await page.evaluate('JSON.stringify([localStorage, sessionStorage])')).not.toContain(secret);
+    expect((await askWith({ ...own, cookie: '' })).status).toBe(401);
+    expect((await askWith({ cookie })).status).toBe(401);
+    await server.client.keys.revoke(id);
+    expect((await askWith(own)).status).toBe(401);
+  });
+
   test('an app on another port gets the cookie, and can do nothing with it', async () => {
     const page = await visit('/', { expected: /401|CORS|ERR_FAILED|Content Security Policy|frame-ancestors/ });
     const app = await listen(

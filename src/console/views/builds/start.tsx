@@ -1,6 +1,7 @@
 import { Hammer, Pencil } from 'lucide-react';
 import { useState } from 'react';
 import { transport, useCan } from '../../data.js';
+import { createDrafts } from '../../drafts.js';
 import { reportLeftOut } from '../../folders.js';
 import { to, variablesOf } from '../../text.js';
 import { Ask, useWork } from '../../ui/actions.js';
@@ -18,11 +19,7 @@ type Typed = Record<(typeof FIELDS)[number], string>;
 export const SETTING_LABELS: Record<string, string> = { timeout: 'Time limit', memory: 'Memory', secrets: 'Secrets' };
 
 /** The server does not give a build's Dockerfile back, so the tab keeps what was typed, for a second try. */
-const typedFor = {
-  keep: (build: string, typed: Typed) => sessionStorage.setItem(`sandpen.build.${build}`, JSON.stringify(typed)),
-  read: (build: string): Typed | undefined =>
-    JSON.parse(sessionStorage.getItem(`sandpen.build.${build}`) ?? 'null') ?? undefined,
-};
+const typedFor = createDrafts<Typed>('build', sessionStorage);
 
 /** A folder brings its Dockerfile, unless one has been typed. */
 function SourceFields({ initial = BLANK }: { initial?: string }) {
@@ -61,7 +58,7 @@ function SourceFields({ initial = BLANK }: { initial?: string }) {
 /** With `after`, it starts from what was typed for that build, if this tab started it. */
 export function NewBuild({ after }: { after?: string }) {
   const onward = useOnward();
-  const earlier = after ? typedFor.read(after) : undefined;
+  const earlier = after ? typedFor.get(after) : undefined;
   if (!useCan()('boxes:write') || (after && !earlier)) return null;
 
   async function start({ exact, text, words, wordsIfAny, all, files }: Answers): Promise<void> {
@@ -85,7 +82,9 @@ export function NewBuild({ after }: { after?: string }) {
     };
     const { id } = await transport.call('POST /v1/builds', { body });
     reportLeftOut(leftOut);
-    typedFor.keep(id, Object.fromEntries(FIELDS.map((field) => [field, exact(field)])) as Typed);
+    const typed = Object.fromEntries(FIELDS.map((field) => [field, exact(field)])) as Typed;
+    // The build has started, even if the browser cannot store what was typed.
+    await typedFor.set(id, typed).catch(() => {});
     onward(to`/builds/${id}`);
   }
 

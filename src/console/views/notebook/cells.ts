@@ -1,7 +1,7 @@
 import type { CodeError, CodeEvent, CodeValue } from '../../../api/code.js';
 import { uniqueText } from '../../../sdk/transport.js';
 import { client, queries } from '../../data.js';
-import { tabKey } from '../../tab-key.js';
+import { createDrafts } from '../../drafts.js';
 import { askBeforeLeaving } from '../../ui/leaving.js';
 import { createStore } from '../../ui/store.js';
 
@@ -28,11 +28,14 @@ export interface Run {
   problem?: unknown;
 }
 
-/** Each key has its own cells, which outlive a sign-in that expires. */
-const prefix = () => `sandpen.notebook.${tabKey()}.`;
 const PYTHON = { context: 'python', language: 'python' };
 
 const notebooks = createStore<Record<string, Cell[]>>({});
+// Each tab takes the others' edits, so that its next one does not overwrite them.
+const drafts = createDrafts<Cell[]>('notebook', localStorage, (box) => {
+  const { [box]: _outdated, ...rest } = notebooks.get();
+  notebooks.set(rest);
+});
 /** The boxes whose cells the browser refused to store. */
 export const unsaved = createStore<string[]>([]);
 export const runs = createStore<Record<string, Run>>({});
@@ -42,7 +45,7 @@ export const newCell = ({ context, language } = PYTHON): Cell => ({ id: uniqueTe
 
 export function cellsOf(box: string): Cell[] {
   const known = notebooks.get();
-  known[box] ??= JSON.parse(localStorage.getItem(prefix() + box) ?? 'null') ?? [newCell()];
+  known[box] ??= drafts.get(box) ?? [newCell()];
   return known[box] ?? [];
 }
 
@@ -53,32 +56,19 @@ export function useCells(box: string): Cell[] {
 
 export function setCells(box: string, cells: Cell[]): void {
   notebooks.set({ ...notebooks.get(), [box]: cells.length > 0 ? cells : [newCell()] });
-  const others = unsaved.get().filter((each) => each !== box);
-  try {
-    if (cells.some(({ code }) => code !== '')) localStorage.setItem(prefix() + box, JSON.stringify(cells));
-    else localStorage.removeItem(prefix() + box);
-    unsaved.set(others);
-  } catch {
-    unsaved.set([...others, box]);
-  }
+  const others = () => unsaved.get().filter((each) => each !== box);
+  const stored = cells.some(({ code }) => code !== '') ? drafts.set(box, cells) : drafts.delete(box);
+  stored.then(
+    () => unsaved.set(others()),
+    () => unsaved.set([...others(), box]),
+  );
 }
 
 /** The boxes for which this key has typed cells. */
-export function boxesWithCells(): string[] {
-  const stored = Object.keys(localStorage).filter((name) => name.startsWith(prefix()));
-  return [...new Set([...stored.map((name) => name.slice(prefix().length)), ...unsaved.get()])];
-}
-
-// Each tab takes the others' edits, so that its next one does not overwrite them.
-addEventListener('storage', ({ key }) => {
-  const box = key?.startsWith(prefix()) && key.slice(prefix().length);
-  if (!box || unsaved.get().includes(box)) return;
-  const { [box]: _outdated, ...rest } = notebooks.get();
-  notebooks.set(rest);
-});
+export const boxesWithCells = drafts.names;
 
 // Leaving would interrupt the code, or lose cells that are not stored.
-askBeforeLeaving(() => queues.size + unsaved.get().length > 0);
+askBeforeLeaving(() => queues.size > 0 || !drafts.areStored());
 
 const setRun = (id: string, run: Run) => runs.set({ ...runs.get(), [id]: run });
 

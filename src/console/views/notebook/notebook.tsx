@@ -176,7 +176,12 @@ export function Notebook({ box, name }: { box: string; name: string }) {
   return (
     <>
       {unsaved.useValue().includes(box) && (
-        <Warning>The browser has no room to keep these cells. Download them before you leave.</Warning>
+        <Warning>
+          {isSecureContext
+            ? 'The browser has no room to keep these cells.'
+            : 'Without TLS, the browser cannot keep these cells.'}{' '}
+          Download them before you leave.
+        </Warning>
       )}
       <div className="toolbar">
         <p className="muted">

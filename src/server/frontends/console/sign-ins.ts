@@ -1,5 +1,7 @@
+import { createHmac } from 'node:crypto';
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { TLSSocket } from 'node:tls';
+import type { DraftsSecret } from '../../../api/console-paths.js';
 import { SandpenError } from '../../../api/errors.js';
 import type { Settings } from '../../../api/settings.js';
 import type { Caller, Identity } from '../../platform/calls.js';
@@ -64,12 +66,14 @@ export function createSignIns(platform: Platform) {
     check: async (token) => (await find('token_hash', token))?.expires_at ?? refusal('This sign-in has ended.'),
   });
 
-  async function callerWith(key_id: string): Promise<Caller> {
+  async function liveKey(key_id: string) {
     const key = await readKeyRow(db, key_id);
     const ended = refusalOf(key, clock.now());
     if (ended) throw refusal(ended.message);
-    return callerOfKey(key);
+    return key;
   }
+
+  const callerWith = async (key_id: string): Promise<Caller> => callerOfKey(await liveKey(key_id));
 
   function find(by: 'link_hash' | 'token_hash', secret: string) {
     const live = db.selectFrom('sign_ins').selectAll().where('expires_at', '>', clock.now());
@@ -120,6 +124,12 @@ export function createSignIns(platform: Platform) {
     /** Undefined for a request that does not claim to come from the console. */
     callerOf: async (headers: IncomingHttpHeaders) =>
       tokenIn(headers) ? callerWith((await signInOf(headers)).key_id) : undefined,
+
+    /** It comes from the key's hash, so it is the same at every sign-in, and outlives a change of the master key. */
+    async draftsSecret(headers: IncomingHttpHeaders): Promise<DraftsSecret> {
+      const { id, hash } = await liveKey((await signInOf(headers)).key_id);
+      return { key_id: id, secret: createHmac('sha256', hash).update('console drafts').digest('base64url') };
+    },
 
     /** Ends the request when its sign-in does. Returns how to stop watching. */
     watch(headers: IncomingHttpHeaders, request: Parameters<Watchlist['watch']>[1]): (() => void) | undefined {

@@ -5,7 +5,12 @@ import { extname } from 'node:path';
 import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
 import { z } from 'zod';
-import { CONSOLE_OUTPUT_PATH, CONSOLE_PATH, CONSOLE_SIGN_IN_PATH } from '../../../api/console-paths.js';
+import {
+  CONSOLE_DRAFTS_PATH,
+  CONSOLE_OUTPUT_PATH,
+  CONSOLE_PATH,
+  CONSOLE_SIGN_IN_PATH,
+} from '../../../api/console-paths.js';
 import { ignore, SandpenError } from '../../../api/errors.js';
 import { text } from '../../../api/fields.js';
 import type { Settings } from '../../../api/settings.js';
@@ -113,6 +118,10 @@ export function serveConsole(router: Router, core: Core, signIns: SignIns): void
     const { code } = validate(Code, parseJson(await readText(request)), 'body') as z.output<typeof Code>;
     const { token, cookie, seconds } = await signIns.begin(code);
     await sendJson(response.setHeader('set-cookie', cookieFor(request, cookie, seconds)), 200, { token }, signal);
+  });
+
+  route('GET', CONSOLE_DRAFTS_PATH, async (request, response) => {
+    await sendJson(response, 200, await signIns.draftsSecret(request.headers), signal);
   });
 
   route('DELETE', CONSOLE_SIGN_IN_PATH, async (request, response) => {
