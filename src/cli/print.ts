@@ -91,10 +91,6 @@ export function ago(time: string): string {
   return `${formatDuration(seconds).replace(/\.\d+/, '')} ago`;
 }
 
-export function shellQuote(word: string): string {
-  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
-}
-
 /** Follows the cursor, until there are `limit` items or no more. */
 export async function gather<Item>(
   list: (page: { limit: number; cursor?: string }) => Promise<Page<Item>>,

@@ -1,9 +1,10 @@
 import { writeFileSync } from 'node:fs';
 import { SandpenError } from '../api/errors.js';
 import type { Home } from '../api/home.js';
+import { shellQuote } from '../api/shell-words.js';
 import { requireServerHost } from '../sdk/embedded.js';
 import type { Fault } from '../server/host.js';
-import { note, shellQuote } from './print.js';
+import { note } from './print.js';
 import { readSettings } from './settings.js';
 
 const isRoot = (): boolean => process.getuid?.() === 0;

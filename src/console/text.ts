@@ -1,5 +1,6 @@
 import { parseEnvLines } from '../api/env-lines.js';
 import { splitRules } from '../api/request-rules.js';
+import { singleQuote } from '../api/shell-words.js';
 import { formatSize } from '../api/units.js';
 
 /** A name from a box could hide or reorder its own characters, and so pose as another. */
@@ -18,7 +19,7 @@ export function settled(output: string): string {
 
 /** What a shell leaves alone, which includes a skill's placeholders. */
 const PLAIN_WORD = /^([\w@%+=:,./-]|\{\w+(\.\w+)?\})+$/;
-const quoted = (word: string) => (PLAIN_WORD.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+const quoted = (word: string) => (PLAIN_WORD.test(word) ? word : singleQuote(word));
 
 export const commandLine = (command: string | string[]): string =>
   typeof command === 'string' ? command : command.map(quoted).join(' ');

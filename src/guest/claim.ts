@@ -1,4 +1,5 @@
 import { writeFileSync } from 'node:fs';
+import { singleQuote } from '../api/shell-words.js';
 import type { Claim } from '../protocol/guest.js';
 import { IDENTITY_FILE, VARIABLES_FILE } from '../protocol/paths.js';
 
@@ -42,7 +43,7 @@ function exportsOf(env: Record<string, string>): string {
   const lines = Object.entries(env)
     .filter(([name]) => /^\w+$/.test(name))
     .map(([name, value]) => {
-      const assign = `export ${name}='${value.replaceAll("'", `'\\''`)}'`;
+      const assign = `export ${name}=${singleQuote(value)}`;
       return name === 'PATH' ? assign : `[ -n "\${${name}+set}" ] || ${assign}`;
     });
   return `${lines.join('\n')}\n`;

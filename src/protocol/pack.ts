@@ -1,24 +1,13 @@
-import {
-  closeSync,
-  constants,
-  lstatSync,
-  openSync,
-  readdirSync,
-  readlinkSync,
-  readSync,
-  type Stats,
-  statSync,
-} from 'node:fs';
+import { closeSync, lstatSync, openSync, readdirSync, readlinkSync, readSync, type Stats, statSync } from 'node:fs';
 import { dirname, sep } from 'node:path';
 import { SandpenError } from '../api/errors.js';
 import { createPacer } from './pace.js';
+import { OPEN_FLAGS } from './place.js';
 import { BLOCK_BYTES, encodeHeader, paddingAfter, type TarHeader } from './tar.js';
 
 /** The tar leaves in pieces of this size, however small its files are. */
 const PIECE_BYTES = 256 * 1024;
 const ZEROS = Buffer.alloc(2 * BLOCK_BYTES);
-/** A file may have become a link or a pipe since it was listed. Windows has neither flag. */
-const OPEN_FLAGS = constants.O_RDONLY | (constants.O_NOFOLLOW ?? 0) | (constants.O_NONBLOCK ?? 0);
 
 export interface Packed {
   /** Such as `./a/b`. */

@@ -1,6 +1,7 @@
 import {
   chmodSync,
   closeSync,
+  constants,
   fchmodSync,
   fchownSync,
   futimesSync,
@@ -17,6 +18,8 @@ import { dirname, join } from 'node:path';
 import { hasCode, SandpenError } from '../api/errors.js';
 
 export const CHUNK_BYTES = 512 * 1024;
+/** For reading a file, which may have become a link or a pipe since it was listed. Windows has neither flag. */
+export const OPEN_FLAGS = constants.O_RDONLY | (constants.O_NOFOLLOW ?? 0) | (constants.O_NONBLOCK ?? 0);
 
 type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 

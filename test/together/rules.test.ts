@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { mkdirSync, readFileSync } from 'node:fs';
 import { createSecureServer } from 'node:http2';
+import { split } from 'shlex';
 import { expect, test } from 'vitest';
 import { WebSocketServer } from 'ws';
 import { outputOf } from '../support/mirror.js';
@@ -151,6 +152,14 @@ test('a secret goes only into the requests that it is bound to', async () => {
     [200, 200, 200],
   ]);
   expect(seen.map((line) => line.endsWith('real'))).toEqual([true, true, false, false]);
+});
+
+test("a path that the box chose stays one word in a refusal's hint", async () => {
+  const { host, url } = await upstream();
+  await server.client.vault.set('POSTED', { value: 'real', hosts: [`POST ${host}/*`] });
+  const box = await server.box({ secrets: ['POSTED'], allow: [host] });
+  const { refused } = await box.exec(['curl', '-s', '-d', '_method=PUT', `${url}/a';b'`]);
+  expect(split(refused[0].hint).at(-1)).toBe(`${host}/a';b'`);
 });
 
 test('FETCH lets git clone and fetch one repo, and not push', async () => {

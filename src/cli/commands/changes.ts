@@ -1,9 +1,10 @@
 import { type Command, Option } from 'commander';
 import { SandpenError } from '../../api/errors.js';
+import { shellQuote } from '../../api/shell-words.js';
 import { type Merged, type MergeOptions, RESOLUTIONS } from '../../sdk/changes/types.js';
 import type { Context } from '../context.js';
 import { writeTo } from '../exec/sinks.js';
-import { note, shellQuote } from '../print.js';
+import { note } from '../print.js';
 import { countOf, LastReview, noteBesidePatch, noteMerged, showPatch } from './work/review.js';
 
 const NAMED = ['<box>', 'its id or name'] as const;

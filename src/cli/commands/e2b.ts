@@ -1,9 +1,10 @@
 import { join } from 'node:path';
 import { ignore } from '../../api/errors.js';
 import { findHome } from '../../api/home.js';
+import { shellQuote } from '../../api/shell-words.js';
 import type { Register } from '../context.js';
 import { resolvesLocalNames, variablesTrusting } from '../gate-trust.js';
-import { note, shellQuote } from '../print.js';
+import { note } from '../print.js';
 
 export const e2b: Register = (parent, context) => {
   parent

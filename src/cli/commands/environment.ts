@@ -4,6 +4,7 @@ import type { Command } from 'commander';
 import type { Bundle, Carried, Environment } from '../../api/environments.js';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
+import { shellQuote } from '../../api/shell-words.js';
 import { formatSize } from '../../api/units.js';
 import type { Context, Register } from '../context.js';
 import { DOCKER_LOGIN, findDockerLogin } from '../docker-login.js';
@@ -20,7 +21,7 @@ import {
   size,
   variablesOf,
 } from '../flags.js';
-import { ago, fields, gather, note, shellQuote, table, withProgress } from '../print.js';
+import { ago, fields, gather, note, table, withProgress } from '../print.js';
 import { addRecipeVerbs } from './recipes.js';
 import { describeDefaults } from './service.js';
 

@@ -5,6 +5,7 @@ import { hasCode, messageOf, SandpenError } from '../../api/errors.js';
 import type { Exec } from '../../api/execs.js';
 import type { FileEntry } from '../../api/files.js';
 import type { EgressEntry } from '../../api/network.js';
+import { shellQuote } from '../../api/shell-words.js';
 import { SIGNALS, type Signal } from '../../api/states.js';
 import { formatSize, parsePort } from '../../api/units.js';
 import type { ListeningPort, Sample } from '../../api/usage.js';
@@ -13,7 +14,7 @@ import type { Context } from '../context.js';
 import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';
 import { GapCheck, noteRefusals, printResult, relay } from '../exec/sinks.js';
 import { addEnvFlag, count, duration, flag, LIMIT, WORKING_DAY_SECONDS } from '../flags.js';
-import { ago, fields, gather, note, openInBrowser, pairs, plain, shellQuote, table } from '../print.js';
+import { ago, fields, gather, note, openInBrowser, pairs, plain, table } from '../print.js';
 
 /** A holder is a box or a session. Their shared verbs differ only in how they name it. */
 export interface Naming {

@@ -1,10 +1,11 @@
 import type { Command } from 'commander';
 import type { Box as BoxInfo } from '../../api/boxes.js';
+import { shellQuote } from '../../api/shell-words.js';
 import { formatDuration } from '../../api/units.js';
 import type { Box } from '../../sdk/box.js';
 import type { Context } from '../context.js';
 import { addServiceFlags, type ServiceFlags, serviceOf } from '../flags.js';
-import { note, shellQuote } from '../print.js';
+import { note } from '../print.js';
 
 const SHOWN_BYTES = 4000;
 

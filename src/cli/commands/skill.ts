@@ -1,6 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { SandpenError } from '../../api/errors.js';
+import { shellQuote } from '../../api/shell-words.js';
 import type { Changes, Format, FoundSkill, Parameter, Skill, SkillFile } from '../../api/skills.js';
 import { AGENT_TYPES, type AgentType, PARAMETER_TYPES } from '../../api/terms.js';
 import { formatDuration, formatSize, parseSize } from '../../api/units.js';
@@ -8,7 +9,7 @@ import type { VolumeMount } from '../../api/volumes.js';
 import type { UploadFilter } from '../../sdk/upload-types.js';
 import type { Register } from '../context.js';
 import { ALLOW, addEnvFlag, addFilterFlags, duration, flag, repeated, variablesOf } from '../flags.js';
-import { ago, fields, gather, note, noteLeftOut, plain, shellQuote, table, withProgress } from '../print.js';
+import { ago, fields, gather, note, noteLeftOut, plain, table, withProgress } from '../print.js';
 import { decodeValue } from '../text.js';
 import { showMounts, VOLUME } from '../volume-flag.js';
 

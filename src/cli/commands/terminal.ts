@@ -1,6 +1,7 @@
 import { buffer } from 'node:stream/consumers';
 import { Argument, type Command } from 'commander';
 import { SandpenError } from '../../api/errors.js';
+import { shellQuote } from '../../api/shell-words.js';
 import type { Readiness, Terminal } from '../../api/terminals.js';
 import { TERMINAL_TYPES, type TerminalType } from '../../api/terms.js';
 import { formatDuration } from '../../api/units.js';
@@ -8,7 +9,7 @@ import type { Context, Register } from '../context.js';
 import { attachInput } from '../exec/attach.js';
 import { describeTerminal, resetScreen } from '../exec/local-terminal.js';
 import { GapCheck, relay } from '../exec/sinks.js';
-import { gather, note, plainLines, shellQuote, table } from '../print.js';
+import { gather, note, plainLines, table } from '../print.js';
 import { decodeValue } from '../text.js';
 
 const NAMED = ['<terminal>', 'its name'] as const;

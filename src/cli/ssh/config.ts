@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { SandpenError } from '../../api/errors.js';
 import type { Home } from '../../api/home.js';
-import { shellQuote } from '../print.js';
+import { shellQuote } from '../../api/shell-words.js';
 import { HOST_KEY_ALIAS, knownHostsFile } from './host-key.js';
 import { KEY_EXCHANGES } from './transport.js';
 

@@ -1,4 +1,5 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
+import { singleQuote } from '../../api/shell-words.js';
 import { ENGINE, type Nesting, STORES } from '../../protocol/containers.js';
 import { PRIVATE_DIR } from '../../protocol/paths.js';
 import { GUEST_COMMAND, GUEST_VARIABLES } from '../start.js';
@@ -26,8 +27,6 @@ const OOM_SCORE = 900;
 
 export const findProgram = (name: string, { PATH }: Variables): string | null => Bun.which(name, { PATH });
 
-const quote = (word: string): string => `'${word.replaceAll("'", `'\\''`)}'`;
-
 function wrapperOf(runtime: string, flag: string): string {
   const assignments = Object.entries(GUEST_VARIABLES).map(([name, value]) => `${name}=${value}`);
   return `#!/bin/sh
@@ -39,7 +38,7 @@ adapt() {
     shift
   done
 }
-adapt "$@" && exec ${quote(runtime)} ${flag} "$@"
+adapt "$@" && exec ${singleQuote(runtime)} ${flag} "$@"
 `;
 }
 

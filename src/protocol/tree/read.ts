@@ -1,23 +1,11 @@
-import {
-  closeSync,
-  constants,
-  type Dirent,
-  lstatSync,
-  openSync,
-  readdirSync,
-  readlinkSync,
-  readSync,
-  type Stats,
-} from 'node:fs';
+import { closeSync, type Dirent, lstatSync, openSync, readdirSync, readlinkSync, readSync, type Stats } from 'node:fs';
 import { join, posix } from 'node:path';
 import type { FileVersion } from '../../api/changes.js';
 import { hasCode, ignore } from '../../api/errors.js';
 import { createPacer } from '../pace.js';
-import { CHUNK_BYTES } from '../place.js';
+import { CHUNK_BYTES, OPEN_FLAGS } from '../place.js';
 import { ContentHasher } from './contents.js';
 
-/** A file may have become a link or a pipe since it was listed. Windows has neither flag. */
-const OPEN_FLAGS = constants.O_RDONLY | (constants.O_NOFOLLOW ?? 0) | (constants.O_NONBLOCK ?? 0);
 const GONE = ['ENOENT', 'ENOTDIR', 'ELOOP', 'EISDIR', 'EINVAL'];
 
 export function statIfThere(path: string): Stats | undefined {

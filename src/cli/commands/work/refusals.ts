@@ -1,6 +1,7 @@
 import type { EgressEntry } from '../../../api/network.js';
+import { shellQuote } from '../../../api/shell-words.js';
 import type { Box } from '../../../sdk/box.js';
-import { gather, note, plain, shellQuote } from '../../print.js';
+import { gather, note, plain } from '../../print.js';
 
 const OFFERED = 30;
 

@@ -4,8 +4,9 @@ import { LIMITS, MiB } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
 import { type GuestRequests, guestReplies } from '../../../protocol/guest.js';
 import { TarReader } from '../../../protocol/tar.js';
-import { batchesOf, bytesOf, contentsIn, onePerHash } from '../../../protocol/tree/contents.js';
+import { batchesOf, contentsIn, onePerHash } from '../../../protocol/tree/contents.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
+import { gather } from '../../platform/util/growable-buffer.js';
 import type { Guest } from '../../sandbox/boxes/guest-client.js';
 
 const LISTING_BYTES = 64 * MiB;
@@ -32,7 +33,7 @@ export class BoxTree {
 
   /** The paths that git does not ignore, by the box's rules and these. */
   async list(rules: string): Promise<string[]> {
-    const names = await bytesOf(this.#receive('tree.list', { path: this.path, rules }, LISTING_BYTES));
+    const names = await gather(this.#receive('tree.list', { path: this.path, rules }, LISTING_BYTES));
     return [...new Set(`${names}`.split('\0').slice(0, -1))];
   }
 
@@ -86,7 +87,7 @@ export class BoxTree {
 
   /** With `-z`, lines end in a NUL. */
   async gitLines(args: string[], input: string[] = [], inputEnd = '\n'): Promise<string[]> {
-    const output = await bytesOf(this.git(args, input, GIT_TEXT_BYTES, inputEnd));
+    const output = await gather(this.git(args, input, GIT_TEXT_BYTES, inputEnd));
     return `${output}`.split(args.includes('-z') ? '\0' : '\n').slice(0, -1);
   }
 

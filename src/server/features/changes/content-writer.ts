@@ -3,8 +3,9 @@ import { PassThrough } from 'node:stream';
 import { LIMITS } from '../../../api/limits.js';
 import { piecesOf } from '../../../protocol/pieces.js';
 import { CHUNK_BYTES } from '../../../protocol/place.js';
-import { bytesOf, type Content, ContentHasher } from '../../../protocol/tree/contents.js';
+import { type Content, ContentHasher } from '../../../protocol/tree/contents.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
+import { gather } from '../../platform/util/growable-buffer.js';
 
 /** Writes files' contents into one blob, end to end and each once, up to a base's limits. */
 export class ContentWriter implements Disposable {
@@ -25,7 +26,7 @@ export class ContentWriter implements Disposable {
   /** Passes a file's bytes on, and returns its hash. If it is not kept, the result has git's id for it. */
   async *pass(size: number, content: Bytes): AsyncGenerator<Uint8Array, Content> {
     if (size <= LIMITS.mergedFileBytes) {
-      const bytes = await bytesOf(content);
+      const bytes = await gather(content);
       yield bytes;
       return await this.add(bytes);
     }

@@ -4,8 +4,9 @@ import type { Edit, FileVersion, VersionAt } from '../../../api/changes.js';
 import { SandpenError } from '../../../api/errors.js';
 import { bundled } from '../../../protocol/paths.js';
 import { piecesOf } from '../../../protocol/pieces.js';
-import { bytesOf, type Chunks, ContentHasher, filesOf } from '../../../protocol/tree/contents.js';
+import { type Chunks, ContentHasher, filesOf } from '../../../protocol/tree/contents.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
+import { gather } from '../../platform/util/growable-buffer.js';
 import { type Asker, openHelperBox, quoted, type WorkContext } from '../../sandbox/execs/box-client.js';
 
 export type Format = 'patch' | 'text' | 'stat';
@@ -133,7 +134,7 @@ async function* wholeFile(edit: Edit, sources: Sources, format: Format): AsyncGe
     return yield* literal(0, []);
   }
   for await (const [, content] of sources.box([{ path, ...after }])) {
-    const small = after.git_id ? undefined : await bytesOf(content);
+    const small = after.git_id ? undefined : await gather(content);
     yield `index ${oldId}..${small ? gitIdOf(small) : after.git_id}\n`;
     yield* literal(after.size, small ? [small] : content);
   }

@@ -4,8 +4,9 @@ import type { Base, RevisionPlan, UploadPlan, VersionAt } from '../../../api/cha
 import { SandpenError } from '../../../api/errors.js';
 import { LIMITS } from '../../../api/limits.js';
 import { encodeHeader, paddingAfter, type TarReader } from '../../../protocol/tar.js';
-import { bytesOf, type Content, ContentHasher, contentsIn, isSameVersion } from '../../../protocol/tree/contents.js';
+import { type Content, ContentHasher, contentsIn, isSameVersion } from '../../../protocol/tree/contents.js';
 import { byPath, coverOf, faultOfPath, parentsOf } from '../../../protocol/tree/paths.js';
+import { gather } from '../../platform/util/growable-buffer.js';
 import type { Bases, StoredBase } from './bases.js';
 import { type BoxTree, tooManyFiles } from './box-tree.js';
 import { hideLeftOut, knownCommitsOf, MAX_KNOWN_COMMITS } from './branches.js';
@@ -32,7 +33,7 @@ async function capture(tree: BoxTree, rules: string, writer: ContentWriter): Pro
   const files = paths.flatMap((path, index) => (versions[index] ? [{ path, ...versions[index] }] : []));
   const contents = new Map<string, Content>();
   for await (const [{ hash }, content] of tree.read(files.filter(({ git_id }) => !git_id)))
-    contents.set(hash, await writer.add(await bytesOf(content)));
+    contents.set(hash, await writer.add(await gather(content)));
   return files.map((file) => ({ ...file, ...contents.get(file.hash) }));
 }
 
@@ -126,7 +127,7 @@ export async function recordRevision(
   const tooLarge = sent.find(({ size }) => size > LIMITS.mergedFileBytes);
   if (tooLarge) throw new SandpenError('invalid_request', `${tooLarge.path} is so large that it needs a git_id.`);
   for await (const [{ hash }, content] of contentsIn(tar, sent)) {
-    const bytes = await bytesOf(content);
+    const bytes = await gather(content);
     if (!(hash in inRoot)) contents.set(hash, await writer.add(bytes));
   }
 

@@ -1,6 +1,7 @@
 import { unescape as decode } from 'node:querystring';
 import type { StartExec } from '../../../api/execs.js';
 import { mayReceive, placeOf } from '../../../api/hosts.js';
+import { singleQuote } from '../../../api/shell-words.js';
 import type { StoredSecret, Vault } from '../../resources/vault/index.js';
 import type { Repo } from '../../sandbox/boxes/repo.js';
 
@@ -96,7 +97,7 @@ export function secretFor(secrets: RepoSecret[], { to }: Pick<Repo, 'to'>): stri
 
 /** The helper names the secret's variable, so neither the value nor its placeholder lands in .git/config. */
 function helperFor(origin: string, secret: string, user = 'x-access-token'): string {
-  const username = `'username=${user.replaceAll("'", "'\\''")}'`;
+  const username = singleQuote(`username=${user}`);
   return `credential.${origin}.helper=!f() { [ "$1" = get ] || return 0; printf '%s\\n' ${username} "password=$${secret}"; }; f`;
 }
 

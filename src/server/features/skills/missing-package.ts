@@ -1,3 +1,4 @@
+import { shellQuote } from '../../../api/shell-words.js';
 import type { Definition } from '../../../api/skills.js';
 import { packageOfModule } from '../code/python-packages.js';
 
@@ -25,7 +26,6 @@ export function missingPackage(said: string, { pip = [], npm = [] }: Pick<Defini
   const named = { pip: [...pip], npm: [...npm] };
   if (!missing || named[missing.tool].includes(missing.name)) return '';
   named[missing.tool].push(missing.name);
-  const word = (text: string) => (/^[\w@/.=-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
-  const flags = Object.entries(named).flatMap(([tool, all]) => all.map((each) => `--${tool} ${word(each)}`));
+  const flags = Object.entries(named).flatMap(([tool, all]) => all.map((each) => `--${tool} ${shellQuote(each)}`));
   return `\nIt seems to lack a package. Check that ${missing.name} is the right one, and import it again with ${flags.join(' ')}`;
 }

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
 import { SandpenError } from '../../../api/errors.js';
-import { shellQuote } from '../../../cli/print.js';
+import { shellQuote } from '../../../api/shell-words.js';
 import { findFault } from './check/fault.js';
 import { faultOf } from './check/index.js';
 import { declareParameters, fillEntry, resolveParameters, splitEntry, warningsAbout } from './entry.js';

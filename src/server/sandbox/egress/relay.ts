@@ -3,6 +3,7 @@ import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import { SandpenError } from '../../../api/errors.js';
 import { type Destination, parseDestination, ruleFor } from '../../../api/hosts.js';
+import { singleQuote } from '../../../api/shell-words.js';
 import { type Dialler, destinationOf } from '../../platform/net/dialler.js';
 import { forward } from '../../platform/net/forward.js';
 import type { Http2Request } from '../../platform/net/forward-http2.js';
@@ -85,7 +86,7 @@ async function admitRequest(connection: ProxyConnection, incoming: Incoming) {
   function refuseForm(): Promise<never> {
     const place = `${ruleFor(to)}${asked.path ?? ''}`;
     const message = `Sandpen refused POST ${place}: its body names another method, and its credentials go by method.`;
-    const hint = `Bind them to that path with no method: --host '${place}'`;
+    const hint = `Bind them to that path with no method: --host ${singleQuote(place)}`;
     return connection.refuseLogged(
       logged,
       refusalOf(policy, to, overridden) ?? new SandpenError('refused', message, hint),

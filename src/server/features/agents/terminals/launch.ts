@@ -1,6 +1,6 @@
-import { quote } from 'shlex';
 import { ignore } from '../../../../api/errors.js';
 import { LIMITS } from '../../../../api/limits.js';
+import { shellQuote } from '../../../../api/shell-words.js';
 import { guestReplies } from '../../../../protocol/guest.js';
 import { TERMINFO_DIRS, TMUX_VARIABLES, terminalPaths, tmuxOf } from '../../../../protocol/paths.js';
 import { theServer } from '../../../platform/calls.js';
@@ -25,7 +25,7 @@ const HIDDEN = ['TMUX', 'TMUX_PANE', ...Object.keys(TMUX_VARIABLES)];
 /** The image may lack tmux's description. tmux takes any colour, and gives each viewer the nearest that it can show. */
 const PANE_VARIABLES = `export TERMINFO_DIRS="\${TERMINFO_DIRS-${TERMINFO_DIRS}}" COLORTERM="\${COLORTERM-truecolor}"`;
 
-const line = (words: string[]): string => words.map(quote).join(' ');
+const line = (words: string[]): string => words.map(shellQuote).join(' ');
 
 /**
  * tmux drops an extended key for a program that has not asked for such keys, so the bindings rescue those that are typed
@@ -54,7 +54,7 @@ set-hook -g client-attached 'if -F "#{||:#{pane_dead},#{@exited}}" detach-client
 
 /** tmux now and then misses the end of a pane's process, and fires no hook. So the pane detaches its viewers itself. */
 function detachViewers(id: string): string {
-  const variables = Object.entries(TMUX_VARIABLES).map(([name, value]) => `${name}=${quote(value)}`);
+  const variables = Object.entries(TMUX_VARIABLES).map(([name, value]) => `${name}=${shellQuote(value)}`);
   const commands = ['set', '-g', '@exited', '1', ';', 'detach-client', '-s', '$0'];
   return `${variables.join(' ')} ${line([...tmuxOf(id), ...commands])} </dev/null >/dev/null 2>&1\n`;
 }
@@ -74,7 +74,7 @@ export function planLaunch(
     prelude = '',
   } = program.start({ ...place, folder, report: `${folder}/report` });
   const reporting = (name: string, text = '') => `printf '%s %s\\0' ${name} "${text}" >${reports}`;
-  const exports = Object.entries(env).map(([name, value]) => `export ${name}=${quote(value)}\n`);
+  const exports = Object.entries(env).map(([name, value]) => `export ${name}=${shellQuote(value)}\n`);
   const session = ['-f', `${folder}/tmux.conf`, 'new-session', '-d', '-x', `${SIZE.cols}`, '-y', `${SIZE.rows}`];
 
   return {

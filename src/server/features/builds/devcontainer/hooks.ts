@@ -1,16 +1,15 @@
 import type { Metadata } from '../../../../api/devcontainer.js';
+import { singleQuote } from '../../../../api/shell-words.js';
 
 type Hook = Metadata['onCreateCommand'];
 
-const quote = (word: string): string => `'${word.replaceAll("'", `'\\''`)}'`;
-
 const CONTAINER_VARIABLE = /\$\{containerEnv:([a-zA-Z_]\w*(?::[^}]*)?)\}/;
 
-/** As `quote`, but the shell fills in each `${containerEnv:NAME}`. So no value is written into a plan or a log. */
+/** As `singleQuote`, but the shell fills in each `${containerEnv:NAME}`. So no value is written into a plan or a log. */
 function quoteFilled(word: string): string {
   const parts = word.split(CONTAINER_VARIABLE).map((part, index) => {
     const [name, ...fallback] = part.split(':');
-    return index % 2 === 0 ? quote(part) : `"\${${name}-"${fallback.join(':').replace(/[\\$"`]/g, '\\$&')}"}"`;
+    return index % 2 === 0 ? singleQuote(part) : `"\${${name}-"${fallback.join(':').replace(/[\\$"`]/g, '\\$&')}"}"`;
   });
   return parts.join('');
 }
@@ -27,4 +26,4 @@ export function lineOf(hook: Hook): string | undefined {
 }
 
 /** So that its `exit`, its `cd` or a comment at its end touches no other line. */
-export const inSubshell = (line: string): string => `/bin/sh -c ${quote(line)}`;
+export const inSubshell = (line: string): string => `/bin/sh -c ${singleQuote(line)}`;
