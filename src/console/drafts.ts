@@ -1,6 +1,7 @@
 import { base64url, CompactEncrypt, compactDecrypt } from 'jose';
 import { CONSOLE_DRAFTS_PATH, type DraftsSecret } from '../api/console-paths.js';
 import { send } from '../sdk/browser/http.js';
+import { bindTab } from './tab-key.js';
 
 // What a person typed outlives their sign-in, so the browser stores it encrypted. The server gives a key's secret only to
 // a live sign-in of that key, and the page keeps it in memory alone.
@@ -13,6 +14,8 @@ async function open(token: string): Promise<void> {
   const headers = { authorization: `Bearer ${token}` };
   const reply = await send(new URL(CONSOLE_DRAFTS_PATH, location.origin), { method: 'GET', headers });
   const { key_id, secret } = await reply.json<DraftsSecret>();
+  // Race: another key may sign in before the first view is shown. The page must then start over, without these drafts.
+  bindTab(key_id);
   owner = { key_id, secret: base64url.decode(secret) };
   await Promise.all(loaders.map((load) => load()));
 }
