@@ -1,8 +1,8 @@
-import { readFileSync, type Stats } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { hasCode } from '../api/errors.js';
 import { isPrivateKey, mustReadForKey } from './credential-contents.js';
 
-export function holdsPrivateKey(path: string, { size }: Stats): boolean {
+export function holdsPrivateKey(path: string, size: number): boolean {
   try {
     return isPrivateKey(path, mustReadForKey(path, size) ? readFileSync(path, 'latin1') : undefined);
   } catch (error) {

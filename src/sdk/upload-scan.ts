@@ -1,4 +1,4 @@
-import { lstatSync, type Stats } from 'node:fs';
+import { constants, lstatSync, type Stats } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
@@ -44,12 +44,41 @@ export function matcherOf(globs: string[], option: string): Matcher {
     );
 }
 
+/** The part of `Stats` that an upload needs. The whole, with its four dates, takes most of a large folder's memory. */
+class BriefStats {
+  readonly size: number;
+  readonly nlink: number;
+  readonly dev: number;
+  readonly ino: number;
+  readonly #type: number;
+
+  constructor({ size, nlink, dev, ino, mode }: Stats) {
+    this.size = size;
+    this.nlink = nlink;
+    this.dev = dev;
+    this.ino = ino;
+    this.#type = mode & constants.S_IFMT;
+  }
+
+  isFile(): boolean {
+    return this.#type === constants.S_IFREG;
+  }
+
+  isDirectory(): boolean {
+    return this.#type === constants.S_IFDIR;
+  }
+
+  isSymbolicLink(): boolean {
+    return this.#type === constants.S_IFLNK;
+  }
+}
+
 export interface Entry {
   /** The path from the top of the upload, with forward slashes. It is empty for the top folder. */
   name: string;
   path: string;
   /** Missing for a name that vanished or is not UTF-8. Packing deals with both. */
-  stats?: Stats;
+  stats?: BriefStats;
   /** Its path from the innermost git folder, if it lies in one. */
   gitName?: string;
   inPackage: boolean;
@@ -101,7 +130,7 @@ export async function scanFolder(root: string, rules: ScanRules, at = ''): Promi
         const entry: Entry = {
           name,
           path,
-          stats,
+          stats: stats && new BriefStats(stats),
           gitName: gitName === undefined ? undefined : below(gitName, child),
           inPackage,
           isIncluded: folder.isIncluded || include(name, kind),

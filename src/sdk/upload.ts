@@ -76,7 +76,7 @@ async function findCredentialFiles(entries: Entries, signal?: AbortSignal): Prom
 
       // A file that git cannot ignore is sent whatever it holds, so it need not be read.
       const isWorthReading = isFile && (gitName !== undefined || hasGitRules(path));
-      if (hasCredentialName(name) || (isWorthReading && holdsPrivateKey(path, stats))) {
+      if (hasCredentialName(name) || (isWorthReading && holdsPrivateKey(path, stats.size))) {
         if (gitName || posix.basename(name) === '.git-credentials') certain.push(entry);
         else suspects.add(entry);
         const target = isFile ? undefined : await entryAt(entries, path);

@@ -9,6 +9,7 @@ import { TreeReader } from '../../protocol/tree/read.js';
 
 import { prepareUpload } from '../upload.js';
 import { fetchBranches, type RefMove } from './branches.js';
+import { requireRoomInBase } from './capacity.js';
 import { choose } from './choose.js';
 import { History, type Journal } from './journal.js';
 import { type MergePlan, requireNoConflicts } from './merge.js';
@@ -120,6 +121,8 @@ export async function apply(remote: Remote, options: ApplyOptions): Promise<Merg
   const left_out: PathProblem[] = [...changes.left_out];
   for (const path of ignored) left_out.push({ path, reason: 'git ignores it in your folder' });
   requireWithinLimit(edits);
+  const readBase = () => transport.call('GET /v1/{holder}/{id}/base', { params, signal });
+  if (origin) await requireRoomInBase(edits, readBase, 'apply fewer: sandpen box apply BOX PATH...');
 
   const record = history.begin();
   const store = record.openStore();

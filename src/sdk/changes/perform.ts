@@ -15,6 +15,7 @@ import type { Merged, MergeOptions, Remote } from './types.js';
 export type RecordedStep = Step & { oldPermissions?: number };
 
 const OBSTACLE_HINT = 'Move what is in the way, or apply other paths: sandpen box apply BOX PATH...';
+const REFUSALS = ['forbidden', 'wrong_state', 'quota_exceeded', 'budget_exhausted', 'too_large'] as const;
 
 /** Plans a merge into a folder, or throws at a conflict. The store then has each file's bytes from before and after. */
 export async function planForFolder(
@@ -78,7 +79,7 @@ export async function perform(
     const parts = { params: journal.box, upload: () => store.pack(revision, isKept), signal: remote.signal };
     await remote.transport.call('PATCH /v1/{holder}/{id}/base', parts).catch((error) => {
       // A refusal must not block the folder for good. With the base where it was, the same changes merge again.
-      if (!hasCode(error, 'not_found', 'forbidden', 'wrong_state', 'quota_exceeded', 'budget_exhausted')) throw error;
+      if (!hasCode(error, 'not_found', ...REFUSALS)) throw error;
       if (!hasCode(error, 'not_found')) left_out.push({ path: "the box's record of this", reason: messageOf(error) });
     });
   }

@@ -6,6 +6,7 @@ import { coverOf, faultOfPath } from '../../protocol/tree/paths.js';
 import { TreeReader } from '../../protocol/tree/read.js';
 import { asLines, gitWith, linesOf, PACKING_MS } from '../git-run.js';
 import { prepareUpload } from '../upload.js';
+import { requireRoomInBase } from './capacity.js';
 import { History } from './journal.js';
 import { conflictHint, itemsOf, planMerge, requireNoConflicts, rulesFor, type Target } from './merge.js';
 import { findOrigin } from './origin.js';
@@ -123,6 +124,7 @@ export async function sync(remote: Remote, options: MergeOptions): Promise<Merge
 
   const now = await surveyAgain(base, origin, signal);
   const edits = await editsIn(folder, base, now);
+  await requireRoomInBase(edits, async () => base, 'make a new box, with --exclude.');
   const store = history.begin().openStore();
   const fetchSource = store.fromFolder(folder);
   const sides = { store, target: boxAsTarget(remote, store), fetchBase: store.fromServer(remote, 'base'), fetchSource };

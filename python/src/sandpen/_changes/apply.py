@@ -14,6 +14,7 @@ from .._git_rules import outer_rules
 from .._local import LocalPath
 from ..errors import FileError, InvalidRequestError, NotFoundError, TooLargeError, UnsupportedError
 from .branches import fetch_branches
+from .capacity import require_room_in_base
 from .journal import History
 from .listing import list_files
 from .merge import Plan, require_no_conflicts
@@ -156,6 +157,8 @@ def apply(
         edits = [edit for edit in chosen if edit.path not in ignored]
         left_out = [Problem(each.path, each.reason) for each in changes.left_out]
         left_out += [Problem(path, "git ignores it in your folder") for path in sorted(ignored)]
+        if origin:
+            require_room_in_base(edits, remote.base, "apply fewer `paths`.")
 
         record = history.begin()
         store = record.open_store()

@@ -21,7 +21,13 @@ from .types import Conflicts, Merged, Problem
 from .write import remove_draft_beside, write_steps
 
 OBSTACLE_HINT = "Move what is in the way, or apply other `paths`."
-REFUSALS = (errors.ForbiddenError, errors.WrongStateError, errors.QuotaExceededError, errors.BudgetExhaustedError)
+REFUSALS = (
+    errors.ForbiddenError,
+    errors.WrongStateError,
+    errors.QuotaExceededError,
+    errors.BudgetExhaustedError,
+    errors.TooLargeError,
+)
 
 
 def plan_for_folder(

@@ -1,0 +1,24 @@
+"""What a base has room for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .. import models as m
+from ..errors import TooLargeError
+from .records import Edit
+
+MAX_BASE_FILES = 200_000
+
+
+def require_room_in_base(edits: list[Edit], read_base: Callable[[], m.Base], other_way: str) -> None:
+    """The base moves on only after the files are written, which is too late for the server to refuse.
+
+    So this checks first that it will take these edits. It reads the base only if they make it grow.
+    """
+    hint = f"Name the folders of packages and builds in .gitignore, or {other_way}"
+    if len(edits) > MAX_BASE_FILES:
+        raise TooLargeError(f"Nothing was written: over {MAX_BASE_FILES} files have changed.", hint)
+    growth = sum(not edit.before for edit in edits) - sum(not edit.after for edit in edits)
+    if growth > 0 and len(read_base().files) + growth > MAX_BASE_FILES:
+        raise TooLargeError(f"Nothing was written: the two copies would share over {MAX_BASE_FILES} files.", hint)

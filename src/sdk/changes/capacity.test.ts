@@ -1,0 +1,21 @@
+import { expect, test, vi } from 'vitest';
+import { LIMITS } from '../../api/limits.js';
+import { requireRoomInBase } from './capacity.js';
+
+const version = { mode: 'file', size: 0, hash: '0'.repeat(64) };
+const edit = (before, after) => ({ path: 'a', before, after });
+const [added, modified, deleted] = [edit(null, version), edit(version, version), edit(version, null)];
+const baseOf = (files: number) => vi.fn().mockResolvedValue({ files: Array(files) });
+
+test('a base may grow to its limit, and no further', async () => {
+  await requireRoomInBase([added, added, deleted], baseOf(LIMITS.baseFiles - 1), '');
+  await expect(requireRoomInBase([added, added], baseOf(LIMITS.baseFiles - 1), '')).rejects.toThrow('would share over');
+});
+
+test('a base that does not grow is not read, and takes as many edits as files', async () => {
+  const readBase = baseOf(LIMITS.baseFiles);
+  const edits = Array(LIMITS.baseFiles).fill(modified);
+  await requireRoomInBase(edits, readBase, '');
+  await expect(requireRoomInBase([...edits, deleted], readBase, '')).rejects.toThrow('files have changed');
+  expect(readBase).not.toHaveBeenCalled();
+});

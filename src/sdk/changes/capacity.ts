@@ -1,0 +1,17 @@
+import type { Base, Edit } from '../../api/changes.js';
+import { SandpenError } from '../../api/errors.js';
+import { LIMITS } from '../../api/limits.js';
+
+/**
+ * The base moves on only after the files are written, which is too late for the server to refuse. So this checks first
+ * that it will take these edits. It reads the base only if they make it grow.
+ */
+export async function requireRoomInBase(edits: Edit[], readBase: () => Promise<Base>, otherWay: string): Promise<void> {
+  const hint = `Name the folders of packages and builds in .gitignore, or ${otherWay}`;
+  if (edits.length > LIMITS.baseFiles)
+    throw new SandpenError('too_large', `Nothing was written: over ${LIMITS.baseFiles} files have changed.`, hint);
+  const growth = edits.filter(({ before }) => !before).length - edits.filter(({ after }) => !after).length;
+  if (growth <= 0 || (await readBase()).files.length + growth <= LIMITS.baseFiles) return;
+  const message = `Nothing was written: the two copies would share over ${LIMITS.baseFiles} files.`;
+  throw new SandpenError('too_large', message, hint);
+}
