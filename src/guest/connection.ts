@@ -1,15 +1,18 @@
 import type { Socket, SocketHandler, TLSOptions } from 'bun';
 import type { Wire, WireListener } from '../protocol/channel.js';
 import { noteBytes } from './heap.js';
+import { growSendBuffer } from './libc.js';
 
 /** Detects a server whose machine has died without closing its connections. */
 const KEEP_ALIVE_MS = 15_000;
+const BULK_SEND_BYTES = 512 * 1024;
 
 export type Address = { unix: string } | { hostname: string; port: number; tls?: TLSOptions; reusePort?: boolean };
 
 /** One of Bun's sockets, which buffer nothing. This adds a queue for writes, and holds events until someone listens. */
 export class Connection implements Wire {
   readonly #socket: Socket<Connection>;
+  readonly #isUnix: boolean;
   readonly #unsent: Uint8Array[] = [];
   readonly #early: ((listener: WireListener) => void)[] = [];
   #listener: WireListener | undefined;
@@ -42,7 +45,7 @@ export class Connection implements Wire {
     const mustVerify = hasTls && address.tls?.ca !== undefined;
     return {
       open(socket) {
-        socket.data = new Connection(socket);
+        socket.data = new Connection(socket, 'unix' in address);
         if ('port' in address) socket.setNoDelay(true);
         if (hasTls) socket.setKeepAlive(true, KEEP_ALIVE_MS);
         else ready(socket.data);
@@ -68,8 +71,9 @@ export class Connection implements Wire {
     };
   }
 
-  private constructor(socket: Socket<Connection>) {
+  private constructor(socket: Socket<Connection>, isUnix: boolean) {
     this.#socket = socket;
+    this.#isUnix = isUnix;
   }
 
   /** Bun's types lack it. */
@@ -111,6 +115,11 @@ export class Connection implements Wire {
     const wasCongested = this.congested;
     this.#unsent.push(...parts);
     if (!wasCongested) this.#writeSome();
+  }
+
+  /** A Unix socket's usual buffer holds less than one large frame, so its two ends would take turns. TCP's grows by itself. */
+  expectBulk(): void {
+    if (this.#isUnix && !this.#closed) growSendBuffer(this.fd, BULK_SEND_BYTES);
   }
 
   pause(): void {

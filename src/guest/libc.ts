@@ -8,6 +8,8 @@ import { ignore } from '../api/errors.js';
 export const O_NONBLOCK = 0o4000;
 export const O_CLOEXEC = 0o2000000;
 const F_SETPIPE_SZ = 1031;
+const SOL_SOCKET = 1;
+const SO_SNDBUF = 7;
 const PR_GET_CHILD_SUBREAPER = 37;
 const CPU_SET_BYTES = 1024;
 
@@ -67,6 +69,7 @@ export function bindChecked<Types extends CType[]>(name: string, ...args: Types)
 export const cString = (text: string | Buffer): Buffer => Buffer.concat([Buffer.from(text), Buffer.alloc(1)]);
 
 export const fcntl = bind('fcntl', 'int', 'int', 'int');
+const setSocketOption = bind('setsockopt', 'int', 'int', 'int', 'ptr', 'int');
 const pipe2 = bindChecked('pipe2', 'ptr', 'int');
 const mkfifo = bindChecked('mkfifo', 'ptr', 'int');
 const getAffinity = bindChecked('sched_getaffinity', 'int', 'usize', 'ptr');
@@ -93,6 +96,11 @@ export function pipe(): { read: number; write: number } {
 /** The kernel may refuse, and the pipe then stays as it is. */
 export function growPipe(fd: number, bytes: number): void {
   fcntl(fd, F_SETPIPE_SZ, bytes);
+}
+
+/** The kernel may give less, or refuse. */
+export function growSendBuffer(fd: number, bytes: number): void {
+  setSocketOption(fd, SOL_SOCKET, SO_SNDBUF, Int32Array.of(bytes), Int32Array.BYTES_PER_ELEMENT);
 }
 
 export function makePipeAt(path: string | Buffer): void {

@@ -3,6 +3,7 @@ import type { Channel } from '../protocol/channel.js';
 import type { DataFrame, StreamName } from '../protocol/frames.js';
 import type { GuestRequests } from '../protocol/guest.js';
 import { createPacer } from '../protocol/pace.js';
+import type { Connection } from './connection.js';
 import { type DiskQuota, fileRing } from './ring.js';
 import { Spool } from './spool.js';
 
@@ -94,7 +95,10 @@ export class Output {
     }
   }
 
-  async sendTo(channel: Channel, { offset, follow, once }: Omit<GuestRequests['exec.read'], 'id'>): Promise<void> {
+  async sendTo(
+    channel: Channel<Connection>,
+    { offset, follow, once }: Omit<GuestRequests['exec.read'], 'id'>,
+  ): Promise<void> {
     const reader: Reader = { offset };
     const until = follow ? Number.POSITIVE_INFINITY : this.#spool.end;
     this.#readers.add(reader);
@@ -108,7 +112,10 @@ export class Output {
           reader.offset = this.#spool.start;
           channel.send({ skip: reader.offset });
         } else if (reader.offset < this.#spool.end) {
-          if (this.#spool.end > LIMITS.tailBytes) buffer ??= Buffer.allocUnsafe(READ_BYTES);
+          if (!buffer && this.#spool.end > LIMITS.tailBytes) {
+            buffer = Buffer.allocUnsafe(READ_BYTES);
+            channel.wire.expectBulk();
+          }
           const frame = this.#spool.read(reader.offset, READ_BYTES, buffer);
           reader.offset += frame.data.length;
           await channel.sendData(frame);

@@ -1,6 +1,5 @@
-import { once } from 'node:events';
 import { lstat, open, readFile, readlink, writeFile } from 'node:fs/promises';
-import { connect, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { basename, join } from 'node:path';
 import { ignore, messageOf } from '../../../api/errors.js';
 import { SOCKET_NAME } from '../../../protocol/paths.js';
@@ -9,6 +8,7 @@ import { findFreezer, freeze, isV1Freezer, removeCgroups, thaw } from './box-cgr
 import type { Step } from './enter.js';
 import { explainStartFailure } from './failures.js';
 import { exists, readText, succeeds } from './files.js';
+import { dialGuest } from './guest-socket.js';
 import type { Host } from './host.js';
 import { commandOf, makesCgroup, type OciRuntime } from './oci-runtime.js';
 import { type HostProcess, isRunning, killIfPresent, parseRecord, searchForInit } from './processes.js';
@@ -48,10 +48,8 @@ export class Instance {
     return start;
   }
 
-  async dial(): Promise<Socket> {
-    const socket = connect(`/proc/self/fd/${this.#host.instancesFd}/${this.#id}/boot/${SOCKET_NAME}`);
-    await once(socket, 'connect');
-    return socket;
+  dial(): Promise<Socket> {
+    return dialGuest(`/proc/self/fd/${this.#host.instancesFd}/${this.#id}/boot/${SOCKET_NAME}`);
   }
 
   /** The host's pid for the box's PID 1, while it lives. */
