@@ -1,5 +1,6 @@
 import type { Base, VersionAt } from '../../../api/changes.js';
 import { SandpenError } from '../../../api/errors.js';
+import { MiB } from '../../../api/limits.js';
 import { bytesOf, ContentHasher, changedMeanwhile, onePerHash } from '../../../protocol/tree/contents.js';
 import { bytesAreDamaged } from '../../platform/blobs/blobs-verified.js';
 import { makeDurable } from '../../platform/database/durability.js';
@@ -13,6 +14,8 @@ import { ContentWriter } from './content-writer.js';
 
 /** A box keeps this many of its latest bases, in use or not: a fork or a diff that is under way may have read the id of one. */
 const LATEST = 3;
+/** A smaller manifest takes too little time to parse to be worth remembering. */
+const LARGE_MANIFEST_BYTES = MiB;
 
 type Offsets = Record<string, number>;
 
@@ -41,10 +44,18 @@ export type Bases = ReturnType<typeof createBases>;
 
 /** Bases are kept by the server, where no box can forge one. A box's settings name its base, so that follows its disk. */
 export function createBases({ db, clock }: Platform, boxes: Boxes, blobTracker: BlobTracker) {
+  /** A large apply reads its base for each batch of files. A base never changes, so the latest stays until memory is needed. */
+  let latest: WeakRef<StoredBase> | undefined;
+
   async function of(box: BoxRow): Promise<StoredBase> {
     const { base } = settingsOf(box);
     if (!base) throw noBase(box);
-    return JSON.parse(`${await bytesOf(blobTracker.read(manifestKey(box.org_id, base)))}`);
+    const known = latest?.deref();
+    if (known?.id === base && known.org_id === box.org_id) return known;
+    const manifest = await bytesOf(blobTracker.read(manifestKey(box.org_id, base)));
+    const stored: StoredBase = JSON.parse(`${manifest}`);
+    if (manifest.length >= LARGE_MANIFEST_BYTES) latest = new WeakRef(stored);
+    return stored;
   }
 
   /** One pass over a blob. `files` are sorted by their offsets. */
