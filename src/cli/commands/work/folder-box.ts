@@ -71,6 +71,14 @@ async function copyGitSettings(folder: string, box: Box): Promise<void> {
   if (words.length > 0) await box.exec(['sh', '-c', script, 'sh', ...words], { cwd: '/' });
 }
 
+/** Work that could not be brought back must not begin. The upload's warning has said why there is no base. */
+async function requireBase(box: Box): Promise<void> {
+  if (await box.changes.list().catch(ignore('not_found'))) return;
+  const hint =
+    'If the folder has too many files, leave some out with .gitignore or --exclude, or run it in a subfolder.';
+  throw new SandpenError('wrong_state', 'No work was started, since its changes could not be brought back.', hint);
+}
+
 export async function createBox(
   { client }: Context,
   here: Identity,
@@ -86,8 +94,7 @@ export async function createBox(
   const box = await client.boxes.create({ ...settings, labels, name: name ?? boxNameOf(here) });
   try {
     await uploadInto(box, flags);
-    // Work that could not be brought back must not begin.
-    await Promise.all([box.changes.list(), copyGitSettings(here.folder, box)]);
+    await Promise.all([requireBase(box), copyGitSettings(here.folder, box)]);
   } catch (error) {
     await box.delete().catch(() => {});
     throw error;
