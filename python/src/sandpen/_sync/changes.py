@@ -11,6 +11,7 @@ from pathlib import PurePath
 from .. import errors
 from .. import models as m
 from .._changes.apply import apply
+from .._changes.capacity import MAX_BASE_FILES
 from .._changes.merge import require_valid
 from .._changes.records import Place
 from .._changes.remote import Remote
@@ -27,7 +28,6 @@ from .files import Files
 from .routes import ChangesRoutes
 from .transport import Transport
 
-MAX_BASE_FILES = 200_000
 NO_BASE = ("too_large", "invalid_request", "wrong_state", "not_found", "quota_exceeded")
 
 
