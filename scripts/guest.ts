@@ -9,6 +9,8 @@ import { COMPILED_COMMAND, GUEST_COMMAND, SMALL_HEAP, startsOf } from '../src/gu
 import { COMPILED_GUEST } from '../src/protocol/paths.js';
 
 const SCRIPT = 'guest.cjs';
+/** Bun runs these as the box's user, and would keep in that user's home what it had to transpile. */
+const SERVICES = ['interpreter.cjs', 'desktop.cjs'];
 const KEPT = '.setup/compiled-guest';
 
 /** Where Bun does not run, npm installs none, and only the client can be used. */
@@ -33,7 +35,7 @@ async function compile(bun: Bun, folder: string): Promise<void> {
   await copyFile(kept, program);
 }
 
-/** Adds to the guest's script in that folder its machine code, its bytecode, and how each is started. */
+/** Adds to the guest's script in that folder its machine code, its bytecode, and how each is started. Transpiles its services. */
 export async function finishGuest(folder: string): Promise<void> {
   const writeStarts = (name: string, command: string[]) =>
     writeFile(join(folder, name), `${JSON.stringify(startsOf(command), null, 2)}\n`);
@@ -45,6 +47,7 @@ export async function finishGuest(folder: string): Promise<void> {
     await writeStarts(COMPILED_GUEST.startFile, COMPILED_COMMAND);
   }
   // This comes last, since it rewrites the script.
-  const inPlace = [`--entry-naming=${SCRIPT}`, '--outdir=.', '--allow-overwrite'];
-  await bun('build', SCRIPT, '--bytecode', '--target=bun', '--format=cjs', '--minify', ...inPlace);
+  const inPlace = ['--target=bun', '--format=cjs', '--entry-naming=[name].cjs', '--outdir=.', '--allow-overwrite'];
+  await bun('build', SCRIPT, '--bytecode', '--minify', ...inPlace);
+  await bun('build', ...SERVICES, ...inPlace);
 }

@@ -116,6 +116,11 @@ describe.for(Object.entries(LANGUAGES))('%s', ([language, [set, get, spin, colou
   });
 });
 
+test("the interpreter leaves no cache of its own in the user's home", async () => {
+  await using own = await server.client.boxes.create();
+  expect((await own.runCode('ls -A ~', { language: 'bash' })).stdout.split('\n')).not.toContain('.bun');
+});
+
 test("JavaScript finds the folder's packages, and lives through a stray rejection", FULL, async () => {
   const js = { language: 'js' };
   await box.files.write('node_modules/tiny/index.js', 'exports.n = 7');
