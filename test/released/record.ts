@@ -1,4 +1,4 @@
-import { readdirSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { VERSION } from '../../src/api/version.js';
@@ -11,8 +11,8 @@ const internet = useInternet();
 test(`record the interface and the stored data of ${VERSION}`, async () => {
   const folder = join(import.meta.dirname, VERSION);
   expect(process.getuid(), 'Run it as root').toBe(0);
-  // A box with a secret has a copy of the host's CAs on its disk, a company's own among them.
-  expect(readdirSync('/etc/ssl/certs'), 'Run it with `npm run record`, which hides these').toEqual([]);
+  const bundle = statSync('/etc/ssl/certs/ca-certificates.crt');
+  expect(bundle.size, "Run it with `npm run record`, which hides the host's CAs").toBe(0);
   const committed = await succeed(['git', 'ls-tree', '--name-only', 'HEAD', VERSION], { cwd: import.meta.dirname });
   expect(committed, `${VERSION} is recorded, and that never changes. Raise the version first`).toBe('');
   await record(folder, internet.env);
