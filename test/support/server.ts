@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, inject, onTestFinished } from 'vitest';
+import { ignore } from '../../src/api/errors.js';
 import { startOf } from '../../src/api/home.js';
 import { stopAndWait } from '../../src/cli/commands/server/index.js';
 import { chooseConnection } from '../../src/sdk/connection.js';
@@ -175,7 +176,9 @@ class Installation {
     for (const org of (await owner.orgs.list({ limit: 1000 })).items) {
       const { boxes } = clientWith((await owner.keys.create({ org: org.id, scopes: ['admin'] })).key);
       const { items } = await boxes.list({ limit: 1000 });
-      for (const { id } of items) await (await boxes.get(id)).delete();
+      const remove = async (id: string) => (await boxes.get(id)).delete();
+      // The server deletes a run's box just after the run has ended, which may be now.
+      for (const { id } of items) await remove(id).catch(ignore('not_found'));
     }
     await stopAndWait(clientWith(undefined, 0), true);
   }
