@@ -157,8 +157,11 @@ describe('in a box', () => {
   test('typing keeps it awake, the editor outlives a pause, and Ctrl+S saves', async () => {
     const box = await server.box({ idle_timeout: 4 });
     await box.files.write('a.txt', '');
+    // On a busy machine, the page can take longer to load than the box takes to pause.
+    const holding = await box.spawn(['sleep', '600']);
     const page = await visit(`/boxes/${box.id}/files?path=/workspace/a.txt`);
-    await box.wake();
+    await page.getByRole('textbox').click();
+    await holding.kill();
     await page.getByRole('textbox').pressSequentially('x'.repeat(20), { delay: 300 });
     expect((await box.refresh()).info.state).toBe('running');
     await stateIs(page, 'paused');
