@@ -83,9 +83,9 @@ const numberOf = (digits: string, unit?: string) => Number(digits.replaceAll(','
 test('the page of limits has each of LIMITS, with its value', () => {
   const marked = read('docs/reference/limits.md').matchAll(new RegExp(`${AMOUNT}<!--(\\w+)-->`, 'g'));
   const listed = Object.fromEntries([...marked].map(([, digits, unit, name]) => [name, numberOf(digits, unit)]));
-  // The clients split their requests to fit these two, so no user meets them.
-  const { pathsAtOnce, planBytes } = LIMITS;
-  expect({ ...listed, pathsAtOnce, planBytes }).toEqual(LIMITS);
+  // The clients split their requests to fit this one, so no user meets it.
+  const { pathsAtOnce } = LIMITS;
+  expect({ ...listed, pathsAtOnce }).toEqual(LIMITS);
 });
 
 test("the page of limits has the settings' defaults", () => {

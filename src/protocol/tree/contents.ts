@@ -91,8 +91,10 @@ export async function bytesOf(content: Chunks): Promise<Buffer> {
 /** The text of the plan that a tar starts with. */
 export async function readPlan(tar: TarReader): Promise<string> {
   const header = await tar.next();
-  if (header?.name === 'plan.json' && header.size <= LIMITS.planBytes) return `${await bytesOf(tar.content())}`;
-  throw new SandpenError('invalid_request', 'The tar must start with a plan.json of at most 128M.');
+  if (header?.name !== 'plan.json') throw new SandpenError('invalid_request', 'The tar must start with a plan.json.');
+  if (header.size > LIMITS.planBytes)
+    throw new SandpenError('too_large', 'The list of files is over 128M.', 'Send fewer files at once.');
+  return `${await bytesOf(tar.content())}`;
 }
 
 /** Yields each of `files` as the tar brings it. The caller reads each content to its end, which verifies it. */
