@@ -8,9 +8,12 @@ import { noteTemporaries, purposeOfTemporary } from '../protocol/place.js';
 // Errors are ignored: a full disk or a tampered link must not fail a write or a start. At worst, a temporary file stays.
 
 const SUFFIX = '_note';
+let isSwept = false;
 
 /** Removes what an earlier start left half written, and keeps notes for the next. */
 export function sweepDrafts(): void {
+  if (isSwept) return;
+  isSwept = true;
   for (const name of readdirSync('/').filter((each) => each.endsWith(SUFFIX) && purposeOfTemporary(each))) {
     attempt(() => {
       const temporary = readlinkSync(`/${name}`);

@@ -1,9 +1,7 @@
-import type { ExecSpec, GuestOp } from '../protocol/guest.js';
-import { TINI } from '../protocol/paths.js';
+import type { GuestOp } from '../protocol/guest.js';
 import { PROTOCOL_VERSION } from '../protocol/version.js';
 import type { Identity } from './claim.js';
 import { ClaimedFiles } from './claimed-files.js';
-import { Command } from './command.js';
 import { commandHandlers } from './commands.js';
 import { boxDefaults, prepareFolder, setDefaults, userOf } from './defaults.js';
 import { sweepDrafts } from './drafts.js';
@@ -13,15 +11,12 @@ import type { Handlers } from './handler.js';
 import { makeParentsSearchable, prepareImage } from './image.js';
 import { portHandlers } from './ports.js';
 import { freezeOthers, thawOthers } from './processes.js';
-import { DiskQuota } from './ring.js';
+import { rehearse } from './rehearsal.js';
 import { makeRunFolders } from './run-folders.js';
 import { Service } from './service.js';
 import { terminalHandlers } from './terminals/index.js';
 import { Usage } from './usage.js';
 import { watchHandlers } from './watchers.js';
-
-/** It prints a line and succeeds, in any image. */
-const WARM_UP: ExecSpec = { command: [TINI, '--version'], cwd: '/', env: {}, user: 'user', stdin: false, hold: false };
 
 const tree = async () => (await import('./tree.js')).treeHandlers;
 
@@ -48,9 +43,8 @@ export function createHandlers(identity: Identity, egress: Egress): Handlers<Gue
     async warm({ foreign_image }) {
       if (foreign_image && !identity.claimed) prepareImage();
       makeRunFolders();
-      const command = new Command('warm', WARM_UP, {}, new DiskQuota(0));
-      await command.exit;
-      command.output.tail();
+      sweepDrafts();
+      if (!identity.claimed) await rehearse();
     },
     async claim(claim) {
       if (!identity.claimed) {

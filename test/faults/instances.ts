@@ -15,7 +15,8 @@ function withInit<Result>(instance: string, use: (pid: number) => Result): Resul
 
 /** The id of the box that runs in an instance's folder. One in the pool has none. */
 export const ownerOf = (instance: string): string | undefined =>
-  withInit(instance, (pid) => JSON.parse(readFileSync(`/proc/${pid}/root${IDENTITY_FILE}`, 'utf8')).box_id);
+  withInit(instance, (pid) => JSON.parse(readFileSync(`/proc/${pid}/root${IDENTITY_FILE}`, 'utf8')).box_id) ||
+  undefined;
 
 export const instanceOf = (server: { instances: string[] }, box: string) =>
   server.instances.find((each) => ownerOf(each) === box);
