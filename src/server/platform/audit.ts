@@ -83,7 +83,8 @@ const findInternal = prepare((db, asked: Pick<AuditRow, 'org_id' | 'subject' | '
     .where('org_id', '=', asked.org_id)
     .where('subject', '=', asked.subject)
     .where('action', '=', asked.action)
-    .where('details', 'like', INTERNAL),
+    // SQLite would compile the statement again at each use, if the pattern were a parameter.
+    .where('details', 'like', sql.lit(INTERNAL)),
 );
 
 /** The actor of an outcome. It is internal if the entry that asked for it is. */

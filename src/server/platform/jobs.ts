@@ -20,7 +20,7 @@ export interface Attempt {
  * which server. The work releases it. If every attempt fails, or the server dies, the lease lapses and the job resumes.
  */
 interface JobRunner<Table extends LeasedTable>
-  extends Pick<Leases<Tables[Table]>, 'fresh' | 'unlessTaken' | 'isOurs' | 'take' | 'release'> {
+  extends Pick<Leases<Tables[Table]>, 'fresh' | 'isOurs' | 'take' | 'release'> {
   /**
    * Does `work` on a row whose lease is ours, and renews the lease meanwhile. After an error that may pass, it reads the
    * row again and retries, up to a cap. If the lease has gone by then, it resolves with the work not done. A caller that
@@ -70,7 +70,6 @@ export function createJobs(core: Core, book: LeaseBook, notifier: Notifier): Job
       isOurs: leases.isOurs,
       release: leases.release,
       fresh: () => withReminder(leases.fresh()),
-      unlessTaken: () => withReminder(leases.unlessTaken()),
       take: (id) => withReminder(leases.take(id)),
       resumeLapsed,
       watch(resume) {

@@ -1,4 +1,4 @@
-import { type Kysely, type RawBuilder, sql } from 'kysely';
+import { type Kysely, sql } from 'kysely';
 import type { Core } from './core.js';
 import { BATCH, inBatches } from './database/paging.js';
 import type { LeaseColumns, Tables } from './database/schema.js';
@@ -25,8 +25,6 @@ interface Kept extends Disposable {
 export interface Leases<Row> {
   /** The columns of a new lease for this server: for an insert, or an update whose own condition decides the race. */
   fresh(): LeaseColumns;
-  /** The same for any update, but another server's live lease stays. That server must reread the row before it releases. */
-  unlessTaken(): { lease_owner: RawBuilder<string>; lease_until: RawBuilder<number> };
   /** Whether the lease is this server's, with enough time left to reach the next renewal. */
   isOurs(row: LeaseColumns): boolean;
   /** Returns the row, if its lease was ours or had lapsed. */
@@ -39,6 +37,15 @@ export interface Leases<Row> {
   keep(id: string): Kept;
   /** Does nothing to a lease that has become another's. */
   release(id: string): Promise<void>;
+}
+
+/** Sets a `fresh` lease in any update, but another server's live one stays. That server must reread the row before it releases. */
+export function unlessTaken({ lease_owner, lease_until }: LeaseColumns, now: number) {
+  const taken = sql`lease_owner <> ${lease_owner} and lease_until > ${now}`;
+  return {
+    lease_owner: sql<string>`case when ${taken} then lease_owner else ${lease_owner} end`,
+    lease_until: sql<number>`case when ${taken} then lease_until else ${lease_until} end`,
+  };
 }
 
 export type LeaseBook = ReturnType<typeof createLeaseBook>;
@@ -81,13 +88,6 @@ export function createLeaseBook(core: Core) {
     const taking = () => db.updateTable(table).set(fresh()).returningAll();
     return {
       fresh,
-      unlessTaken() {
-        const taken = sql`lease_owner <> ${serverId} and lease_until > ${clock.now()}`;
-        return {
-          lease_owner: sql`case when ${taken} then lease_owner else ${serverId} end`,
-          lease_until: sql`case when ${taken} then lease_until else ${fresh().lease_until} end`,
-        };
-      },
       isOurs: ({ lease_owner, lease_until }) =>
         lease_owner === serverId && (lease_until ?? 0) > clock.now() + LEASE_MS / 2,
       take: (id) =>

@@ -13,6 +13,8 @@ import { BUSY_TIMEOUT_MS } from './sqlite.js';
 
 const READER_WAIT = { tries: 600, ms: 100 };
 
+const syncFile = promisify(fdatasync);
+
 interface Log {
   databaseFile: string;
   sync(): Promise<void>;
@@ -27,7 +29,7 @@ async function findLog(db: Database): Promise<Log | undefined> {
   const sync = grouped(async () => {
     // Closing a descriptor drops the process's locks on that file. SQLite holds none on the log.
     const log = openSync(`${databaseFile}-wal`, 'r');
-    await promisify(fdatasync)(log).finally(() => closeSync(log));
+    await syncFile(log).finally(() => closeSync(log));
   });
   return { databaseFile, sync };
 }

@@ -7,7 +7,7 @@ import { expect, inject, onTestFinished, test } from 'vitest';
 import { createDatabase } from '../../../../test/support/postgres.js';
 import { createLayerGC } from '../../resources/images/layer-gc.js';
 import { createPlatform } from '../index.js';
-import { LEASE_MS } from '../leases.js';
+import { LEASE_MS, unlessTaken } from '../leases.js';
 import { installationId, openDatabase } from './database.js';
 import { MIGRATIONS, migrate } from './migrate.js';
 
@@ -47,7 +47,7 @@ test('a live lease can be neither taken, written over nor released by another se
   const { db, clock, theirs, row } = await leasedRow();
   const before = await row();
   clock.ms += LEASE_MS - 1;
-  await db.updateTable('locks').set(theirs.unlessTaken()).execute();
+  await db.updateTable('locks').set(unlessTaken(theirs.fresh(), clock.ms)).execute();
   await theirs.release('row');
   expect([await theirs.take('row'), await theirs.takeLapsed(), await row()]).toEqual([undefined, [], before]);
 });

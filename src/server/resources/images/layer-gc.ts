@@ -25,6 +25,15 @@ function createHolds(platform: Platform) {
   // A hold's row is deleted a moment after the hold ends, so this server's own holds are read from memory.
   const own = new Set<{ purpose: Purpose; layers: string[] }>();
 
+  const readOthers = (purpose: Purpose) =>
+    db
+      .selectFrom('layer_holds')
+      .select(['layers', 'lease_until'])
+      .where('purpose', '=', purpose)
+      .where('lease_owner', '<>', serverId)
+      .where('lease_until', '>', clock.now())
+      .execute();
+
   return {
     async add(purpose: Purpose, layers: string[]): Promise<Hold> {
       const hold = { purpose, layers };
@@ -59,14 +68,8 @@ function createHolds(platform: Platform) {
 
     /** Each held layer, and when its hold lapses unless it is renewed. */
     async layers(purpose: Purpose): Promise<Map<string, number>> {
-      const theirs = db
-        .selectFrom('layer_holds')
-        .select(['layers', 'lease_until'])
-        .where('purpose', '=', purpose)
-        .where('lease_owner', '<>', serverId)
-        .where('lease_until', '>', clock.now());
       const held = new Map<string, number>();
-      for (const row of isAlone ? [] : await theirs.execute())
+      for (const row of isAlone ? [] : await readOthers(purpose))
         for (const id of JSON.parse(row.layers)) held.set(id, row.lease_until ?? 0);
       for (const hold of own) if (hold.purpose === purpose) for (const id of hold.layers) held.set(id, Infinity);
       return held;

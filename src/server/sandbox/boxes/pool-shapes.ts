@@ -78,11 +78,18 @@ function bareImage({ driver }: Context, image: string) {
   return { image, imageLayers: driver.capabilities.pullsImages ? [] : null, snapshots: [] };
 }
 
+/** Each create asks for it, and it changes only with the bundle. */
+const defaultRecipes = new WeakMap<Context, Recipe>();
+
 export function defaultRecipe(context: Context): Recipe {
+  const known = defaultRecipes.get(context);
+  if (known?.shape.bundle === context.bundles.current) return known;
   const image = defaultImageOf(context);
   const limits = defaultLimits(context.driver, context.settings);
   const spec = { org_id: null, environment: null, version: null, image, disk: null, ...limits };
-  return recipeOf(spec, bareImage(context, image), context.bundles.current);
+  const recipe = recipeOf(spec, bareImage(context, image), context.bundles.current);
+  defaultRecipes.set(context, recipe);
+  return recipe;
 }
 
 /** Whether an instance of the default pool would do, but for its limits. */

@@ -1,8 +1,10 @@
 import { RECONNECT_MS } from '../../../api/limits.js';
 import type { BoxState } from '../../../api/states.js';
 import { type Actor, theServer } from '../../platform/calls.js';
+import { prepare } from '../../platform/database/prepared.js';
 import type { BoxRow, Database } from '../../platform/database/schema.js';
 import type { BoxCause } from '../../platform/events.js';
+import { unlessTaken } from '../../platform/leases.js';
 import { withRetries } from '../../platform/util/async.js';
 import type { BoxContext } from './context.js';
 import { indexLayers } from './layers.js';
@@ -52,12 +54,41 @@ function columnsFor(box: BoxRow, to: BoxState | 'deleted', now: number): Partial
   }
 }
 
+/** The columns to set, and the conditions. One that is undefined does not apply. */
+interface Swap extends Partial<BoxRow> {
+  id: string;
+  version: number;
+  now: number;
+  /** The lease to take. */
+  server: BoxRow['lease_owner'];
+  until: BoxRow['lease_until'];
+  /** The server that must hold the lease already. */
+  fence: BoxRow['lease_owner'] | undefined;
+  // Activity moves a box's times without changing its version, so the one that caused the change is checked again.
+  idleBy: number | undefined;
+  expiredBy: number | undefined;
+  dueBy: number | undefined;
+}
+
+const swapBox = prepare((db, swap: Swap) => {
+  const { id, version, now, server, until, fence, idleBy, expiredBy, dueBy, ...columns } = swap;
+  const lease = unlessTaken({ lease_owner: server, lease_until: until }, now);
+  let query = db
+    .updateTable('boxes')
+    .set((row) => ({ ...lease, ...columns, version: row('version', '+', 1) }))
+    .where((row) => row.and({ id, version, lease_owner: fence }));
+  if (idleBy) query = query.where('idle_at', '<=', idleBy);
+  if (expiredBy) query = query.where('expires_at', '<=', expiredBy);
+  if (dueBy) query = query.where('deadline_at', '<=', dueBy);
+  return query.returningAll();
+});
+
 /**
  * Records a change to a box, as a compare-and-swap on its version. Returns the new row, or nothing if another change
  * won the race. It takes the box's lease, which `converge` releases once the driver has carried the change out.
  */
 export async function transition(context: BoxContext, box: BoxRow, change: Transition): Promise<BoxRow | undefined> {
-  const { db, bus, audit, clock, events, jobs, notifier, serverId, signal } = context;
+  const { db, bus, audit, clock, events, jobs, notifier, signal } = context;
   const { to, cause = 'asked', columns, by, fenced = false, inTransaction } = change;
   const goesToSleep = box.state === 'running' && (to === 'paused' || to === 'stopped') && cause !== 'lost';
   if (goesToSleep) await withRetries(signal, () => events.sleeping.emit(box));
@@ -66,24 +97,21 @@ export async function transition(context: BoxContext, box: BoxRow, change: Trans
   const now = clock.now();
 
   async function write(trx: Database): Promise<BoxRow | undefined> {
-    const changed = await trx
-      .updateTable('boxes')
-      .set({
-        ...(to && columnsFor(box, to, now)),
-        ...deadline,
-        ...jobs('boxes').unlessTaken(),
-        ...columns,
-        version: box.version + 1,
-      })
-      .where('id', '=', box.id)
-      .where('version', '=', box.version)
-      .$if(fenced, (query) => query.where('lease_owner', '=', serverId))
-      // Activity moves these times without changing the version, so each is checked again here.
-      .$if(cause === 'idle', (query) => query.where('idle_at', '<=', now))
-      .$if(cause === 'abandoned', (query) => query.where('expires_at', '<=', now))
-      .$if(cause === 'deadline', (query) => query.where('deadline_at', '<=', now))
-      .returningAll()
-      .executeTakeFirst();
+    const { lease_owner: server, lease_until: until } = jobs('boxes').fresh();
+    const changed = await swapBox.first(trx, {
+      ...(to && columnsFor(box, to, now)),
+      ...deadline,
+      ...columns,
+      id: box.id,
+      version: box.version,
+      server,
+      until,
+      now,
+      fence: fenced ? server : undefined,
+      idleBy: cause === 'idle' ? now : undefined,
+      expiredBy: cause === 'abandoned' ? now : undefined,
+      dueBy: cause === 'deadline' ? now : undefined,
+    });
     if (!changed) return undefined;
     if (columns?.settings !== undefined || columns?.task !== undefined) await indexLayers(trx, changed);
     await notifier.notify(trx, BOXES_TOPIC, boxTopic(box.id));

@@ -6,6 +6,7 @@ import type { Call, Caller, HandlersOf } from '../../../platform/calls.js';
 import { msOf } from '../../../platform/core.js';
 import { fetchPage } from '../../../platform/database/paging.js';
 import type { BoxRow, ExecRow } from '../../../platform/database/schema.js';
+import { unlessTaken } from '../../../platform/leases.js';
 import { inBackground, untilAborted } from '../../../platform/util/async.js';
 import type { IdKind } from '../../../platform/util/ids.js';
 import { requireGrants } from '../../../resources/auth/grants.js';
@@ -74,7 +75,11 @@ export function createTerminals(context: TerminalContext) {
   async function kill(caller: Caller, { id }: Row, signal: AbortSignal): Promise<void> {
     const marking = db.updateTable('terminals').where('id', '=', id).where('killed_at', 'is', null);
     await marking
-      .set((row) => ({ killed_at: clock.now(), version: row('version', '+', 1), ...jobs.unlessTaken() }))
+      .set((row) => ({
+        killed_at: clock.now(),
+        version: row('version', '+', 1),
+        ...unlessTaken(jobs.fresh(), clock.now()),
+      }))
       .execute();
     await audit(db, caller, 'terminal.kill', id);
     await notifier.notify(db, terminalTopic(id));
