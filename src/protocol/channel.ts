@@ -19,6 +19,8 @@ export interface Wire {
   readonly congested: boolean;
   listen(listener: WireListener): void;
   write(...parts: Uint8Array[]): void;
+  /** Takes back the memory of a chunk that it has delivered, and may read into it again. */
+  recycle?(memory: ArrayBufferLike): void;
   pause(): void;
   resume(): void;
   /** Sends what is queued, and then an end. Reading goes on. */
@@ -92,6 +94,12 @@ export class Channel<Over extends Wire = Wire> {
         this.#wakeReader = resolve;
       });
     }
+  }
+
+  /** Call it when nothing uses the last frame's data any more. Later data may then take its memory. */
+  recycle({ data: { buffer } }: DataFrame): void {
+    const isShared = this.#received.some((frame) => frame.kind !== 'message' && frame.data.buffer === buffer);
+    if (!isShared) this.wire.recycle?.(buffer);
   }
 
   /** Yields data up to the next message, and returns that message. */

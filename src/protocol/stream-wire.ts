@@ -2,9 +2,11 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { Channel, type Wire, type WireListener } from './channel.js';
 
+export type Recycler = Required<Pick<Wire, 'recycle'>>;
+
 /** One of Node's sockets, as a channel needs it. */
 export class StreamWire implements Wire {
-  readonly #socket: Duplex & Partial<Pick<Socket, 'ref' | 'unref'>>;
+  readonly #socket: Duplex & Partial<Pick<Socket, 'ref' | 'unref'> & Recycler>;
   #onData: WireListener['data'] = () => {};
 
   constructor(socket: Duplex) {
@@ -38,6 +40,10 @@ export class StreamWire implements Wire {
     this.#socket.cork();
     for (const part of parts) this.#socket.write(part);
     this.#socket.uncork();
+  }
+
+  recycle(memory: ArrayBufferLike): void {
+    this.#socket.recycle?.(memory);
   }
 
   pause(): void {

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { Duplex } from 'node:stream';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { SandpenError } from '../../src/api/errors.js';
-import { FrameDecoder } from '../../src/protocol/frames.js';
+import { encodeFrame, FrameDecoder } from '../../src/protocol/frames.js';
 import { guestReplies } from '../../src/protocol/guest.js';
 import { channelOver } from '../../src/protocol/stream-wire.js';
 import { Guest } from '../../src/server/sandbox/boxes/guest-client.js';
@@ -14,7 +14,7 @@ const { signal } = new AbortController();
 const { done } = guestReplies;
 
 /** A guest that answers `done` to all, with a ticket unless it is old. A connection that is `dead` resets at its next write. */
-function mockGuest({ old = false } = {}) {
+function mockGuest({ old = false, content = Buffer.alloc(0) } = {}) {
   const sockets: (Duplex & { dead?: boolean })[] = [];
   const received: { op: string; ticket?: number; connection: number }[] = [];
   async function dial() {
@@ -25,6 +25,7 @@ function mockGuest({ old = false } = {}) {
       write(chunk, _, written) {
         if (sockets[connection].dead) return written(new Error('ECONNRESET'));
         for (const { op, ticket } of decoder.push(chunk).map((frame) => Object(frame).message ?? {})) {
+          if (op === 'file.read') this.push(encodeFrame('stdout', content));
           if (op) this.push(message({ ticket: old ? undefined : received.length + 1 }));
           if (op) received.push({ op, ticket, connection });
         }
@@ -54,6 +55,14 @@ test("a box's warm, claim and later requests need one dial, and another start of
     [0, 2],
     [1, undefined],
   ]);
+});
+
+test('a connection that has carried a transfer is closed, with its buffers', async () => {
+  const { sockets, client } = mockGuest({ content: Buffer.alloc(100_000) });
+  using call = await client().open('file.read', { path: '/large' }, signal);
+  let bytes = 0;
+  for await (const { data } of call.receive(done)) bytes += data.length;
+  expect([bytes, sockets[0].destroyed]).toEqual([100_000, true]);
 });
 
 test('an older guest gets a connection for each request', async () => {

@@ -37,6 +37,8 @@ export interface Call<Key extends RouteKey> {
   origin: string;
   /** Aborts when the call is over: it is answered, the client leaves, its key ends or the server stops. */
   signal: AbortSignal;
+  /** The caller is done with each chunk of a download before it asks for the next, so the chunks may share memory. */
+  transient?: boolean;
   identify(kind: IdKind): Promise<Identity>;
 }
 

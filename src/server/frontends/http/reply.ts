@@ -5,10 +5,13 @@ import type { Duplex } from 'node:stream';
 import { ERRORS, hasCode, SandpenError } from '../../../api/errors.js';
 import { KiB } from '../../../api/limits.js';
 import type { Download } from '../../platform/calls.js';
+import { untilAborted } from '../../platform/util/async.js';
 
 const JSON_TYPE = 'application/json; charset=utf-8';
 const PIECE = 256 * KiB;
 const BATCH_BYTES = 512 * KiB;
+/** A chunk up to this size is copied into a batch. For a larger one, it is cheaper to wait until the kernel has it. */
+const MAX_COPIED_BYTES = 32 * KiB;
 /** How long a client that is still sending gets to notice that it has been refused. */
 const DISCARD_MS = 5000;
 
@@ -56,6 +59,7 @@ export function refuseUnreadable(cause: Error, socket: Duplex): void {
   socket.destroy();
 }
 
+/** It is done with each chunk before it asks for the next. */
 export async function sendStream(
   response: ServerResponse,
   status: number,
@@ -71,9 +75,14 @@ export async function sendStream(
   for await (const chunk of chunks) {
     signal.throwIfAborted();
     batch.hold();
-    if (response.write(chunk) || response.writableLength < BATCH_BYTES) continue;
-    batch.send();
-    await once(response, 'drain', { signal });
+    if (chunk.length > MAX_COPIED_BYTES) {
+      const written = new Promise((resolve) => response.write(chunk, resolve));
+      batch.send();
+      await untilAborted(written, signal);
+    } else if (!response.write(Buffer.from(chunk)) && response.writableLength >= BATCH_BYTES) {
+      batch.send();
+      await once(response, 'drain', { signal });
+    }
   }
   response.end();
 }

@@ -108,6 +108,7 @@ export function createRouteHandler(core: Core, service: Service, endpoint: Endpo
         return originOf(core, request);
       },
       signal,
+      transient: true,
       identify: ((kind) => identify(core, kind, attempt)) satisfies Call<RouteKey>['identify'],
     });
     if (isDurable) await makeDurable(core.db);

@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream';
 import type { z } from 'zod';
 import { SandpenError } from '../../../api/errors.js';
+import { KiB } from '../../../api/limits.js';
 import type { Channel } from '../../../protocol/channel.js';
 import type { DataFrame, Frame } from '../../../protocol/frames.js';
 import {
@@ -21,6 +22,8 @@ const ANSWER_MS = 60_000;
 const RESTART_HINT = 'Restart it, keeping its files: sandpen box stop BOX && sandpen box wake BOX';
 const OLD_GUEST_HINT = `${RESTART_HINT} (first unpin its environment's bundle, if any)`;
 const REMEMBERED_VERSIONS = 10_000;
+/** A connection that has carried more may hold large buffers, so it is closed. */
+const MAX_KEPT_BYTES = 32 * KiB;
 
 /** The protocol versions of guests, by secret, oldest first. Guests are untrusted, so none answers for its whole bundle. */
 const versions = new Map<string, number>();
@@ -55,6 +58,7 @@ export class GuestCall implements Disposable {
   readonly #transport: GuestTransport;
   readonly #signal: AbortSignal;
   #ticket: number | undefined;
+  #receivedBytes = 0;
   /** Once this is set, the connection is closed or is another's. */
   #over = false;
 
@@ -70,12 +74,17 @@ export class GuestCall implements Disposable {
     return frame.kind === 'message' ? this.#check(frame.message, schema) : this.reject();
   }
 
-  /** Yields data up to the next message, and returns that message. */
-  async *receive<Schema extends z.ZodType>(schema: Schema): AsyncGenerator<DataFrame, z.output<Schema>> {
+  /** Yields data up to the next message, and returns that message. `transient` data is valid only until the next is asked for. */
+  async *receive<Schema extends z.ZodType>(
+    schema: Schema,
+    { transient = false } = {},
+  ): AsyncGenerator<DataFrame, z.output<Schema>> {
     for (;;) {
       const frame = await this.#next();
       if (frame.kind === 'message') return this.#check(frame.message, schema);
+      this.#receivedBytes += frame.data.length;
       yield frame;
+      if (transient) this.#exchange.channel.recycle(frame);
     }
   }
 
@@ -165,7 +174,8 @@ export class GuestCall implements Disposable {
     if (this.#over || owesEnd || this.#ticket === undefined) return;
     this.#over = true;
     this.#unfollow();
-    kept.keep(nextSecret, { channel, ticket: this.#ticket });
+    if (this.#receivedBytes > MAX_KEPT_BYTES) channel.destroy();
+    else kept.keep(nextSecret, { channel, ticket: this.#ticket });
   }
 
   async #upload(chunks: AsyncIterable<Uint8Array>): Promise<void> {

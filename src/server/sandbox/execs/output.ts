@@ -16,6 +16,8 @@ interface Reading {
   follow: boolean;
   /** This reader will not reconnect, so once it drops, the command is under no back-pressure for it. */
   once?: boolean;
+  /** Each event's data is valid only until the next is asked for, which is quicker. */
+  transient?: boolean;
   signal: AbortSignal;
 }
 
@@ -24,11 +26,12 @@ type ReadOutput = (exec: ExecRow, reading: Reading) => Promise<AsyncGenerator<Ou
 
 export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): ReadOutput {
   async function* fromGuest(exec: ExecRow, box: BoxRow, reading: Reading): AsyncGenerator<OutputEvent> {
-    const { offset, follow, once, signal } = reading;
+    const { offset, follow, once, transient, signal } = reading;
     using _ = boxes.hold(box.id);
     await untilAborted(watch(exec).started, signal);
     using guestCall = await boxes.guestOf(box).open('exec.read', { id: exec.id, offset, follow, once }, signal);
-    for (let frames = guestCall.receive(guestReplies.skipOrDone); ; ) {
+    const receive = () => guestCall.receive(guestReplies.skipOrDone, { transient });
+    for (let frames = receive(); ; ) {
       const { done, value } = await frames.next();
       const from = reading.offset;
       if (!done) {
@@ -39,7 +42,7 @@ export function createReadOutput({ db }: Core, boxes: Boxes, watch: Watch): Read
       if (value.skip === undefined) return;
       reading.offset = value.skip > from ? value.skip : await guestCall.reject();
       yield { type: 'gap', offset: from, bytes: reading.offset - from, paused: false };
-      frames = guestCall.receive(guestReplies.skipOrDone);
+      frames = receive();
     }
   }
 

@@ -126,7 +126,8 @@ export function execHandlers(
 
     async 'GET /v1/{holder}/{id}/execs/{exec}/output'(call) {
       const { exec } = await find(call);
-      return encodeOutput(await execs.read(exec, { ...call.query, signal: call.signal }), call.headers.accept);
+      const events = await execs.read(exec, { ...call.query, transient: call.transient, signal: call.signal });
+      return encodeOutput(events, call.headers.accept);
     },
 
     async 'POST /v1/{holder}/{id}/execs/{exec}/stdin'(call) {

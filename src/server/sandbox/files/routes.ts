@@ -85,7 +85,7 @@ export function fileHandlers(platform: Platform, boxes: Boxes, findTarget: FindT
     const guestCall = await open(call, op, { path });
     await guestCall.expect(guestReplies.done).catch(explainTo(call));
     async function* chunks(): AsyncGenerator<Uint8Array> {
-      for await (const { data } of guestCall.receive(guestReplies.done)) yield data;
+      for await (const { data } of guestCall.receive(guestReplies.done, { transient: call.transient })) yield data;
     }
     return { chunks: chunks() };
   }
