@@ -126,12 +126,13 @@ export function useEvents(): void {
   useEffect(() => followEvents(new Transport(connection, 0), hear), []);
 }
 
-async function introspect() {
+async function introspect(): ReturnType<typeof noRetryClient.auth.introspect> {
   const signedIn = token.read();
   if (!signedIn) throw new SandpenError('unauthorized', 'Nobody has signed in.');
   const identity = await noRetryClient.auth.introspect();
   await openDrafts(signedIn);
-  return identity;
+  // Race: another tab may have signed in meanwhile, which does not restart a first load.
+  return token.read() === signedIn ? identity : introspect();
 }
 
 /** Who is signed in. Its failure is also how the console learns that the server is away. */

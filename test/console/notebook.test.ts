@@ -1,8 +1,8 @@
-import type { Page } from 'playwright-core';
+import type { Page, Route } from 'playwright-core';
 import { expect, test } from 'vitest';
 import { useServer } from '../support/server.js';
 import { useInternet } from '../support/upstream.js';
-import { ask, follow, press, sees, useConsole } from './support.js';
+import { ask, delay, follow, heading, press, sees, useConsole } from './support.js';
 
 const internet = useInternet();
 const server = useServer();
@@ -154,6 +154,55 @@ test('cells that outlive a sign-in are encrypted, and only the same key gets the
   expect(await signInAfterExpiry(second.key)).toBe('');
 
   expect(await signInAfterExpiry(first.key)).toBe('of the first: é 🙂');
+});
+
+test('a key that signs in while the drafts of another are being read sees none of them', async () => {
+  const box = await server.box();
+  const [first, second] = await Promise.all([1, 2].map(() => server.client.keys.create({ scopes: ['boxes:write'] })));
+  const client = server.clientWith(first.key);
+  const page = await visit(`/boxes/${box.id}/notebook`, { client, expected: /401|net::ERR_/ });
+  await editor(page, 1).fill('of the first');
+  await expect.poll(() => storedIn(page)).toContain(box.id);
+  await page.context().clearCookies();
+  await page.reload();
+
+  const finishSignIn = await delay(page, '**/console/sign-in');
+  await page.getByLabel('API key').fill(second.key);
+  await press(page, 'Sign in');
+  // Meanwhile the first key signs in from another tab. Its secret reaches this one only after the second key's identity.
+  async function answerLate(route: Route) {
+    const response = await route.fetch({ headers: await route.request().allHeaders() });
+    const identified = page.waitForResponse('**/v1/auth/introspect');
+    finishSignIn();
+    await identified;
+    await route.fulfill({ response });
+  }
+  await page.route('**/console/drafts-secret', answerLate, { times: 1 });
+  const other = await page.context().newPage();
+  await other.goto((await client.console.link()).link, { waitUntil: 'commit' });
+  expect(await editor(page, 1).inputValue()).toBe('');
+});
+
+test('nor does a key that signs in from another tab while this one first loads', full, async () => {
+  const box = await server.box();
+  const [first, second] = await Promise.all([1, 2].map(() => server.client.keys.create({ scopes: ['boxes:write'] })));
+  const client = server.clientWith(first.key);
+  const page = await visit(`/boxes/${box.id}/notebook`, { client, expected: /401|net::ERR_/ });
+  await editor(page, 1).fill('of the first');
+  await expect.poll(() => storedIn(page)).toContain(box.id);
+
+  async function answerAfterSignIn(route: Route) {
+    const response = await route.fetch({ headers: await route.request().allHeaders() });
+    const other = await page.context().newPage();
+    await other.goto((await server.clientWith(second.key).console.link()).link);
+    await heading(other, 'Overview').waitFor();
+    await route.fulfill({ response });
+  }
+  await page.route('**/console/drafts-secret', answerAfterSignIn, { times: 1 });
+  // An event would have the page ask again who is signed in.
+  await page.route('**/v1/events*', () => {});
+  await page.reload();
+  expect(await editor(page, 1).inputValue()).toBe('');
 });
 
 test('without TLS, a remote page stores no cells, and says so', full, async () => {
