@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { LIMITS } from '../../src/api/limits.js';
 import { filesIn, foldersOn } from '../support/folders.js';
 import { commandLine, openScreen } from '../support/screen.js';
 import { CLI, useServer } from '../support/server.js';
@@ -56,6 +57,33 @@ test('what failed is not applied, and a flag is never ignored', full, async () =
   });
   expect(await work(mine, '--apply', '--conflicts', 'box')).toMatchObject({ code: 0 });
   expect(filesIn(mine)).toEqual({ a: '1\n' });
+});
+
+/** These cost a folder its base as too many files do, and are far quicker to make. */
+const TOO_MANY_RULES = `head -c ${LIMITS.ignoreRuleBytes + 1} /dev/zero | tr '\\0' x >.git/rules
+  git config core.excludesFile .git/rules`;
+
+test('no work starts on a folder that can have no base, and no box is left', async () => {
+  const mine = await folder(`git init -q; ${TOO_MANY_RULES}`);
+  const { code, stdout, stderr } = await work(mine, '--name', 'baseless', '--', 'echo', 'started');
+  expect({ code, stdout }).toEqual({ code: 5, stdout: '' });
+  expect(stderr).toMatch(/ignore rules .* over 1M.*No work was started/s);
+  expect(stderr).not.toContain('--upload');
+  await expect(server.client.boxes.get('baseless')).rejects.toMatchObject({ code: 'not_found' });
+});
+
+test('nor does it start in the empty box that an interrupted upload left', full, async () => {
+  const mine = await folder('git init -q; echo 1 >a');
+  const { box } = await server.json(['work'], { cwd: mine });
+  await (await server.client.boxes.get(box.id)).delete();
+  await server.box({ name: box.name, labels: box.labels });
+  await sh(mine, TOO_MANY_RULES);
+  const { code, stdout, stderr } = await work(mine, '--', 'echo', 'started');
+  expect({ code, stdout, stderr }).toEqual({
+    code: 5,
+    stdout: '',
+    stderr: expect.stringContaining('No work was started'),
+  });
 });
 
 test.for([

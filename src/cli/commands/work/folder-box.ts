@@ -79,6 +79,12 @@ async function requireBase(box: Box): Promise<void> {
   throw new SandpenError('wrong_state', 'No work was started, since its changes could not be brought back.', hint);
 }
 
+/** Gives a box that is empty its copy of the folder. */
+export async function fillBox(box: Box, folder: string, flags: BoxFlags): Promise<void> {
+  await uploadInto(box, flags);
+  await Promise.all([requireBase(box), copyGitSettings(folder, box)]);
+}
+
 export async function createBox(
   { client }: Context,
   here: Identity,
@@ -93,8 +99,7 @@ export async function createBox(
   };
   const box = await client.boxes.create({ ...settings, labels, name: name ?? boxNameOf(here) });
   try {
-    await uploadInto(box, flags);
-    await Promise.all([requireBase(box), copyGitSettings(here.folder, box)]);
+    await fillBox(box, here.folder, flags);
   } catch (error) {
     await box.delete().catch(() => {});
     throw error;

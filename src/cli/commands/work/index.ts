@@ -3,12 +3,12 @@ import { hasCode, ignore, SandpenError } from '../../../api/errors.js';
 import type { Box } from '../../../sdk/box.js';
 import type { Merged, MergeOptions } from '../../../sdk/changes/types.js';
 import type { Context } from '../../context.js';
-import { type BoxFlags, uploadInto } from '../../flags.js';
+import type { BoxFlags } from '../../flags.js';
 import { gather, note } from '../../print.js';
 import { noteApplied, noteSynced, noteUndone } from '../changes.js';
 import { askPerson, type Decision, mergeOrAsk } from './decide.js';
 import { environmentFor } from './devcontainer.js';
-import { boxNameOf, createBox, findBox, folderToWorkOn, reuseBox } from './folder-box.js';
+import { boxNameOf, createBox, fillBox, findBox, folderToWorkOn, reuseBox } from './folder-box.js';
 import { isInteractive, type Job, type Outcome, runJob } from './program.js';
 import { refusalsOf, refusedSince, reportRefused } from './refusals.js';
 import { LastReview, showSummary } from './review.js';
@@ -54,14 +54,14 @@ class Visit {
     this.#report = { box: box.info, decision: 'keep', result: null, refused: [], changes: null, applied: null };
   }
 
-  async sync(): Promise<void> {
+  async sync(folder: string): Promise<void> {
     try {
       const synced = await this.#merge((options) => this.#box.changes.sync(options));
       if (synced.items.length + synced.left_out.length > 0) noteSynced(synced, `${this.#box.name}`);
     } catch (error) {
       // A client that was killed in its upload left a box with no base. No work was done there, or it had a checkpoint.
       if (!hasCode(error, 'not_found') || (await this.#box.checkpoints()).items.length > 0) throw error;
-      await uploadInto(this.#box, this.#flags);
+      await fillBox(this.#box, folder, this.#flags);
     }
   }
 
@@ -179,6 +179,6 @@ export async function workOnFolder(context: Context, job: Job, given: WorkFlags)
   const environment = found ? undefined : await environmentFor(context, here, flags);
   const box = found ?? (await createBox(context, here, flags.name, { ...flags, environment }));
   const visit = new Visit(context, box, flags);
-  if (found && !onlyDecides) await visit.sync();
+  if (found && !onlyDecides) await visit.sync(here.folder);
   await visit.run(hasJob ? job : undefined);
 }
