@@ -1,3 +1,5 @@
+import { shellQuote } from './shell-words.js';
+
 // Lines of a failed build's hint. They name the CLI's commands and flags, so the console finds them and puts its own in their place.
 
 export const goodStepHint = (build: string): string => `Open a box at the last good step: sandpen builds box ${build}`;
@@ -5,9 +7,8 @@ export const goodStepHint = (build: string): string => `Open a box at the last g
 const NEEDS_RULES = 'If the step needs that, build with';
 const FLAG = ' --allow ';
 
-/** A rule with methods or a `*` is quoted, for the shell. */
 export function rulesHint(rules: string[]): string {
-  return [NEEDS_RULES, ...rules.map((rule) => (/[\s*]/.test(rule) ? `'${rule}'` : rule))].join(FLAG);
+  return [NEEDS_RULES, ...rules.map(shellQuote)].join(FLAG);
 }
 
 /** The rules of a line that `rulesHint` made. None for any other line. */

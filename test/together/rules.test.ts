@@ -154,12 +154,14 @@ test('a secret goes only into the requests that it is bound to', async () => {
   expect(seen.map((line) => line.endsWith('real'))).toEqual([true, true, false, false]);
 });
 
-test("a path that the box chose stays one word in a refusal's hint", async () => {
+test("a path that the box chose stays one word, and a valid rule, in a refusal's hint", async () => {
   const { host, url } = await upstream();
   await server.client.vault.set('POSTED', { value: 'real', hosts: [`POST ${host}/*`] });
   const box = await server.box({ secrets: ['POSTED'], allow: [host] });
-  const { refused } = await box.exec(['curl', '-s', '-d', '_method=PUT', `${url}/a';b'`]);
-  expect(split(refused[0].hint).at(-1)).toBe(`${host}/a';b'`);
+  const { refused } = await box.exec(['curl', '-s', '-d', '_method=PUT', `${url}/a;'b'`]);
+  const rule = split(refused[0].hint).at(-1);
+  expect(rule).toBe(`${host}/a;*`);
+  await server.client.vault.set('POSTED', { value: 'real', hosts: [rule] });
 });
 
 test('FETCH lets git clone and fetch one repo, and not push', async () => {

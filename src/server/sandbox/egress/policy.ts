@@ -45,7 +45,7 @@ export type Use = Asked | 'bytes';
 const reaches = (rules: string[], to: Destination): boolean => limitsAt(rules, to).length > 0;
 
 /** The narrowest rule that allows a request. */
-function ruleForRequest(to: Destination, { method = '', path, fetches }: Asked): string {
+export function ruleForRequest(to: Destination, { method = '', path, fetches }: Asked): string {
   if (fetches !== undefined) return `FETCH ${ruleFor(to)}${fetches}`;
   // A rule holds neither of these, so it ends before them.
   const prefix = path?.replace(/[,'*].*|(?<=^.{500}).+/, '*') ?? '';

@@ -10,7 +10,16 @@ import type { Http2Request } from '../../platform/net/forward-http2.js';
 import { type Header, headersOf, rewrite } from '../../platform/net/headers.js';
 import { attemptOf, type ProxyConnection } from './connection.js';
 import type { Peers } from './peers.js';
-import { deniedFor, hasRequestRules, headersFor, inject, refusalOf, secretsFor, setHeaders } from './policy.js';
+import {
+  deniedFor,
+  hasRequestRules,
+  headersFor,
+  inject,
+  refusalOf,
+  ruleForRequest,
+  secretsFor,
+  setHeaders,
+} from './policy.js';
 import { readRequest, withoutMethodField } from './request.js';
 
 /** A tunnel whose requests are read here. `spare` is the connection that was made for it, until a request takes it. */
@@ -86,7 +95,7 @@ async function admitRequest(connection: ProxyConnection, incoming: Incoming) {
   function refuseForm(): Promise<never> {
     const place = `${ruleFor(to)}${asked.path ?? ''}`;
     const message = `Sandpen refused POST ${place}: its body names another method, and its credentials go by method.`;
-    const hint = `Bind them to that path with no method: --host ${singleQuote(place)}`;
+    const hint = `Bind them to that path with no method: --host ${singleQuote(ruleForRequest(to, overridden))}`;
     return connection.refuseLogged(
       logged,
       refusalOf(policy, to, overridden) ?? new SandpenError('refused', message, hint),
