@@ -4,6 +4,8 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { KiB, LIMITS, MiB } from '../../src/api/limits.js';
+import { planEntry } from '../../src/protocol/tree/contents.js';
+import { send } from '../../src/sdk/http.js';
 import type { Sandpen } from '../../src/sdk/index.js';
 import { tarOf } from '../support/images.js';
 import { peakMemory, succeed } from '../support/processes.js';
@@ -360,6 +362,21 @@ describe('a diff', { tags: 'full' }, () => {
     const larger = await copyUnder(LIMITS.ignoreRuleBytes + 1);
     expect(larger.uploaded.notes).toEqual([expect.stringMatching(/ignore rules .* over 1M/)]);
     expect(await larger.box.files.readText('file')).toBe('');
+  });
+
+  test('names the cause when too many files are ignored one by one', async () => {
+    const { box } = await copyOf(folderWith({ file: '' }));
+    const revise = (count: number) =>
+      send(new URL(`/v1/boxes/${box.id}/base`, server.url), {
+        method: 'PATCH',
+        headers: { authorization: `Bearer ${server.key}` },
+        body: planEntry({ edits: [], ignored: many(count, (at) => `${at}.o`) }),
+      });
+    await revise(LIMITS.baseFiles);
+    await expect(revise(LIMITS.baseFiles + 1)).rejects.toMatchObject({
+      code: 'too_large',
+      message: expect.stringContaining('one by one'),
+    });
   });
 
   test('merges the files that the base keeps, and makes a conflict of the next', async () => {

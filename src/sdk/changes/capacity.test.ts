@@ -1,6 +1,6 @@
 import { expect, test, vi } from 'vitest';
 import { LIMITS } from '../../api/limits.js';
-import { requireRoomInBase } from './capacity.js';
+import { requireRoomForIgnored, requireRoomInBase } from './capacity.js';
 
 const version = { mode: 'file', size: 0, hash: '0'.repeat(64) };
 const edit = (before, after) => ({ path: 'a', before, after });
@@ -18,4 +18,14 @@ test('a base that does not grow is not read, and takes as many edits as files', 
   await requireRoomInBase(edits, readBase, '');
   await expect(requireRoomInBase([...edits, deleted], readBase, '')).rejects.toThrow('files have changed');
   expect(readBase).not.toHaveBeenCalled();
+});
+
+test.each([
+  ['ignored', Array(LIMITS.baseFiles).fill('a'), ['b'], 'one by one'],
+  ['left_out', Array(LIMITS.baseFiles).fill('a'), ['b'], 'one by one'],
+  ['rules', 'é'.repeat(LIMITS.ignoreRuleBytes / 2), 'b', 'ignore rules'],
+])('`%s` may be as long as its limit, and no longer', (field, most, more, message) => {
+  const check = (value) => requireRoomForIgnored({ ignored: [], left_out: [], rules: '', [field]: value });
+  check(most);
+  expect(() => check(most.concat(more))).toThrow(message);
 });

@@ -1,3 +1,4 @@
+import { tooManyIgnored, tooManyRules } from '../../api/base-limits.js';
 import type { Base, Edit } from '../../api/changes.js';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
@@ -14,4 +15,14 @@ export async function requireRoomInBase(edits: Edit[], readBase: () => Promise<B
   if (growth <= 0 || (await readBase()).files.length + growth <= LIMITS.baseFiles) return;
   const message = `Nothing was written: the two copies would share over ${LIMITS.baseFiles} files.`;
   throw new SandpenError('too_large', message, hint);
+}
+
+/** The same check, for what a base records of the files that it does not hold. */
+export function requireRoomForIgnored({
+  ignored,
+  left_out,
+  rules,
+}: Pick<Base, 'ignored' | 'left_out' | 'rules'>): void {
+  if (Buffer.byteLength(rules) > LIMITS.ignoreRuleBytes) throw tooManyRules();
+  if (Math.max(ignored.length, left_out.length) > LIMITS.baseFiles) throw tooManyIgnored();
 }

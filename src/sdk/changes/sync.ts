@@ -6,7 +6,7 @@ import { coverOf, faultOfPath } from '../../protocol/tree/paths.js';
 import { TreeReader } from '../../protocol/tree/read.js';
 import { asLines, gitWith, linesOf, PACKING_MS } from '../git-run.js';
 import { prepareUpload } from '../upload.js';
-import { requireRoomInBase } from './capacity.js';
+import { requireRoomForIgnored, requireRoomInBase } from './capacity.js';
 import { History } from './journal.js';
 import { conflictHint, itemsOf, planMerge, requireNoConflicts, rulesFor, type Target } from './merge.js';
 import { findOrigin } from './origin.js';
@@ -123,6 +123,7 @@ export async function sync(remote: Remote, options: MergeOptions): Promise<Merge
   if (await finishPending(remote, history, {})) base = await readBase();
 
   const now = await surveyAgain(base, origin, signal);
+  requireRoomForIgnored(now);
   const edits = await editsIn(folder, base, now);
   await requireRoomInBase(edits, async () => base, 'make a new box, with --exclude.');
   const store = history.begin().openStore();

@@ -1,6 +1,7 @@
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { LIMITS } from '../../../src/api/limits.js';
 import { diceFor } from '../../faults/dice.js';
 import { filesIn, foldersOn } from '../../support/folders.js';
 import { randomEdits, START } from '../../support/random-edits.js';
@@ -71,6 +72,20 @@ export function changeCases(server, kind: Kind) {
     await changes.undo();
     expect((await changes.sync({ conflicts: 'folder' })).checkpoint).toEqual(expect.any(String));
     expect(await box.sh('cat both')).toBe('mine\n');
+  });
+
+  test('a sync writes nothing if the base cannot take the ignore rules', async () => {
+    const mine = await folder('git init -q; echo 1 >a');
+    const { box, changes } = await copyOf(mine);
+    const rules = (bytes: number) => `head -c ${bytes} /dev/zero | tr '\\0' x >.git/rules`;
+    await sh(mine, `echo 2 >a; git config core.excludesFile .git/rules; ${rules(LIMITS.ignoreRuleBytes + 1)}`);
+    await expect(changes.sync()).rejects.toMatchObject({
+      code: 'too_large',
+      message: expect.stringContaining('over 1M'),
+    });
+    expect(await box.sh('cat a')).toBe('1\n');
+    await sh(mine, `echo 3 >a; ${rules(LIMITS.ignoreRuleBytes - 100)}`);
+    expect(listed(await changes.sync())).toEqual(['modified a']);
   });
 
   test('writes neither through a link, nor over what stayed here', async () => {

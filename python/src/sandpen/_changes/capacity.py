@@ -7,8 +7,10 @@ from collections.abc import Callable
 from .. import models as m
 from ..errors import TooLargeError
 from .records import Edit
+from .survey import Survey
 
 MAX_BASE_FILES = 200_000
+MAX_RULE_BYTES = 1024 * 1024
 
 
 def require_room_in_base(edits: list[Edit], read_base: Callable[[], m.Base], other_way: str) -> None:
@@ -22,3 +24,13 @@ def require_room_in_base(edits: list[Edit], read_base: Callable[[], m.Base], oth
     growth = sum(not edit.before for edit in edits) - sum(not edit.after for edit in edits)
     if growth > 0 and len(read_base().files) + growth > MAX_BASE_FILES:
         raise TooLargeError(f"Nothing was written: the two copies would share over {MAX_BASE_FILES} files.", hint)
+
+
+def require_room_for_ignored(survey: Survey) -> None:
+    """The same check, for what a base records of the files that it does not hold."""
+    if len(survey.rules.encode(errors="replace")) > MAX_RULE_BYTES:
+        hint = "Shorten git's global ignore file, or those of the repo around the folder."
+        raise TooLargeError("The ignore rules from outside the folder are over 1M.", hint)
+    if max(len(survey.ignored), len(survey.left_out)) > MAX_BASE_FILES:
+        hint = "Remove some, or keep them in folders that are ignored whole."
+        raise TooLargeError(f"Over {MAX_BASE_FILES} files of the folder are ignored or left out one by one.", hint)

@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import models as m
 from .._git import PACKING_SECONDS, Git, as_lines, lines_of
 from .._local import read_file
-from .capacity import require_room_in_base
+from .capacity import require_room_for_ignored, require_room_in_base
 from .journal import History
 from .merge import Sides, Target, conflict_hint, items_of, plan_merge, require_no_conflicts, rules_for
 from .origin import find_origin
@@ -101,6 +101,7 @@ def sync(remote: Remote, conflicts: Conflicts | None) -> Merged:
         if finish_pending(remote, history, None):
             base = remote.base()
         now = _survey_again(base, origin)
+        require_room_for_ignored(now)
         edits = _edits_in(folder, base, now)
         require_room_in_base(edits, lambda: base, "make a new box, with `exclude`.")
         store = history.begin().open_store()

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { tooManyIgnored, tooManyRules } from '../../../api/base-limits.js';
 import {
   type Changes,
   type changeRoutes,
@@ -39,12 +40,10 @@ function parsePlan<Schema extends z.ZodType>(schema: Schema, text: string): z.ou
   try {
     return schema.parse(JSON.parse(text));
   } catch (error) {
-    if (error instanceof z.ZodError && error.issues.some(({ code, path }) => code === 'custom' && path[0] === 'rules'))
-      throw new SandpenError(
-        'invalid_request',
-        `The ignore rules from outside the folder are over ${formatSize(LIMITS.ignoreRuleBytes)}.`,
-        "Shorten git's global ignore file, or those of the repo around the folder.",
-      );
+    for (const { code, path } of error instanceof z.ZodError ? error.issues : []) {
+      if (code === 'custom' && path[0] === 'rules') throw tooManyRules();
+      if (code === 'too_big' && (path[0] === 'ignored' || path[0] === 'left_out')) throw tooManyIgnored();
+    }
     throw new SandpenError(
       'invalid_request',
       "The tar's plan.json is not valid.",
