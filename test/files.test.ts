@@ -27,7 +27,7 @@ test.each(['a.xlsx', 'a.txt', "deep/er/ü 'q' $x?&#%41.bin"])('the bytes 0 to 25
   expect((await box.exec(['stat', '-c', '%U %a', name])).stdout).toBe('user 644\n');
 });
 
-test.each([0, 20 * KiB, 20 * MiB])('an upload of %i bytes is whole when the call returns, and comes back so', async (size) => {
+test.each([0, 20 * KiB, 20 * MiB])('an upload of %i bytes is whole at once, and comes back so', async (size) => {
   const bytes = randomBytes(size);
   await box.files.write('upload', bytes);
   expect((await box.exec(['sha256sum', 'upload'])).stdout).toContain(createHash('sha256').update(bytes).digest('hex'));

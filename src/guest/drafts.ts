@@ -10,7 +10,7 @@ import { noteTemporaries, purposeOfTemporary } from '../protocol/place.js';
 const SUFFIX = '_note';
 let isSwept = false;
 
-/** Removes what an earlier start left half written, and keeps notes for the next. */
+/** Removes what an earlier start left half written, and keeps notes for the next. Only the first call does anything. */
 export function sweepDrafts(): void {
   if (isSwept) return;
   isSwept = true;

@@ -22,6 +22,7 @@ const NOBODY: Claim = {
  * mapped, and each path that it names looked up through the disk's layers.
  */
 export async function rehearse(): Promise<void> {
+  // This writes the files of the real identity, which the claim overwrites.
   new Identity('', {}).apply(NOBODY);
   cpuSeconds();
   attempt(() => checkProgram(planLaunch({ ...COMMAND, command: ['sh'], cwd: WORKSPACE }, {})));

@@ -96,7 +96,7 @@ export class Channel<Over extends Wire = Wire> {
     }
   }
 
-  /** Call it when nothing uses the last frame's data any more. Later data may then take its memory. */
+  /** Call it once for a frame, when neither its data nor an earlier frame's is in use. Later data may then take that memory. */
   recycle({ data: { buffer } }: DataFrame): void {
     const isShared = this.#received.some((frame) => frame.kind !== 'message' && frame.data.buffer === buffer);
     if (!isShared) this.wire.recycle?.(buffer);

@@ -13,7 +13,7 @@ function withInit<Result>(instance: string, use: (pid: number) => Result): Resul
   }
 }
 
-/** The id of the box that runs in an instance's folder. One in the pool has none. */
+/** The id of the box that runs in an instance's folder. One in the pool has none, or an empty one from its rehearsal. */
 export const ownerOf = (instance: string): string | undefined =>
   withInit(instance, (pid) => JSON.parse(readFileSync(`/proc/${pid}/root${IDENTITY_FILE}`, 'utf8')).box_id) ||
   undefined;

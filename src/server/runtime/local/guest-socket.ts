@@ -29,7 +29,7 @@ export async function dialGuest(path: string): Promise<Socket & Recycler> {
   });
   function recycle(memory: ArrayBufferLike): void {
     if (memory.byteLength < BULK_BYTES || spares.length >= MAX_SPARES) return;
-    // A copy is as long as its read was, and would limit the later ones.
+    // A copy from `shared` is too short to read into, so a new buffer takes its place. A socket gets its first so.
     spares.push(memory.byteLength === READ_BYTES ? Buffer.from(memory) : Buffer.allocUnsafeSlow(READ_BYTES));
   }
   await once(socket, 'connect');

@@ -22,7 +22,7 @@ const ANSWER_MS = 60_000;
 const RESTART_HINT = 'Restart it, keeping its files: sandpen box stop BOX && sandpen box wake BOX';
 const OLD_GUEST_HINT = `${RESTART_HINT} (first unpin its environment's bundle, if any)`;
 const REMEMBERED_VERSIONS = 10_000;
-/** A connection that has carried more may hold large buffers, so it is closed. */
+/** After a reply with more data, either end of its connection may hold large buffers. So it is not kept. */
 const MAX_KEPT_BYTES = 32 * KiB;
 
 /** The protocol versions of guests, by secret, oldest first. Guests are untrusted, so none answers for its whole bundle. */

@@ -77,9 +77,9 @@ const swapBox = prepare((db, swap: Swap) => {
     .updateTable('boxes')
     .set((row) => ({ ...lease, ...columns, version: row('version', '+', 1) }))
     .where((row) => row.and({ id, version, lease_owner: fence }));
-  if (idleBy) query = query.where('idle_at', '<=', idleBy);
-  if (expiredBy) query = query.where('expires_at', '<=', expiredBy);
-  if (dueBy) query = query.where('deadline_at', '<=', dueBy);
+  if (idleBy !== undefined) query = query.where('idle_at', '<=', idleBy);
+  if (expiredBy !== undefined) query = query.where('expires_at', '<=', expiredBy);
+  if (dueBy !== undefined) query = query.where('deadline_at', '<=', dueBy);
   return query.returningAll();
 });
 
