@@ -20,6 +20,8 @@ for _ in sys.stdin:
     print(ms, flush=True)
 client.stop_channels()
 manager.shutdown_kernel(now=True)
+# Their finalizers log, which fails once Python has begun to exit.
+del client, manager
 `;
 
 export async function* benchCode(folder: string): AsyncGenerator<Row> {
