@@ -139,6 +139,7 @@ const BUNDLES: Record<string, [entry: string, options: BuildOptions]> = {
   'tracing.js': ['src/server/platform/tracing-sdk.ts', { ...esm, minify: true }],
   'check.js': ['src/server/features/skills/check/worker.ts', esm],
   'guard.js': ['src/server/runtime/local/guard-thread.ts', esm],
+  'system-files.js': ['src/server/runtime/local/system-files-thread.ts', esm],
   'scrub.js': ['src/server/runtime/local/scrub-main.ts', esm],
   'sidecar.js': ['src/sidecar/main.ts', esm],
   'host.js': ['src/server/host.ts', esm],

@@ -1,19 +1,20 @@
+import { once } from 'node:events';
 import { existsSync, realpathSync, statSync } from 'node:fs';
 import { chmod, copyFile, cp, mkdir, readdir, rename, symlink, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
+import { Worker } from 'node:worker_threads';
 import { readIfPresent } from '../../../api/home.js';
 import { VERSION } from '../../../api/version.js';
 import { DEFAULT_USER, WORKSPACE } from '../../../protocol/paths.js';
-import { fsyncPath } from '../../platform/util/files.js';
+import { fsyncPath, shipped } from '../../platform/util/files.js';
 import { sha256 } from '../../platform/util/ids.js';
 import { librariesOf } from '../../platform/util/libraries.js';
 import type { Enter, Step } from './enter.js';
-import { accountFiles, generatedEtc, noteOfChanged } from './etc.js';
+import { generatedEtc } from './etc.js';
 import { addHostFiles, describeHostFiles } from './host-files.js';
 import { type IdMap, outerId } from './id-map.js';
-import { readShipped } from './packages/shipped.js';
-import { file, folder, link, writeTree } from './packages/tree.js';
 import { copyPublic, publicPartsOf } from './public-files.js';
+import type { Owned, SystemFiles } from './system-files-thread.js';
 
 /** These parts of the host's /usr are where people keep their own things, so a box gets empty ones. */
 export const HIDDEN_IN_USR = ['local', 'etc', 'src'];
@@ -23,10 +24,6 @@ export const HOST_IMAGE_VARIABLES = {
   UV_BREAK_SYSTEM_PACKAGES: '1',
 };
 
-const FOLDERS = `dev proc sys run usr root opt srv mnt media tmp var/tmp var/log var/cache var/lib etc/profile.d
-  etc/sudoers.d ${WORKSPACE} ${DEFAULT_USER.home}`.split(/\s+/);
-const APT_FOLDERS = `var/cache/apt/archives/partial var/lib/apt/lists/partial var/log/apt etc/apt/apt.conf.d
-  etc/apt/preferences.d etc/apt/sources.list.d etc/dpkg/dpkg.cfg.d`.split(/\s+/);
 const LOCAL_FOLDERS = ['bin', 'sbin', 'etc', 'include', 'lib', 'share', 'src'];
 
 export const DPKG_STATUS = '/var/lib/dpkg/status';
@@ -76,7 +73,7 @@ export async function ensureHostImage({ imagesDir, ids, enter, ownsUsr, hostFile
   const earlier = (await readdir(imagesDir)).map((name) => join(imagesDir, name));
   await enter([['run', 'rm', '-rf', draft, ...earlier.filter(isDraft)]]);
   const root = join(draft, 'root');
-  const owned = writeSystemFiles(draft, etc, earlier, ownsUsr);
+  const owned = await writeSystemFiles({ draft, etc, earlier, ownsUsr });
   await Promise.all([copyPackageRecords(root, ownsUsr), buildUsr(draft, ownsUsr)]);
   if (!existsSync(DPKG_STATUS)) await copyEtcWithoutDpkg(root);
   await addHostFiles(draft, hostFiles);
@@ -106,30 +103,10 @@ async function put(path: string, content: string, mode = 0o644): Promise<void> {
   await writeFile(path, content, { mode });
 }
 
-/** Returns the folders that belong to a package's account. */
-function writeSystemFiles(draft: string, etc: Record<string, string>, earlier: string[], ownsUsr: boolean) {
-  const { tree, accounts, changed } = readShipped(
-    '/',
-    earlier.map((image) => join(image, 'root')),
-  );
-  for (const path of [...FOLDERS, ...(ownsUsr ? APT_FOLDERS : [])]) tree.set(resolve('/', path), folder());
-  tree.set('/tmp', folder(0o1777)).set('/var/tmp', folder(0o1777)).set('/root', folder(0o700));
-  tree.set('/var/run', link('/run')).set('/var/lock', link('/run/lock')).set('/etc/mtab', link('/proc/self/mounts'));
-  for (const name of ['bin', 'sbin', 'lib', 'lib32', 'lib64', 'libx32'])
-    if (existsSync(`/usr/${name}`)) tree.set(`/${name}`, link(`usr/${name}`));
-
-  const modes: Record<string, number> = { shadow: 0o600, sudoers: 0o440 };
-  for (const [name, text] of Object.entries({ ...etc, ...accountFiles(accounts) })) {
-    tree.set(`/etc/${name}`, file(text, modes[name]));
-    const homes = name.startsWith('skel/') ? ['/root', DEFAULT_USER.home] : [];
-    for (const home of homes) tree.set(join(home, basename(name)), file(text));
-  }
-  if (changed.length > 0) tree.set('/etc/sandpen/changed-on-host', file(noteOfChanged(changed)));
-  if (!ownsUsr) tree.set('/etc/sudo.conf', file('Path plugin_dir /usr/local/libexec/sudo/\n'));
-
-  const partOf = (isInUsr: boolean) => new Map([...tree].filter(([path]) => path.startsWith('/usr/') === isInUsr));
-  writeTree(partOf(true), draft);
-  return writeTree(partOf(false), join(draft, 'root'));
+/** It takes hundreds of blocking calls, and the server may be serving, so it has a thread. */
+async function writeSystemFiles(workerData: SystemFiles): Promise<Owned> {
+  const [owned] = await once(new Worker(shipped('system-files.js'), { workerData }), 'message');
+  return owned;
 }
 
 async function copyPackageRecords(root: string, ownsUsr: boolean): Promise<void> {
