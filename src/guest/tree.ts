@@ -111,7 +111,7 @@ export const treeHandlers: Handlers<Extract<GuestOp, `tree.${string}`>> = {
 
   async 'tree.write'({ path }, channel) {
     const tar = new TarReader(channel.bytes());
-    const { edits }: { edits: Edit[] } = JSON.parse(await readPlan(tar));
+    const { edits }: { edits: Edit[] } = JSON.parse(`${await readPlan(tar)}`);
     const staging = `${STAGING}${crypto.randomUUID()}`;
     mkdirSync(staging, { recursive: true, mode: 0o700 });
     try {

@@ -379,6 +379,24 @@ describe('a diff', { tags: 'full' }, () => {
     });
   });
 
+  test('takes the longest lists of commits, and refuses a plan that is faulty far in or holds too much', async () => {
+    const folder = folderWith({ file: '' });
+    await succeed(['git', 'init', '-q'], { cwd: folder });
+    const { box } = await copyOf(folder);
+    const url = new URL(`/v1/boxes/${box.id}/base`, server.url);
+    const headers = { authorization: `Bearer ${server.key}` };
+    const revise = (plan: object) => send(url, { method: 'PATCH', headers, body: planEntry({ edits: [], ...plan }) });
+    const commits = many(LIMITS.baseFiles, (at) => `${at}`.padStart(40, 'a'));
+    await revise({ add_commits: commits, remove_commits: commits.slice(1) });
+
+    const faulty = { add_commits: [...commits.slice(1), 'main'] };
+    await expect(revise(faulty)).rejects.toMatchObject({ code: 'invalid_request' });
+    const zeros = (count: number) => Array(count).fill(0);
+    for (const plan of [{ edits: [zeros(5_000_000)] }, { origin: { exclude: zeros(LIMITS.jsonValues) } }])
+      await expect(revise(plan)).rejects.toMatchObject({ code: 'too_large' });
+    expect(await (await send(url, { method: 'GET', headers })).json()).toMatchObject({ commits: [commits[0]] });
+  });
+
   test('merges the files that the base keeps, and makes a conflict of the next', async () => {
     const names = many(LIMITS.baseBytes / LIMITS.mergedFileBytes + 1, (at) => `${100 + at}`);
     const text = (name: string, last: string) =>

@@ -10,7 +10,7 @@ function tarOf(name: string, size: number, content = '') {
 }
 
 test('a tar must start with its plan', async () => {
-  expect(await readPlan(tarOf('plan.json', 2, '{}'))).toBe('{}');
+  expect(await readPlan(tarOf('plan.json', 2, '{}'))).toEqual(Buffer.from('{}'));
   await expect(readPlan(tarOf('other', 2, '{}'))).rejects.toMatchObject({ code: 'invalid_request' });
 });
 

@@ -4,6 +4,7 @@ import { createHash, type Hash } from 'node:crypto';
 import type { Edit, FileVersion, VersionAt } from '../../api/changes.js';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
+import { indexPaced } from '../pace.js';
 import { encodeHeader, paddingAfter, type TarHeader, type TarReader } from '../tar.js';
 
 export type Chunks = AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
@@ -88,13 +89,13 @@ export async function bytesOf(content: Chunks): Promise<Buffer> {
   return Buffer.concat(chunks);
 }
 
-/** The text of the plan that a tar starts with. */
-export async function readPlan(tar: TarReader): Promise<string> {
+/** The JSON of the plan that a tar starts with. */
+export async function readPlan(tar: TarReader): Promise<Buffer> {
   const header = await tar.next();
   if (header?.name !== 'plan.json') throw new SandpenError('invalid_request', 'The tar must start with a plan.json.');
   if (header.size > LIMITS.planBytes)
     throw new SandpenError('too_large', 'The list of files is over 128M.', 'Send fewer files at once.');
-  return `${await bytesOf(tar.content())}`;
+  return bytesOf(tar.content());
 }
 
 /** Yields each of `files` as the tar brings it. The caller reads each content to its end, which verifies it. */
@@ -102,7 +103,7 @@ export async function* contentsIn(
   tar: TarReader,
   files: VersionAt[],
 ): AsyncGenerator<[VersionAt, AsyncIterable<Uint8Array>]> {
-  const missing = new Map(files.map((file) => [file.hash, file]));
+  const missing = await indexPaced(files, ({ hash }) => hash);
   try {
     for (let header = await tar.next(); header; header = await tar.next()) {
       const file = missing.get(header.name);

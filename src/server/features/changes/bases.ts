@@ -1,12 +1,14 @@
 import type { Base, VersionAt } from '../../../api/changes.js';
 import { SandpenError } from '../../../api/errors.js';
 import { MiB } from '../../../api/limits.js';
-import { bytesOf, ContentHasher, changedMeanwhile, onePerHash } from '../../../protocol/tree/contents.js';
+import { filterPaced, indexPaced, mapPaced, paced } from '../../../protocol/pace.js';
+import { bytesOf, ContentHasher, changedMeanwhile } from '../../../protocol/tree/contents.js';
 import { bytesAreDamaged } from '../../platform/blobs/blobs-verified.js';
 import { makeDurable } from '../../platform/database/durability.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import type { Platform } from '../../platform/index.js';
 import { newId } from '../../platform/util/ids.js';
+import { parseLong, stringifyLong } from '../../platform/util/long-json.js';
 import type { BlobTracker } from '../../resources/storage/blob-tracker.js';
 import type { Boxes } from '../../sandbox/boxes/index.js';
 import { labelOf, listBoxes, settingsOf } from '../../sandbox/boxes/rows.js';
@@ -30,6 +32,7 @@ export interface StoredBase extends Base {
 
 const contentsKey = (org_id: string, id: string) => `${org_id}/bases/${id}`;
 const manifestKey = (org_id: string, id: string) => `${org_id}/bases/${id}.json`;
+const hashOf = ({ hash }: VersionAt) => hash;
 
 function noBase(box: BoxRow): SandpenError {
   const message = `The box ${labelOf(box)} has no upload or repo to compare its files with.`;
@@ -46,6 +49,7 @@ export type Bases = ReturnType<typeof createBases>;
 export function createBases({ db, clock }: Platform, boxes: Boxes, blobTracker: BlobTracker) {
   /** A large apply reads its base for each batch of files. A base never changes, so the latest stays until memory is needed. */
   let latest: WeakRef<StoredBase> | undefined;
+  const filesByHash = new WeakMap<StoredBase, Map<string, VersionAt>>();
 
   async function of(box: BoxRow): Promise<StoredBase> {
     const { base } = settingsOf(box);
@@ -53,19 +57,21 @@ export function createBases({ db, clock }: Platform, boxes: Boxes, blobTracker: 
     const known = latest?.deref();
     if (known?.id === base && known.org_id === box.org_id) return known;
     const manifest = await bytesOf(blobTracker.read(manifestKey(box.org_id, base)));
-    const stored: StoredBase = JSON.parse(`${manifest}`);
+    const stored = (await parseLong(manifest)) as StoredBase;
     if (manifest.length >= LARGE_MANIFEST_BYTES) latest = new WeakRef(stored);
     return stored;
   }
 
-  /** One pass over a blob. `files` are sorted by their offsets. */
-  async function* readBlob(key: string, offsets: Offsets, files: VersionAt[]): AsyncGenerator<[VersionAt, Buffer]> {
+  /** One pass over a blob. `files` are sorted by their starts. */
+  async function* readBlob(
+    key: string,
+    files: { file: VersionAt; start: number }[],
+  ): AsyncGenerator<[VersionAt, Buffer]> {
     const chunks = blobTracker.read(key)[Symbol.asyncIterator]();
     let chunk: Uint8Array = Buffer.alloc(0);
     let chunkStart = 0;
     try {
-      for (const file of files) {
-        const start = offsets[file.hash] ?? 0;
+      for (const { file, start } of files) {
         const parts: Uint8Array[] = [];
         for (;;) {
           parts.push(chunk.subarray(Math.max(0, start - chunkStart), Math.max(0, start + file.size - chunkStart)));
@@ -87,14 +93,18 @@ export function createBases({ db, clock }: Platform, boxes: Boxes, blobTracker: 
 
   /** Yields each distinct content once, in the order in which they are stored. */
   async function* read(base: StoredBase, files: VersionAt[]): AsyncGenerator<[VersionAt, Buffer]> {
-    const sizes = new Map(base.files.map(({ hash, size }) => [hash, size]));
-    let missing = onePerHash(files);
+    const known = filesByHash.get(base) ?? (await indexPaced(base.files, hashOf));
+    filesByHash.set(base, known);
+    let missing = [...(await indexPaced(files, hashOf)).values()];
     for (const [id, offsets] of Object.entries(base.offsets)) {
-      const isHere = ({ hash, size }: VersionAt) => hash in offsets && sizes.get(hash) === size;
-      const here = missing.filter(isHere);
-      here.sort((a, b) => (offsets[a.hash] ?? 0) - (offsets[b.hash] ?? 0) || a.size - b.size);
-      missing = missing.filter((file) => !isHere(file));
-      if (here.length > 0) yield* readBlob(contentsKey(base.org_id, id), offsets, here);
+      const isHere = ({ hash, size }: VersionAt) => hash in offsets && known.get(hash)?.size === size;
+      const here = await mapPaced(await filterPaced(missing, isHere), (file) => ({
+        file,
+        start: offsets[file.hash] ?? 0,
+      }));
+      here.sort((a, b) => a.start - b.start || a.file.size - b.file.size);
+      missing = await filterPaced(missing, (file) => !isHere(file));
+      if (here.length > 0) yield* paced(readBlob(contentsKey(base.org_id, id), here));
     }
     for (const { path } of missing) throw changedMeanwhile(path);
   }
@@ -109,13 +119,10 @@ export function createBases({ db, clock }: Platform, boxes: Boxes, blobTracker: 
     try {
       using writer = new ContentWriter((content) => blobTracker.put(keys[0], content));
       const base = await make(writer);
-      const offsets = { [root_id]: earlier?.offsets[root_id] ?? {}, [id]: Object.fromEntries(writer.offsets) };
-      const manifest = Buffer.from(JSON.stringify({ ...base, id, org_id, root_id, offsets } satisfies StoredBase));
-      async function* once(): AsyncGenerator<Uint8Array> {
-        yield manifest;
-      }
-      const [bytes] = await Promise.all([writer.finish(), blobTracker.put(keys[1], once())]);
-      const row = { id, org_id, box_id: box.id, root_id, size: bytes + manifest.length, created_at: clock.now() };
+      const offsets = { [root_id]: earlier?.offsets[root_id] ?? {}, [id]: writer.offsets };
+      const manifest = stringifyLong({ ...base, id, org_id, root_id, offsets } satisfies StoredBase);
+      const [bytes, stored] = await Promise.all([writer.finish(), blobTracker.put(keys[1], manifest)]);
+      const row = { id, org_id, box_id: box.id, root_id, size: bytes + stored.size, created_at: clock.now() };
       await db.transaction().execute(async (trx) => {
         await trx.insertInto('bases').values(row).execute();
         for (const key of keys) await blobTracker.commit(trx, key);

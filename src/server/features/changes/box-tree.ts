@@ -3,13 +3,16 @@ import { SandpenError } from '../../../api/errors.js';
 import { LIMITS, MiB } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
 import { type GuestRequests, guestReplies } from '../../../protocol/guest.js';
+import { forEachPaced, indexPaced, mapPaced } from '../../../protocol/pace.js';
 import { TarReader } from '../../../protocol/tar.js';
-import { batchesOf, contentsIn, onePerHash } from '../../../protocol/tree/contents.js';
+import { batchesOf, contentsIn } from '../../../protocol/tree/contents.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
 import { gather } from '../../platform/util/growable-buffer.js';
 import type { Guest } from '../../sandbox/boxes/guest-client.js';
 
 const LISTING_BYTES = 64 * MiB;
+/** A listing has files that no base will have, such as those that the user's own folder ignores. */
+const LISTED_FILES = 10 * LIMITS.baseFiles;
 const GIT_TEXT_BYTES = 16 * MiB;
 
 type Streaming = 'tree.list' | 'tree.read' | 'tree.git';
@@ -17,6 +20,11 @@ type Streaming = 'tree.list' | 'tree.read' | 'tree.git';
 export function tooManyFiles(): SandpenError {
   const message = `The box's folder has over ${LIMITS.baseFiles} files that git does not ignore.`;
   return new SandpenError('too_large', message, 'Name the folders of packages and builds in its .gitignore.');
+}
+
+function* linesOf(bytes: Buffer, end: string): Generator<string> {
+  for (let start = 0, at = bytes.indexOf(end); at >= 0; start = at + 1, at = bytes.indexOf(end, start))
+    yield bytes.toString('utf8', start, at);
 }
 
 /** A folder in a box. Nothing that the guest says of it is taken on trust: sizes are bounded, and contents verified. */
@@ -34,7 +42,12 @@ export class BoxTree {
   /** The paths that git does not ignore, by the box's rules and these. */
   async list(rules: string): Promise<string[]> {
     const names = await gather(this.#receive('tree.list', { path: this.path, rules }, LISTING_BYTES));
-    return [...new Set(`${names}`.split('\0').slice(0, -1))];
+    const paths = new Set<string>();
+    await forEachPaced(linesOf(names, '\0'), (path, index) => {
+      if (index === LISTED_FILES) throw tooManyFiles();
+      paths.add(path);
+    });
+    return [...paths];
   }
 
   async versions(paths: string[]): Promise<(FileVersion | null)[]> {
@@ -53,7 +66,8 @@ export class BoxTree {
 
   /** Yields each distinct content once. */
   async *read(wanted: VersionAt[]): AsyncGenerator<[VersionAt, Bytes]> {
-    for (const files of batchesOf(onePerHash(wanted))) {
+    const distinct = await indexPaced(wanted, ({ hash }) => hash);
+    for (const files of batchesOf([...distinct.values()])) {
       const most = files.reduce((sum, { size }) => sum + size + 2048, 0);
       yield* contentsIn(new TarReader(this.#receive('tree.read', { path: this.path, files }, most)), files);
     }
@@ -88,7 +102,7 @@ export class BoxTree {
   /** With `-z`, lines end in a NUL. */
   async gitLines(args: string[], input: string[] = [], inputEnd = '\n'): Promise<string[]> {
     const output = await gather(this.git(args, input, GIT_TEXT_BYTES, inputEnd));
-    return `${output}`.split(args.includes('-z') ? '\0' : '\n').slice(0, -1);
+    return mapPaced(linesOf(output, args.includes('-z') ? '\0' : '\n'), (line) => line);
   }
 
   async *#receive<Op extends Streaming>(op: Op, fields: GuestRequests[Op], most: number): Bytes {

@@ -1,6 +1,7 @@
 import { type Branch, CommitId, type PathProblem } from '../../../api/changes.js';
 import { ignore } from '../../../api/errors.js';
 import { LIMITS } from '../../../api/limits.js';
+import { filterPaced, forEachPaced } from '../../../protocol/pace.js';
 import { coverOf, faultOfPath } from '../../../protocol/tree/paths.js';
 import type { Bytes } from '../../platform/blobs/blobs.js';
 import type { BoxTree } from './box-tree.js';
@@ -17,7 +18,7 @@ const not = (id: string): string => `^${id}`;
 /** The tips of all the repo's refs, newest first. Null if there is no repo that git can read. */
 export async function knownCommitsOf(tree: BoxTree): Promise<string[] | null> {
   const tips = await tree.gitLines(['rev-list', '--no-walk', '--all']).catch(ignore('file_error'));
-  return tips?.filter(isCommitId).slice(0, MAX_KNOWN_COMMITS) ?? null;
+  return tips?.slice(0, MAX_KNOWN_COMMITS).filter(isCommitId) ?? null;
 }
 
 /** The box chose the name, and a client will make a ref of it. */
@@ -30,7 +31,7 @@ function safeNameOf(ref: string): string {
 export async function hideLeftOut(tree: BoxTree, left_out: string[]): Promise<void> {
   const withheld = new Set(left_out);
   const tracked = (await tree.gitLines(['ls-files', '-z']).catch(ignore('file_error', 'too_large'))) ?? [];
-  const missing = tracked.filter((path) => coverOf(withheld, path));
+  const missing = await filterPaced(tracked, (path) => coverOf(withheld, path));
   const args = ['update-index', '--skip-worktree', '-z', '--stdin'];
   if (missing.length > 0) await tree.gitLines(args, missing, '\0').catch(ignore('file_error'));
 }
@@ -38,16 +39,19 @@ export async function hideLeftOut(tree: BoxTree, left_out: string[]): Promise<vo
 /** The paths that these commits touch, and that the tip has otherwise than the box's folder, which is what a diff shows. */
 async function findDiffering(tree: BoxTree, tip: string, commits: string[]): Promise<string[]> {
   const log = ['diff-tree', '--stdin', '-r', '-m', '-z', '--root', '--no-commit-id', '--name-only'];
-  const touched = [...new Set(await tree.gitLines(log, commits))].filter((path) => !faultOfPath(path));
+  const touched = await filterPaced(new Set(await tree.gitLines(log, commits)), (path) => !faultOfPath(path));
   const rows = await tree.gitLines(['ls-tree', '-r', '-z', tip]);
-  const atTip = new Map(rows.map((row) => [row.slice(row.indexOf('\t') + 1), row.split(/[ \t]/, 3)[2]]));
+  const atTip = new Map<string, string | undefined>();
+  await forEachPaced(rows, (row) => atTip.set(row.slice(row.indexOf('\t') + 1), row.split(/[ \t]/, 3)[2]));
   const versions = await tree.versions(touched);
-  const files = touched.filter(
+  const files = await filterPaced(
+    touched,
     (path, index) => versions[index] && versions[index].mode !== 'link' && !/[\r\n]|^"/.test(path),
   );
   const ids = files.length > 0 ? await tree.gitLines(['hash-object', '--no-filters', '--stdin-paths'], files) : [];
-  const inFolder = new Map(files.map((path, index) => [path, ids[index]]));
-  return touched.filter((path) => atTip.get(path) !== inFolder.get(path));
+  const inFolder = new Map<string, string | undefined>();
+  await forEachPaced(files, (path, index) => inFolder.set(path, ids[index]));
+  return filterPaced(touched, (path) => atTip.get(path) !== inFolder.get(path));
 }
 
 const nameOf = (ref: string): string => (ref === 'HEAD' ? 'detached' : safeNameOf(ref));

@@ -10,7 +10,7 @@ import { gather } from '../../platform/util/growable-buffer.js';
 /** Writes files' contents into one blob, end to end and each once, up to a base's limits. */
 export class ContentWriter implements Disposable {
   /** Where each content starts, by its hash. */
-  readonly offsets = new Map<string, number>();
+  readonly offsets: Record<string, number> = {};
   readonly #stream = new PassThrough({ objectMode: true, highWaterMark: 4 });
   readonly #stored: Promise<unknown>;
   #batch: Buffer[] = [];
@@ -40,10 +40,10 @@ export class ContentWriter implements Disposable {
 
   async add(bytes: Buffer): Promise<Content> {
     const content = new ContentHasher(bytes.length).update(bytes).digest();
-    if (this.offsets.has(content.hash)) return content;
+    if (content.hash in this.offsets) return content;
     if (this.#size + bytes.length > LIMITS.baseBytes)
       return new ContentHasher(bytes.length, true).update(bytes).digest();
-    this.offsets.set(content.hash, this.#size);
+    this.offsets[content.hash] = this.#size;
     this.#batch.push(bytes);
     this.#size += bytes.length;
     if (this.#size - this.#flushed >= CHUNK_BYTES) await this.#flush();

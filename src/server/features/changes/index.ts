@@ -1,5 +1,3 @@
-import { z } from 'zod';
-import { tooManyIgnored, tooManyRules } from '../../../api/base-limits.js';
 import {
   type Changes,
   type changeRoutes,
@@ -11,8 +9,9 @@ import {
 import { ignore, SandpenError } from '../../../api/errors.js';
 import { LIMITS } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
+import { forEachPaced } from '../../../protocol/pace.js';
 import { TarReader } from '../../../protocol/tar.js';
-import { contentsIn, filesOf, planEntry, readPlan, tarEntry } from '../../../protocol/tree/contents.js';
+import { contentsIn, filesOf, readPlan, tarEntry } from '../../../protocol/tree/contents.js';
 import { faultOfPath } from '../../../protocol/tree/paths.js';
 import { type Bytes, started } from '../../platform/blobs/blobs.js';
 import type { Call, HandlersOf } from '../../platform/calls.js';
@@ -29,6 +28,7 @@ import { BoxTree } from './box-tree.js';
 import { packCommits } from './branches.js';
 import { compare } from './compare.js';
 import { patchOf, type Sources } from './patch.js';
+import { parsePlan } from './plans.js';
 import { recordClone, recordRevision, recordUpload } from './record.js';
 
 /** Recent lists are remembered, so that the patch for one needs no second look at every file. */
@@ -36,27 +36,9 @@ const REMEMBERED = { lists: 16, items: 5000 };
 
 type ChangeCall = Omit<Call<'GET /v1/{holder}/{id}/changes'>, 'query' | 'body'>;
 
-function parsePlan<Schema extends z.ZodType>(schema: Schema, text: string): z.output<Schema> {
-  try {
-    return schema.parse(JSON.parse(text));
-  } catch (error) {
-    for (const { code, path } of error instanceof z.ZodError ? error.issues : []) {
-      if (code === 'custom' && path[0] === 'rules') throw tooManyRules();
-      if (code === 'too_big' && (path[0] === 'ignored' || path[0] === 'left_out')) throw tooManyIgnored();
-    }
-    throw new SandpenError(
-      'invalid_request',
-      "The tar's plan.json is not valid.",
-      "Use the SDK of this server's version.",
-    );
-  }
-}
-
-function requireSafePaths(paths: string[]): void {
-  for (const path of paths) {
-    const fault = faultOfPath(path);
-    if (fault) throw new SandpenError('invalid_request', `${JSON.stringify(path)} cannot be used: ${fault}.`);
-  }
+function requireSafePath(path: string): void {
+  const fault = faultOfPath(path);
+  if (fault) throw new SandpenError('invalid_request', `${JSON.stringify(path)} cannot be used: ${fault}.`);
 }
 
 export type ChangeTracking = ReturnType<typeof createChanges>;
@@ -120,7 +102,7 @@ export function createChanges(context: WorkContext, blobTracker: BlobTracker) {
             'The box has changed since that list was made.',
             'List its changes again.',
           );
-        const bytes = filesOf(items, 'after').reduce((sum, { size }) => sum + size, 0);
+        const bytes = items.reduce((sum, { after }) => sum + (after?.size ?? 0), 0);
         if (bytes > LIMITS.changedBytes) {
           const message = `The changed files hold over ${formatSize(LIMITS.changedBytes)}.`;
           throw new SandpenError('too_large', message, 'List them instead: sandpen box diff BOX --json');
@@ -131,7 +113,7 @@ export function createChanges(context: WorkContext, blobTracker: BlobTracker) {
 
       async 'POST /v1/{holder}/{id}/changes/contents'(call) {
         const { from, files } = call.body;
-        requireSafePaths(files.map(({ path }) => path));
+        await forEachPaced(files, ({ path }) => requireSafePath(path));
         const { base, tree } = await open(call);
         async function* tar(): Bytes {
           for await (const [{ hash, size }, content] of from === 'box' ? tree.read(files) : bases.read(base, files))
@@ -141,7 +123,7 @@ export function createChanges(context: WorkContext, blobTracker: BlobTracker) {
       },
 
       async 'POST /v1/{holder}/{id}/changes/versions'(call) {
-        requireSafePaths(call.body.paths);
+        await forEachPaced(call.body.paths, requireSafePath);
         return { versions: await (await open(call)).tree.versions(call.body.paths) };
       },
 
@@ -153,10 +135,11 @@ export function createChanges(context: WorkContext, blobTracker: BlobTracker) {
       async 'PUT /v1/{holder}/{id}/changes/files'(call) {
         const { tree } = await open(call, 'changes.write');
         const tar = receive(call);
-        const plan = parsePlan(WritePlan, await readPlan(tar));
-        requireSafePaths(plan.edits.map(({ path }) => path));
+        const json = await readPlan(tar);
+        const plan = await parsePlan(WritePlan, json);
+        await forEachPaced(plan.edits, ({ path }) => requireSafePath(path));
         async function* forGuest(): Bytes {
-          yield* planEntry(plan);
+          yield* tarEntry({ name: 'plan.json', size: json.length }, [json]);
           for await (const [{ hash, size }, content] of contentsIn(tar, filesOf(plan.edits, 'after')))
             yield* tarEntry({ name: hash, size }, content);
         }
@@ -173,14 +156,14 @@ export function createChanges(context: WorkContext, blobTracker: BlobTracker) {
       async 'PUT /v1/{holder}/{id}/base'(call) {
         const { box, cwd, treeAt } = await wake(call, 'base.upload');
         const tar = receive(call);
-        const plan = parsePlan(UploadPlan, await readPlan(tar));
+        const plan = await parsePlan(UploadPlan, await readPlan(tar));
         await bases.add(box, undefined, (writer) => recordUpload(treeAt(cwd), plan, tar, writer));
       },
 
       async 'PATCH /v1/{holder}/{id}/base'(call) {
         const { id, org_id } = await boxOf(call);
         const tar = receive(call);
-        const plan = parsePlan(RevisionPlan, await readPlan(tar));
+        const plan = await parsePlan(RevisionPlan, await readPlan(tar));
         await exclusively(`base ${id}`, async () => {
           const box = await readBox(db, id);
           const base = await bases.of(box);

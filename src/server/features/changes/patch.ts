@@ -2,6 +2,7 @@ import { pipeline, Readable } from 'node:stream';
 import { createDeflate } from 'node:zlib';
 import type { Edit, FileVersion, VersionAt } from '../../../api/changes.js';
 import { SandpenError } from '../../../api/errors.js';
+import { filterPaced, paced } from '../../../protocol/pace.js';
 import { bundled } from '../../../protocol/paths.js';
 import { piecesOf } from '../../../protocol/pieces.js';
 import { type Chunks, ContentHasher, filesOf } from '../../../protocol/tree/contents.js';
@@ -48,7 +49,7 @@ async function* commitsOf(edits: Edit[], sources: Sources): Bytes {
     yield* content;
   }
   for await (const [file, bytes] of sources.base(filesOf(edits, 'before'))) yield* blob(file, [bytes]);
-  const unseen = filesOf(edits, 'after').filter(({ hash }) => !marks.has(hash));
+  const unseen = await filterPaced(filesOf(edits, 'after'), ({ hash }) => !marks.has(hash));
   for await (const [file, content] of sources.box(unseen)) yield* blob(file, content);
   for (const side of ['before', 'after'] as const) {
     yield Buffer.from(`commit refs/heads/${side}\ncommitter <sandpen> 0 +0000\ndata 0\n`);
@@ -74,7 +75,7 @@ async function* diffByGit(context: WorkContext, asker: Asker, edits: Edit[], sou
   using _ = takeTurn(asker.caller.org_id);
   await using helper = await openHelperBox(context, asker, { image: 'host', exempt: true });
   const { client } = helper;
-  await client.write('/tmp/commits', commitsOf(edits, sources));
+  await client.write('/tmp/commits', paced(commitsOf(edits, sources)));
   const command = ['sh', '-ec', DIFF_SCRIPT, 'diff', ...FLAGS[format]];
   const { exit_code, stderr } = await client.exec({ command, timeout: TIMEOUT_SECONDS });
   if (exit_code !== 0) {
@@ -149,6 +150,6 @@ export async function* patchOf(
 ): Bytes {
   const isKept = ({ before, after }: Edit) => !before?.git_id && !after?.git_id;
   if (edits.some(isKept)) yield* diffByGit(context, asker, edits.filter(isKept), sources, format);
-  for (const edit of edits.filter((each) => !isKept(each)))
+  for await (const edit of paced(edits.filter((each) => !isKept(each))))
     for await (const text of wholeFile(edit, sources, format)) yield Buffer.from(text);
 }

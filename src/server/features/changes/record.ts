@@ -3,8 +3,9 @@
 import type { Base, RevisionPlan, UploadPlan, VersionAt } from '../../../api/changes.js';
 import { SandpenError } from '../../../api/errors.js';
 import { LIMITS } from '../../../api/limits.js';
+import { filterPaced, forEachPaced, indexPaced, mapPaced, paced } from '../../../protocol/pace.js';
 import { encodeHeader, paddingAfter, type TarReader } from '../../../protocol/tar.js';
-import { type Content, ContentHasher, contentsIn, isSameVersion } from '../../../protocol/tree/contents.js';
+import { type Content, ContentHasher, contentsIn, filesOf, isSameVersion } from '../../../protocol/tree/contents.js';
 import { byPath, coverOf, faultOfPath, parentsOf } from '../../../protocol/tree/paths.js';
 import { gather } from '../../platform/util/growable-buffer.js';
 import type { Bases, StoredBase } from './bases.js';
@@ -15,9 +16,13 @@ import type { ContentWriter } from './content-writer.js';
 type Files = Map<string, Base['files'][number]>;
 
 /** Drops a file that `added` shows to be a folder now, and the contents of a folder that it shows to be a file. */
-function listOf(files: Files, added: Set<string>): Base['files'] {
-  const folders = new Set([...added].flatMap(parentsOf));
-  const list = [...files.values()].filter(
+async function listOf(files: Files, added: Set<string>): Promise<Base['files']> {
+  const folders = new Set<string>();
+  await forEachPaced(added, (path) => {
+    for (const parent of parentsOf(path)) folders.add(parent);
+  });
+  const list = await filterPaced(
+    files.values(),
     ({ path }) => added.has(path) || !(folders.has(path) || coverOf(added, path)),
   );
   if (list.length > LIMITS.baseFiles) throw tooManyFiles();
@@ -27,14 +32,15 @@ function listOf(files: Files, added: Set<string>): Base['files'] {
 /** Takes the box's word for what it holds. */
 async function capture(tree: BoxTree, rules: string, writer: ContentWriter): Promise<VersionAt[]> {
   if (tree.path === '/') throw new SandpenError('too_large', "The box's folder is its whole disk.", 'Give it a --cwd.');
-  const paths = (await tree.list(rules)).filter((path) => !faultOfPath(path));
+  const paths = await filterPaced(await tree.list(rules), (path) => !faultOfPath(path));
   if (paths.length > LIMITS.baseFiles) throw tooManyFiles();
   const versions = await tree.versions(paths);
-  const files = paths.flatMap((path, index) => (versions[index] ? [{ path, ...versions[index] }] : []));
+  const files: VersionAt[] = [];
+  await forEachPaced(paths, (path, index) => versions[index] && files.push({ path, ...versions[index] }));
   const contents = new Map<string, Content>();
   for await (const [{ hash }, content] of tree.read(files.filter(({ git_id }) => !git_id)))
     contents.set(hash, await writer.add(await gather(content)));
-  return files.map((file) => ({ ...file, ...contents.get(file.hash) }));
+  return mapPaced(files, (file) => ({ ...file, ...contents.get(file.hash) }));
 }
 
 export async function recordClone(tree: BoxTree, writer: ContentWriter): Promise<Base> {
@@ -52,7 +58,8 @@ export async function recordUpload(
 ): Promise<Base> {
   // What an image, an environment or a clone put there is no change of the box's.
   const preexisting = await capture(tree, plan.rules, writer);
-  const files: Files = new Map(preexisting.map((file) => [file.path, { ...file, preexisting: true }]));
+  const files: Files = new Map();
+  await forEachPaced(preexisting, (file) => files.set(file.path, { ...file, preexisting: true }));
   const outside = new Set([...plan.ignored, ...plan.left_out]);
   const uploaded = new Set<string>();
   const watched: NonNullable<Base['watched']> = [];
@@ -89,9 +96,9 @@ export async function recordUpload(
     }
   }
 
-  await tree.unpack(forGuest());
+  await tree.unpack(paced(forGuest()));
   if (hasRepo && plan.left_out.length > 0) await hideLeftOut(tree, plan.left_out);
-  const list = listOf(files, uploaded);
+  const list = await listOf(files, uploaded);
   const mayHaveCommits = hasRepo || preexisting.length > 0;
   const [commits] = await Promise.all([mayHaveCommits ? knownCommitsOf(tree) : null, tree.flush(list)]);
   return { ...plan, path: tree.path, files: list, commits, watched };
@@ -105,38 +112,39 @@ export async function recordRevision(
   tar: TarReader,
   writer: ContentWriter,
 ): Promise<Base> {
-  const files: Files = new Map(base.files.map((file) => [file.path, file]));
+  const files: Files = await indexPaced(base.files, ({ path }) => path);
   const added = new Set<string>();
-  for (const { path, before, after } of edits) {
+  await forEachPaced(edits, ({ path, before, after }) => {
     const fault = faultOfPath(path);
     if (fault) throw new SandpenError('invalid_request', `${path} cannot be in a base: ${fault}.`);
-    if (!isSameVersion(files.get(path), before)) continue;
+    if (!isSameVersion(files.get(path), before)) return;
     if (after) files.set(path, { path, ...after });
     else files.delete(path);
     if (after) added.add(path);
-  }
-  const list = listOf(files, added);
+  });
+  const list = await listOf(files, added);
 
   // The new base names no blob but its root's and its own, so what the last revision held is copied.
   const inRoot = base.offsets[base.root_id] ?? {};
-  const carried = list.filter(({ path, hash, git_id }) => !added.has(path) && !git_id && !(hash in inRoot));
+  const carried = await filterPaced(list, ({ path, hash, git_id }) => !added.has(path) && !git_id && !(hash in inRoot));
   for await (const [, bytes] of bases.read(base, carried)) await writer.add(bytes);
 
   const contents = new Map<string, Content>();
-  const sent = edits.flatMap(({ path, after }) => (after && !after.git_id ? [{ path, ...after }] : []));
+  const sent = filesOf(edits, 'after').filter(({ git_id }) => !git_id);
   const tooLarge = sent.find(({ size }) => size > LIMITS.mergedFileBytes);
   if (tooLarge) throw new SandpenError('invalid_request', `${tooLarge.path} is so large that it needs a git_id.`);
-  for await (const [{ hash }, content] of contentsIn(tar, sent)) {
+  for await (const [{ hash }, content] of paced(contentsIn(tar, sent))) {
     const bytes = await gather(content);
     if (!(hash in inRoot)) contents.set(hash, await writer.add(bytes));
   }
 
-  const known = [...new Set([...add_commits, ...(base.commits ?? [])])].filter((id) => !remove_commits.includes(id));
+  const removed = new Set(remove_commits);
+  const known = [...new Set([...add_commits, ...(base.commits ?? [])])].filter((id) => !removed.has(id));
   const { path, origin, ignored, rules, watched } = { ...base, ...replaced };
   const left_out = [...new Set([...base.left_out, ...(replaced.left_out ?? [])])].slice(0, LIMITS.baseFiles);
   return {
     ...{ path, origin, ignored, left_out, rules, watched },
-    files: list.map((file) => ({ ...file, ...contents.get(file.hash) })),
+    files: await mapPaced(list, (file) => ({ ...file, ...contents.get(file.hash) })),
     commits: base.commits && known.slice(0, MAX_KNOWN_COMMITS),
   };
 }

@@ -6,9 +6,9 @@ import { ERRORS, hasCode, SandpenError } from '../../../api/errors.js';
 import { KiB } from '../../../api/limits.js';
 import type { Download } from '../../platform/calls.js';
 import { untilAborted } from '../../platform/util/async.js';
+import { isLong, stringifyLong } from '../../platform/util/long-json.js';
 
 const JSON_TYPE = 'application/json; charset=utf-8';
-const PIECE = 256 * KiB;
 const BATCH_BYTES = 512 * KiB;
 /** A chunk up to this size is copied into a batch. For a larger one, it is cheaper to wait until the kernel has it. */
 const MAX_COPIED_BYTES = 32 * KiB;
@@ -26,7 +26,7 @@ export async function sendJson(
   signal: AbortSignal,
 ): Promise<void> {
   if (Object.values(reply).some(isLong))
-    return sendStream(response, status, { type: JSON_TYPE, chunks: inPieces(reply) }, signal);
+    return sendStream(response, status, { type: JSON_TYPE, chunks: stringifyLong(reply, '\n') }, signal);
   sendWhole(response, status, reply);
 }
 
@@ -122,24 +122,4 @@ export function sendWhole(response: ServerResponse, status: number, reply: objec
   // Closing on unread data resets the connection, which could cost the client this reply.
   request.removeAllListeners('readable').resume();
   setTimeout(() => request.complete || request.socket.destroy(), DISCARD_MS).unref();
-}
-
-function isLong(value: unknown): value is string {
-  return typeof value === 'string' && value.length > PIECE;
-}
-
-/** Serialises a reply in pieces. JSON escapes make binary output six times its size, too much to hold at once. */
-export function* inPieces(reply: object): Generator<string> {
-  let separator = '{';
-  for (const [name, value] of Object.entries(reply)) {
-    yield `${separator}${JSON.stringify(name)}:${isLong(value) ? '"' : JSON.stringify(value)}`;
-    separator = ',';
-    if (!isLong(value)) continue;
-    for (let at = 0, end = 0; at < value.length; at = end) {
-      end = at + PIECE + ((value.codePointAt(at + PIECE - 1) ?? 0) > 0xffff ? 1 : 0);
-      yield JSON.stringify(value.slice(at, end)).slice(1, -1);
-    }
-    yield '"';
-  }
-  yield '}\n';
 }
