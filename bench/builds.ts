@@ -31,9 +31,6 @@ const FILES = {
 
 /** Both sides are a command, timed to its exit, on the same BusyBox image and folder. */
 export async function* benchBuilds(folder: string): AsyncGenerator<Row> {
-  await run(['sh', '-ec', 'command -v buildah; command -v busybox']).catch(() =>
-    Promise.reject(new Error('Run: sudo apt-get install buildah busybox-static')),
-  );
   await using server = await startServer(join(folder, 'home'));
   const [context, base] = [join(folder, 'context'), join(folder, 'base.tar')];
   writeFiles(context, FILES);

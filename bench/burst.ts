@@ -1,12 +1,12 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { send } from '../src/sdk/http.js';
-import { Sandpen } from '../src/sdk/index.js';
+import { type Box, Sandpen } from '../src/sdk/index.js';
 import { CHARTED } from './chart.js';
 import { compare, summarize, timed } from './measure.js';
 import { startPodman } from './podman.js';
 import { figure, type Row, timesAsFast } from './rows.js';
-import { createToOutput, startServer, timeCreate } from './server.js';
+import { createToOutput, type Server, startServer, timeCreate } from './server.js';
 
 const AT_ONCE = 100;
 const BY_ONE_ORG = 200;
@@ -17,17 +17,25 @@ function atOnce<Result>(count: number, work: () => Promise<Result>): Promise<Res
   return Promise.all(Array.from({ length: count }, work));
 }
 
+async function timeBurst(server: Server): Promise<{ ms: number; boxes: Box[] }> {
+  await server.settle();
+  const began = performance.now();
+  const made = await atOnce(AT_ONCE, () => createToOutput(server.client, {}, ['sh', '-c', 'node -v']));
+  return { ms: Math.max(...made.map(({ outputAt }) => outputAt)) - began, boxes: made.map(({ box }) => box) };
+}
+
 /** Boxes and containers live on until all have printed, so that neither side cleans up within its own time. */
 export async function* benchBurst(folder: string): AsyncGenerator<Row> {
   let round = 0;
+  const repeats: number[] = [];
   // Each round has a new server, whose pool has not grown with the demand of the round before.
   async function ours(): Promise<number> {
     await using server = await startServer(join(folder, `home${++round}`));
     await timeCreate(server);
-    await server.settle();
-    const began = performance.now();
-    const made = await atOnce(AT_ONCE, () => createToOutput(server.client, {}, ['sh', '-c', 'node -v']));
-    return Math.max(...made.map(({ outputAt }) => outputAt)) - began;
+    const { ms, boxes } = await timeBurst(server);
+    await Promise.all(boxes.map((box) => box.delete()));
+    repeats.push((await timeBurst(server)).ms);
+    return ms;
   }
   async function theirs(): Promise<number> {
     await using podman = await startPodman(join(folder, `podman${round}`));
@@ -36,7 +44,9 @@ export async function* benchBurst(folder: string): AsyncGenerator<Row> {
     const starts = await atOnce(AT_ONCE, () => podman.prepare(args, 'v'));
     return await timed(() => Promise.all(starts.map((start) => start().firstOutput())));
   }
-  yield timesAsFast(CHARTED.burst.work, 'Podman', await compare(2, ours, theirs));
+  const [first, podman] = await compare(2, ours, theirs);
+  yield timesAsFast(CHARTED.burst.work, 'Podman', [first, podman]);
+  yield timesAsFast('A second 100, once the first have earned a pool', 'Podman', [summarize(repeats), podman]);
 }
 
 /** How the server treats everybody else while one org asks for many boxes. */

@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import { mkdtempSync, readFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { availableParallelism, cpus, release, tmpdir } from 'node:os';
@@ -48,6 +49,20 @@ const USUAL: Suites = {
 /** The cluster's suite installs into whatever cluster kubectl points at, so it runs only when it is named. */
 const SUITES: Suites = { ...USUAL, cluster: async () => (await import('./cluster.js')).benchCluster };
 
+/** What the later suites run, with Debian's package for each. The first suite looks for Podman. */
+const PROGRAMS: Record<string, Record<string, string>> = {
+  peers: { bwrap: 'bubblewrap', socat: 'socat', rg: 'ripgrep' },
+  builds: { buildah: 'buildah', busybox: 'busybox-static' },
+};
+
+/** A run must not fail for want of one after several minutes. */
+function requirePrograms(suites: string[]): void {
+  const missing = suites
+    .flatMap((name) => Object.entries(PROGRAMS[name] ?? {}))
+    .filter(([program]) => spawnSync('sh', ['-c', `command -v ${program}`]).status !== 0);
+  if (missing.length > 0) throw new Error(`Run: sudo apt-get install ${missing.map(([, name]) => name).join(' ')}`);
+}
+
 function choose(name: string): [string, Suites[string]][] {
   if (name === 'core') return Object.entries(CORE);
   const suite = SUITES[name];
@@ -64,6 +79,7 @@ async function runSuite(suite: Suite): Promise<void> {
 async function measure(): Promise<void> {
   const chosen = options.suites.length > 0 ? options.suites.flatMap(choose) : Object.entries(USUAL);
   if (process.getuid?.() !== 0) throw new Error('Run the benchmark as root, so that both sides have their limits.');
+  requirePrograms(chosen.map(([name]) => name));
   for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => disposeAll().then(() => process.exit(1)));
   const machine = `${availableParallelism()} cores of ${cpus()[0]?.model}, with Linux ${release().split('-')[0]}`;
   console.log(`${MACHINE_PREFIX}${machine} and Node ${process.versions.node}.\n\n${TABLE_HEAD}`);

@@ -59,9 +59,6 @@ async function startSandboxRuntime(folder: string): Promise<{ timeToOutput(): Pr
 
 /** Neither peer has limits, a disk of its own or anything that outlives the command. */
 export async function* benchPeers(folder: string): AsyncGenerator<Row> {
-  await run(['sh', '-ec', 'command -v bwrap; command -v socat; command -v rg']).catch(() =>
-    Promise.reject(new Error('Run: sudo apt-get install bubblewrap socat ripgrep')),
-  );
   await using server = await startServer(join(folder, 'home'));
   await using runtime = await startSandboxRuntime(join(folder, 'peer'));
   const [ours, bubblewrap, library] = await compare(
