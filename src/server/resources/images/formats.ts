@@ -2,8 +2,9 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { SandpenError } from '../../../api/errors.js';
 import { Variables } from '../../../api/fields.js';
-import { MiB } from '../../../api/limits.js';
+import { LIMITS, MiB } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
+import { measureJson } from '../../../protocol/json.js';
 import { ImageConfig } from './config.js';
 
 export const DIGEST = /^(?:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$/;
@@ -35,6 +36,9 @@ export async function* verified(
 
 /** What the distribution spec asks registries to accept for a manifest. */
 const DOCUMENT_BYTES = 4 * MiB;
+const MAX_DEPTH = 32;
+/** In one list. Checking a wrong one costs far more than reading it. */
+const MAX_DESCRIPTORS = 10_000;
 const MAX_LAYERS = 128;
 const MAX_INDEXES = 4;
 export const ARCHITECTURE = process.arch === 'x64' ? 'amd64' : process.arch;
@@ -53,9 +57,9 @@ export type Descriptor = z.output<typeof Descriptor>;
 /** An index or an image's manifest. Docker's and OCI's differ only in their media types. */
 export const Manifest = z.object({
   schemaVersion: z.int(),
-  manifests: z.array(Descriptor).optional(),
+  manifests: z.array(Descriptor).max(MAX_DESCRIPTORS).optional(),
   config: Descriptor.optional(),
-  layers: z.array(Descriptor).nullish(),
+  layers: z.array(Descriptor).max(MAX_DESCRIPTORS).nullish(),
 });
 
 const Config = z.object({
@@ -94,9 +98,14 @@ export async function readDocument(chunks: AsyncIterable<Uint8Array>, what: stri
 
 /** Its errors quote nothing of the document, which may hold a token. */
 export function parseDocument<Schema extends z.ZodType>(schema: Schema, bytes: Buffer, what: string): z.output<Schema> {
+  const text = bytes.toString();
+  // A million empty objects fit in a document, and would take seconds and gigabytes to refuse.
+  const { depth, commas } = measureJson(text);
+  if (commas >= LIMITS.jsonValues) throw damaged(`${what} holds over ${LIMITS.jsonValues} values.`);
+  if (depth > MAX_DEPTH) throw damaged(`${what} nests deeper than ${MAX_DEPTH} levels.`);
   let value: unknown;
   try {
-    value = JSON.parse(bytes.toString());
+    value = JSON.parse(text);
   } catch {
     throw damaged(`${what} is not JSON.`);
   }
