@@ -82,3 +82,9 @@ test('a range opens the addresses in it, and no name', () => {
   for (const text of ['192.0.2.0/33', '192.0.2/24', '192.0.2.256/24', '010.0.0.0/8', '*.192.0.2.0/24'])
     expect(() => normalizeRule(text)).toThrow('is not a host');
 });
+
+test('a host that is written far longer than any name is refused, whatever it would shrink to', () => {
+  // A URL's host drops soft hyphens.
+  expect(normalizeRule(`a${'\u00ad'.repeat(500)}.example`)).toBe('a.example');
+  expect(() => normalizeRule(`a${'\u00ad'.repeat(1024)}.example`)).toThrow('is not a host');
+});

@@ -33,10 +33,13 @@ export const HOST_SETS = [
 export type HostSetName = (typeof HOST_SETS)[number];
 
 const WEB_PORTS = [80, 443];
+/** Far more than any name takes. Punycode's time grows with the square of a name's length. */
+const MAX_WRITTEN_LENGTH = 1024;
 const NAME = /^(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*$/;
 
 /** The one spelling of a host, as a URL has it: so `0x7f.1` is `127.0.0.1` before any rule or check sees it. */
 export function normalizeHost(text: string): string | undefined {
+  if (text.length > MAX_WRITTEN_LENGTH) return undefined;
   if (/[\s/\\?#@%]/.test(text) || !/^(\[.*\]|[^:]+)$/.test(text) || !URL.canParse(`http://${text}`)) return undefined;
   const host = new URL(`http://${text}`).hostname.replace(/\.$/, '');
   return NAME.test(host) || host.startsWith('[') ? host : undefined;
