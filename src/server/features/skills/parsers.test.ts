@@ -177,3 +177,14 @@ test('a hint repeats the packages that were given, and never suggests one of tho
   expect(missingPackage("No module named 'rich'", given)).toMatch(/--pip 'six>=1' --pip PyYAML --pip rich --npm kit$/);
   expect(missingPackage("No module named 'yaml'", given)).toBe('');
 });
+
+test.for([
+  ['pyproject.toml', (count: number) => `[project]\ndependencies = [${'"a",'.repeat(count)}]`],
+  ['package.json', (count: number) => JSON.stringify({ dependencies: { a: '1' }, files: Array(count).fill('a') })],
+] as const)('a %s of too many values is not parsed, and the import says so', ([name, textOf]) => {
+  const warnings: string[] = [];
+  const plan = (count: number) =>
+    planInstall(new Map([[name, { content: Buffer.from(textOf(count)), executable: false }]]), warnings);
+  expect(plan(49_997)).toHaveLength(1);
+  expect([plan(49_998), warnings]).toEqual([[], [expect.stringContaining('over 50000 of the marks')]]);
+});

@@ -33,18 +33,26 @@ const PyProject = z.object({
 const Names = z.record(z.string(), z.unknown()).optional();
 const Package = z.object({ dependencies: Names, optionalDependencies: Names });
 
+const MAX_MARKS = 50_000;
+
+/** A file of tiny values takes seconds to parse and check. Each of these marks can start a value or a table. */
+function withFewValues(text: string): string {
+  if (text.split(/[,.=[{]/, MAX_MARKS + 2).length <= MAX_MARKS + 1) return text;
+  throw new Error(`it has over ${MAX_MARKS} of the marks , . = [ {. List its dependencies with --pip or --npm`);
+}
+
 /** For each file, the command that it calls for, if any. `has` tells of the files beside it. */
 const READERS: Record<string, (text: string, has: (name: string) => boolean) => string[] | undefined> = {
   'requirements.txt': (text) =>
-    text.split(/[\r\n]/).some((line) => /^\s*[^#\s]/.test(line)) ? [...PIP, '-r', 'requirements.txt'] : undefined,
+    /^[^\S\r\n\u2028\u2029]*[^#\s]/m.test(text) ? [...PIP, '-r', 'requirements.txt'] : undefined,
   'pyproject.toml'(text) {
-    const { project, tool } = PyProject.parse(parseToml(text));
+    const { project, tool } = PyProject.parse(parseToml(withFewValues(text)));
     // Most skills are no package that could be built, so only what they need is installed.
     if (project?.dependencies?.length) return [...PIP, '--', ...project.dependencies];
     return project?.dynamic?.includes('dependencies') || tool?.poetry?.dependencies ? [...PIP, '.'] : undefined;
   },
   'package.json'(text, has) {
-    const { dependencies, optionalDependencies } = Package.parse(JSON.parse(text));
+    const { dependencies, optionalDependencies } = Package.parse(JSON.parse(withFewValues(text)));
     if (Object.keys({ ...dependencies, ...optionalDependencies }).length === 0) return undefined;
     return ['npm', has('package-lock.json') ? 'ci' : 'install', ...NPM];
   },
