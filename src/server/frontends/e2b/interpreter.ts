@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { type CodeContext, type CodeEvent, type CodeValue, Language } from '../../../api/code.js';
 import { hasCode, ignore, SandpenError } from '../../../api/errors.js';
 import { OWN_LANGUAGES } from '../../../protocol/interpreter.js';
+import { createPacer } from '../../../protocol/pace.js';
 import { DEFAULT_USER } from '../../../protocol/paths.js';
 import type { Caller } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
@@ -24,6 +25,9 @@ const TEMPLATE = 'code-interpreter-v1';
 const DATA_ENVIRONMENT = 'data';
 /** The package expects these from the start. Here each is started at its first use. */
 const DEFAULT_CONTEXTS = ['python', 'javascript'];
+
+/** Escaping a whole result of many megabytes would hold up other requests. */
+const ESCAPED_AT_ONCE = 64 * 1024;
 
 const Execute = z.object({
   code: z.string(),
@@ -60,9 +64,14 @@ function linesFor(event: CodeEvent, timestamp: string): object[] {
 }
 
 /** The JavaScript package decodes each chunk by itself, which would damage a character that two chunks share. */
-function asAscii(line: object): string {
+export async function* asAscii(lines: object[]): AsyncGenerator<string> {
   const escaped = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
-  return `${JSON.stringify(line).replace(/[^ -~]/g, escaped)}\n`;
+  const text = lines.map((line) => `${JSON.stringify(line)}\n`).join('');
+  const pace = createPacer();
+  for (let at = 0; at < text.length; at += ESCAPED_AT_ONCE) {
+    await pace();
+    yield text.slice(at, at + ESCAPED_AT_ONCE).replace(/[^ -~\n]/g, escaped);
+  }
 }
 
 /** One request, for a sandbox that runs. */
@@ -166,7 +175,7 @@ class InterpreterCall {
       // The package learns of a sandbox that was killed only from a connection that breaks.
       const box = event.type === 'end' && event.error?.name === 'ContextLost' && (await readBox(db, this.#box.id));
       if (box && !isRunning(box)) throw notRunning(box);
-      yield linesFor(event, timeOf(clock.now())).map(asAscii).join('');
+      yield* asAscii(linesFor(event, timeOf(clock.now())));
     }
   }
 }

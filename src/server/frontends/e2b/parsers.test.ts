@@ -8,6 +8,7 @@ import { intersect, networkFor } from './control/network.js';
 import { parseMetadata } from './control/queries.js';
 import { envelope, openEnvelopes } from './envd/rpc.js';
 import { filesIn } from './envd/transfers.js';
+import { asAscii } from './interpreter.js';
 
 const cuts = fc.array(fc.nat(300), { maxLength: 8 });
 
@@ -137,4 +138,17 @@ test.each([
 
 test('a denial that a list of names would undo is refused', () => {
   expect(() => networkFor({ denyOut: ['192.0.2.1'] }, ['*.example.com'])).toThrow('does not support');
+});
+
+test('a long result is escaped in pieces, which join to the same lines', async () => {
+  const lines = [{ text: '中😀\n'.repeat(50_000) }, { type: 'end_of_execution' }];
+  const pieces: string[] = await Readable.from(asAscii(lines)).toArray();
+  expect(pieces.length).toBeGreaterThan(1);
+  expect(pieces.join('')).not.toMatch(/[^ -~\n]/);
+  expect(
+    pieces
+      .join('')
+      .split('\n')
+      .map((line) => line && JSON.parse(line)),
+  ).toEqual([...lines, '']);
 });
