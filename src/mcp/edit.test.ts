@@ -33,3 +33,14 @@ test('text that is missing, or is there twice, is refused unless all is meant', 
   expect(edit(Buffer.from('a a'), 'a', 'b', true).toString()).toBe('b b');
   expect(() => edit(Buffer.alloc(1e5, 'a'), 'a', 'b'.repeat(1e5), true)).toThrow('too large');
 });
+
+test('a long, repetitive text is found wherever a short one would be', () => {
+  const runs = (maxLength: number) =>
+    fc.string({ unit: fc.constantFrom('a'.repeat(130), `${'a'.repeat(129)}b`), minLength: 2, maxLength });
+  fc.assert(
+    fc.property(runs(20), runs(4), runs(20), (before, sought, after) => {
+      const file = `${before}${sought}${after}`;
+      expect(edit(Buffer.from(file), sought, '-', true).toString()).toBe(file.replaceAll(sought, '-'));
+    }),
+  );
+});

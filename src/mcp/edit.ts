@@ -14,6 +14,33 @@ interface Edit {
 
 const withCrlf = (text: string): string => text.replace(/\r?\n/g, '\r\n');
 
+/** V8 searches for a longer text in a time that can be the product of both lengths. */
+const NATIVE_SEARCH_LENGTH = 250;
+
+/** `text.split(sought)`, by Knuth, Morris and Pratt's search, which reads a repetitive file only once. */
+function splitAt(text: string, sought: string): string[] {
+  if (sought.length <= NATIVE_SEARCH_LENGTH) return text.split(sought);
+  // For each length that has matched, how much of it still does after a mismatch.
+  const fallback = new Int32Array(sought.length + 1);
+  function extend(matched: number, code: number): number {
+    let length = matched;
+    while (length > 0 && sought.charCodeAt(length) !== code) length = fallback[length] ?? 0;
+    return sought.charCodeAt(length) === code ? length + 1 : 0;
+  }
+  for (let at = 1; at < sought.length; at++) fallback[at + 1] = extend(fallback[at] ?? 0, sought.charCodeAt(at));
+
+  const parts: string[] = [];
+  let start = 0;
+  for (let at = 0, matched = 0; at < text.length; at++) {
+    matched = extend(matched, text.charCodeAt(at));
+    if (matched < sought.length) continue;
+    parts.push(text.slice(start, at + 1 - matched));
+    start = at + 1;
+    matched = 0;
+  }
+  return [...parts, text.slice(start)];
+}
+
 /** Every other byte stays as it is, whatever the file's encoding, and new lines end as the file's do. */
 export function applyEdit(bytes: Buffer, { path, old_text, new_text, all }: Edit): { bytes: Buffer; replaced: number } {
   const marked = bytes.length % 2 === 0 ? decoderFor(bytes).encoding : 'utf-8';
@@ -23,9 +50,11 @@ export function applyEdit(bytes: Buffer, { path, old_text, new_text, all }: Edit
   const file = swapIfBigEndian(bytes).toString(encoding);
   const encoded = (text: string) => (encoding === 'latin1' ? Buffer.from(text).toString(encoding) : text);
   const onlyCrlf = file.includes('\r\n') && !/(?<!\r)\n/.test(file);
-  const spelled = onlyCrlf || !file.includes(encoded(old_text)) ? (text: string) => encoded(withCrlf(text)) : encoded;
+  const asGiven = onlyCrlf ? [] : splitAt(file, encoded(old_text));
+  const isAsGiven = asGiven.length > 1;
+  const spelled = isAsGiven ? encoded : (text: string) => encoded(withCrlf(text));
 
-  const between = file.split(spelled(old_text));
+  const between = isAsGiven ? asGiven : splitAt(file, spelled(old_text));
   const replaced = between.length - 1;
   if (replaced === 0) {
     const hint = 'Read the file again, and copy the text exactly, with its indentation.';
