@@ -1,5 +1,7 @@
 import type { z } from 'zod';
 import { SandpenError } from '../../../../api/errors.js';
+import { LIMITS } from '../../../../api/limits.js';
+import { formatSize } from '../../../../api/units.js';
 import { parseJsonc } from '../../../../protocol/jsonc.js';
 
 /** `source` names the text in errors. */
@@ -8,6 +10,10 @@ export function parseDocument<Schema extends z.ZodType>(
   text: string,
   source: string,
 ): z.output<Schema> {
+  if (Buffer.byteLength(text) > LIMITS.dockerfileBytes) {
+    const message = `${source} is over ${formatSize(LIMITS.dockerfileBytes)}.`;
+    throw new SandpenError('too_large', message, 'Shorten it, or tell its authors.');
+  }
   const { data, error } = schema.safeParse(parseJsonc(text, source));
   if (!error) return data;
   const [issue] = error.issues;

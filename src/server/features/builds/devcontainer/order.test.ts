@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { inInstallOrder } from './order.js';
+import { idOf, inInstallOrder } from './order.js';
 
 const refsOf = (...args: Parameters<typeof inInstallOrder>) => inInstallOrder(...args).map(({ ref }) => ref);
 
@@ -27,4 +27,13 @@ test('whatever is preferred, each feature comes once, and after those that it wa
         for (const other of after) expect(order.indexOf(other)).toBeLessThan(order.indexOf(ref));
     }),
   );
+});
+
+test.for([
+  ['Host:5000/a/B:1', 'host:5000/a/b'],
+  ['host/a:1@sha256:00', 'host/a'],
+  ['a:1', 'a'],
+  ['./a:b//', './a:b'],
+])('the id of %s is %s', ([ref, id]) => {
+  expect(idOf(ref)).toBe(id);
 });

@@ -9,7 +9,8 @@ export interface Ordered {
 
 /** A feature's name without its version. */
 export function idOf(ref: string): string {
-  return ref.toLowerCase().replace(/(@[^/]*|:[^/]*|\/+)$/, '');
+  // Each branch can start at only one place in a run, so a long name is read once.
+  return ref.toLowerCase().replace(/(^|\/)([^/@:]*)[@:][^/]*$|(?<!\/)\/+$/, '$1$2');
 }
 
 /**
@@ -18,13 +19,19 @@ export function idOf(ref: string): string {
  */
 export function inInstallOrder<Feature extends Ordered>(features: Feature[], preferred: string[] = []): Feature[] {
   const ids = preferred.map(idOf);
-  const rankOf = ({ ref }: Feature) => (ids.includes(idOf(ref)) ? ids.indexOf(idOf(ref)) : ids.length);
+  const ranks = new Map(ids.map((id, rank) => [id, rank] as const).reverse());
+  const rankOf = ({ ref }: Feature) => ranks.get(idOf(ref)) ?? ids.length;
+  const awaited = new Map(
+    features.map((feature) => {
+      const after = new Set(feature.after.map(idOf));
+      after.delete(idOf(feature.ref));
+      return [feature, features.filter(({ ref }) => after.has(idOf(ref)))];
+    }),
+  );
   const ordered: Feature[] = [];
   let waiting = features.toSorted((a, b) => (a.ref < b.ref ? -1 : Number(a.ref > b.ref)));
   while (waiting.length > 0) {
-    const waitsFor = (feature: Feature, other: Feature) =>
-      idOf(other.ref) !== idOf(feature.ref) && feature.after.map(idOf).includes(idOf(other.ref));
-    const free = waiting.filter((feature) => !waiting.some((other) => waitsFor(feature, other)));
+    const free = waiting.filter((feature) => !awaited.get(feature)?.some((other) => waiting.includes(other)));
     if (free.length === 0) {
       const message = `These features wait for each other: ${waiting.map(({ ref }) => ref).join(', ')}.`;
       throw new SandpenError('invalid_request', message, 'Correct their dependsOn or installsAfter.');
