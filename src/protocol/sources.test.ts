@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { findSources, matcherFor, resolveIn, type TreeView } from './sources.js';
+import { findSources, matchedLengths, matcherFor, resolveIn, type TreeView } from './sources.js';
 
 /** A value is a link's target, or nothing for a file or folder. */
 function treeOf(entries: Record<string, string | undefined>): TreeView {
@@ -68,4 +68,27 @@ test('whatever the links, a resolved path is below the top and has none in it', 
       expect(Object.keys(entries).filter((link) => `${resolved}/`.startsWith(`${link}/`))).toEqual([]);
     }),
   );
+});
+
+test('the lengths that a pattern matches at an end of a text are those of the pieces that it matches whole', () => {
+  const patterns = fc.string({ unit: fc.constantFrom('a', 'b', '*', '?', '[^a]', '😀'), maxLength: 5 });
+  fc.assert(
+    fc.property(patterns, fc.array(fc.constantFrom('a', 'b', '😀'), { maxLength: 6 }), (pattern, text) => {
+      const matches = (piece: string[]) => matcherFor(pattern)(piece.join(''));
+      const lengths = [...text.keys(), text.length];
+      expect(matchedLengths(pattern, text, 'start')).toEqual(lengths.filter((each) => matches(text.slice(0, each))));
+      expect(matchedLengths(pattern, text, 'end')).toEqual(
+        lengths.filter((each) => matches(text.slice(text.length - each))),
+      );
+    }),
+    { numRuns: 1000 },
+  );
+});
+
+test('a pattern is refused if it is longer than a path, or if links multiply the names to try', () => {
+  const names = Array.from({ length: 1001 }, (_, at) => `link${at}`);
+  const tree: TreeView = { linkAt: () => '.', list: () => names };
+  expect(findSources(tree, '*')).toHaveLength(1001);
+  expect(() => findSources(tree, '*/none*')).toThrow('over 1000000 names');
+  expect(() => findSources(tree, '['.repeat(4096))).toThrow('over 4095 characters');
 });

@@ -1,9 +1,12 @@
 import { SandpenError } from '../api/errors.js';
+import { LIMITS } from '../api/limits.js';
 
 // Finds what a COPY names. The server does so in the index of a context, for the cache's key, and the guest on the
 // disk, so both must use this. A name holds one character for each of its bytes, since it need not be UTF-8.
 
 const MAX_LINKS = 40;
+/** Through links that lead back, each wildcard of a pattern multiplies the names to try. */
+const MAX_TRIED_NAMES = 2 * LIMITS.contextFiles;
 
 /** Paths start with a slash, and the top folder is the empty one. No path that is asked for leads through a link. */
 export interface TreeView {
@@ -56,6 +59,9 @@ function tokensOf(pattern: string): Token[] {
   });
 }
 
+const accepts = (token: Token | undefined, character: string): boolean =>
+  token instanceof RegExp ? token.test(character) : token === character;
+
 /** Go's `filepath.Match`. It returns only to the last star, so no pattern takes exponential time, as a RegExp could. */
 export function matcherFor(pattern: string): (name: string) => boolean {
   const tokens = tokensOf(pattern);
@@ -64,14 +70,27 @@ export function matcherFor(pattern: string): (name: string) => boolean {
     let next = 0;
     let retry: { next: number; at: number } | undefined;
     for (let at = 0; at < characters.length; ) {
-      const [token, character = ''] = [tokens[next], characters[at]];
+      const [token, character = ''] = [tokens[next], characters[at]] as const;
       if (token === STAR) retry = { next: ++next, at };
-      else if (token instanceof RegExp ? token.test(character) : token === character) [next, at] = [next + 1, at + 1];
+      else if (accepts(token, character)) [next, at] = [next + 1, at + 1];
       else if (retry) [next, at] = [retry.next, ++retry.at];
       else return false;
     }
     return tokens.slice(next).every((token) => token === STAR);
   };
+}
+
+/** How many characters the pattern can match at one end of a text, in rising order. It makes one pass for each token. */
+export function matchedLengths(pattern: string, text: string[], end: 'start' | 'end'): number[] {
+  const tokens = end === 'start' ? tokensOf(pattern) : tokensOf(pattern).reverse();
+  const characters = end === 'start' ? text : text.toReversed();
+  const all = Array.from({ length: characters.length + 1 }, (_, length) => length);
+  let lengths = [0];
+  for (const token of tokens) {
+    if (token === STAR) lengths = all.slice(lengths[0] ?? all.length);
+    else lengths = lengths.filter((at) => accepts(token, characters[at] ?? '')).map((at) => at + 1);
+  }
+  return lengths;
 }
 
 export interface Found {
@@ -81,21 +100,43 @@ export interface Found {
   path: string;
 }
 
-/** The entries that a pattern names, in order. A `..` cannot climb above the top. */
-export function findSources(tree: TreeView, pattern: string): Found[] {
+/** `findSources` in steps, for a caller that has other work to let in between them. */
+export function* searchSources(tree: TreeView, pattern: string): Generator<void, Found[]> {
+  if (pattern.length > LIMITS.pathBytes)
+    throw new SandpenError('too_large', `A source is over ${LIMITS.pathBytes} characters long.`, 'Shorten it.');
   const parts = resolveIn({ linkAt: () => undefined }, pattern)
     .split('/')
     .slice(1);
   let found: Found[] = [{ name: '', path: '' }];
+  let tried = 0;
   for (const part of parts) {
     const matches = hasWildcard(part) ? matcherFor(part) : undefined;
-    found = found.flatMap(({ path: folder }) => {
-      const names = matches ? tree.list(folder).filter((name) => matches(toText(name))) : [toBytes(part)];
-      return names
-        .sort()
-        .map((name) => ({ name, path: resolveIn(tree, `${folder}/${name}`) }))
-        .filter(({ path }) => path === '' || tree.linkAt(path) !== null);
-    });
+    const folders = found;
+    found = [];
+    for (const { path: folder } of folders) {
+      const names = matches ? tree.list(folder).toSorted() : [toBytes(part)];
+      tried += names.length;
+      if (tried > MAX_TRIED_NAMES) {
+        const message = `${pattern.slice(0, 200)} would be tried on over ${MAX_TRIED_NAMES} names.`;
+        throw new SandpenError('too_large', message, 'Use fewer wildcards, or copy a whole folder.');
+      }
+      yield;
+      for (const name of names) {
+        yield;
+        if (matches && !matches(toText(name))) continue;
+        const path = resolveIn(tree, `${folder}/${name}`);
+        if (path === '' || tree.linkAt(path) !== null) found.push({ name, path });
+      }
+    }
   }
   return found;
+}
+
+/** The entries that a pattern names, in order. A `..` cannot climb above the top. */
+export function findSources(tree: TreeView, pattern: string): Found[] {
+  const search = searchSources(tree, pattern);
+  for (;;) {
+    const step = search.next();
+    if (step.done) return step.value;
+  }
 }

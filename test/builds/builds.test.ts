@@ -386,3 +386,11 @@ test('a step on `host` stays cached over a restart, but not once the image has c
   }
   expect(cached).toEqual([0, 1, 0]);
 });
+
+test("a step's sources may match no more names than a context holds", async () => {
+  const files = Object.fromEntries(Array.from({ length: 1000 }, (_, at) => [`f${at}`, '']));
+  using context = folderWith({ ...files, Dockerfile: `FROM box\nCOPY ${'f* '.repeat(501)}/all/` });
+  const { code, stderr } = await server.cli(['build', context.dir, '--name', 'repeated']);
+  expect(code).not.toBe(0);
+  expect(stderr).toContain('line 2: The sources of this step match over 500000 names');
+});

@@ -1,5 +1,6 @@
 import { posix } from 'node:path';
 import { SandpenError } from '../../../api/errors.js';
+import { createPacer } from '../../../protocol/pace.js';
 import { DEFAULT_USER } from '../../../protocol/paths.js';
 import { requireGrants } from '../../resources/auth/grants.js';
 import { findEnvironment, layersOf, templateOf } from '../../resources/environments/index.js';
@@ -39,13 +40,13 @@ class Evaluation {
   readonly #stages = new Map<Stage, StageState | null>();
   readonly #images = new Map<string, StageState>();
   readonly #unusedArgs: Set<string>;
+  readonly #pace = createPacer();
 
-  constructor(attempt: Attempt, plan: Plan) {
+  constructor(attempt: Attempt, plan: Plan, values: ArgValues) {
     this.#attempt = attempt;
     this.#plan = plan;
-    const given = new Map(Object.entries(attempt.request.build_args));
-    this.#values = { given, global: globalsOf(plan, given) };
-    this.#unusedArgs = new Set(given.keys());
+    this.#values = values;
+    this.#unusedArgs = new Set(values.given.keys());
     this.#commonSecrets = unmountedSecrets(plan, attempt.reach.secrets);
   }
 
@@ -73,6 +74,7 @@ class Evaluation {
     for (const step of stage.steps)
       for (const name of namesIn(step))
         await at(step.origin, async () => this.#stageNamed(name) && this.#findTree(name));
+    await this.#pace();
     const base = await at(stage.origin, () => this.#baseOf(stage));
     const { OnBuild = [], ...config } = base.config;
     const triggers = this.#plan.triggers?.(OnBuild, stage.origin) ?? [];
@@ -148,6 +150,8 @@ class Evaluation {
   async #apply(first: StageState, steps: Step[]): Promise<StageState> {
     let state = first;
     for (const step of steps) {
+      // On SQLite, a setting or a cached step waits for nothing, so no other request would get a turn.
+      await this.#pace();
       this.#attempt.signal.throwIfAborted();
       this.#attempt.lastGood = state;
       this.#noteArgs(step);
@@ -183,6 +187,7 @@ class Evaluation {
   }
 }
 
-export function evaluate(attempt: Attempt, plan: Plan): Promise<StageState> {
-  return new Evaluation(attempt, plan).run();
+export async function evaluate(attempt: Attempt, plan: Plan): Promise<StageState> {
+  const given = new Map(Object.entries(attempt.request.build_args));
+  return new Evaluation(attempt, plan, { given, global: await globalsOf(plan, given) }).run();
 }

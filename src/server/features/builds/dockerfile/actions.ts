@@ -68,11 +68,11 @@ function readCopy(parts: Parts): Copy {
   if (to.startsWith('<<')) throw invalid(`The destination of ${keyword} cannot be a heredoc.`);
   // It only lets Docker reuse a layer on another base.
   flags.flag('link');
-  const inHeredocs = heredocs.flatMap(({ marker }) => marker.split(' '));
+  const inHeredocs = new Set(heredocs.flatMap(({ marker }) => marker.split(' ')));
   return {
     op: 'copy',
     from: (adds ? undefined : flags.word('from')) ?? context,
-    sources: words.filter((word) => !inHeredocs.includes(word)).map((word) => parseWord(word, parts.escape)),
+    sources: words.filter((word) => !inHeredocs.has(word)).map((word) => parseWord(word, parts.escape)),
     files: heredocs.map(({ name, content, isQuoted }) => ({
       name,
       content: isQuoted ? [content] : parseWord(content, parts.escape, 'text'),

@@ -113,3 +113,25 @@ test('a quoted word is its own text, and a value cannot grow without bound', () 
   for (const word of ['$A$A', '${A//a/$A}']) expect(() => expand(parseWord(word), scope)).toThrow('characters long');
   expect(() => expand(parseWord('${B:?give it}'), scope)).toThrow('B: give it');
 });
+
+test('a directive counts only before any other line', () => {
+  expect(planOf('#syntax=docker/dockerfile\n # Escape = `\nFROM host\nRUN a `\nb').stages[0].steps).toHaveLength(1);
+  for (const first of ['', '# a comment'])
+    expect(planOf(`${first}\n# escape=\`\nFROM host\nRUN a \\\nb`).stages[0].steps).toHaveLength(1);
+  expect(() => planOf('# escape=x\nFROM host')).toThrow('line 1: The escape character cannot be x');
+});
+
+test('the longest value can be trimmed by the longest pattern, but not again and again in one instruction', () => {
+  const expanded = (word: string) =>
+    expand(parseWord(word), new Map(Object.entries({ A: `${'a'.repeat(1023)}b`, B: `*${'a'.repeat(1022)}?` })));
+  expect([expanded('${A%$B}'), expanded('${A%%$B}'), expanded('${A#$B}')]).toEqual(['a', '', 'b']);
+  for (const word of ['${A%$B}'.repeat(4), '${A//a/}'.repeat(2000)])
+    expect(() => expanded(word)).toThrow('trims or replaces too much');
+});
+
+test("a base's ONBUILD instructions may be no longer than a Dockerfile", () => {
+  const { triggers, stages } = planOf('FROM host');
+  const run = `RUN ${'a'.repeat(200_000)}`;
+  expect(triggers?.([run], stages[0].origin)).toHaveLength(1);
+  expect(() => triggers?.([run, run], stages[0].origin)).toThrow('over 256K in all');
+});

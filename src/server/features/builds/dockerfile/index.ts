@@ -1,4 +1,6 @@
 import { SandpenError } from '../../../../api/errors.js';
+import { LIMITS } from '../../../../api/limits.js';
+import { formatSize } from '../../../../api/units.js';
 import type { Archive } from '../plan/archive.js';
 import { type Origin, type Plan, placed, placing, type Stage, type Step } from '../plan/index.js';
 import { parseWord } from '../plan/words.js';
@@ -57,7 +59,12 @@ export function planDockerfile(dockerfile: Dockerfile, context: Archive): Plan {
 
   function triggers(instructions: string[], { place, line }: Origin): Step[] {
     const inBase = () => ({ place: `${place}, in an ONBUILD of its base`, line });
-    return readInstructions(instructions.join('\n'), inBase).map(stepOf);
+    const text = instructions.join('\n');
+    if (text.length > LIMITS.dockerfileBytes) {
+      const message = `The ONBUILD instructions are over ${formatSize(LIMITS.dockerfileBytes)} in all.`;
+      throw placed(new SandpenError('too_large', message, 'Put some in a script.'), inBase());
+    }
+    return readInstructions(text, inBase).map(stepOf);
   }
   return { args, stages, target: targetOf(stages, dockerfile), triggers };
 }

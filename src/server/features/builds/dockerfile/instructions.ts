@@ -1,10 +1,8 @@
-import { DockerfileParser } from 'dockerfile-ast';
 import { SandpenError } from '../../../../api/errors.js';
 import { LIMITS } from '../../../../api/limits.js';
 import { type Origin, placing } from '../plan/index.js';
 
-// dockerfile-ast finds the directives and the instructions. It is made for editors, so it forgives what a build must
-// refuse, and it cuts words at every space. Here each instruction is joined into one line, as Docker does.
+// Each instruction is joined into one line, as Docker does.
 
 interface Heredoc {
   /** The word that announces it, such as `<<-"EOF"`. */
@@ -28,6 +26,8 @@ export interface Instruction {
 
 const MARKER = /^\d*<<(-?)[ \t]*(["']?)(\\?)([^<"'\s]+)\2$/;
 const TAKES_HEREDOCS = /^(ONBUILD\s+)?(RUN|COPY|ADD)\s+(?!(--\S+\s+)*\[\s*")/i;
+const DIRECTIVE = /^\s*#\s*([^\s=]+)\s*=\s*(\S*)/;
+const BLANK_OR_COMMENT = /^\s*(#|$)/;
 const DOCKER_SYNTAX = /^(docker\.io\/)?docker\/dockerfile(-upstream)?([:@]|$)/;
 const SHOWN_CHARACTERS = 200;
 
@@ -67,7 +67,7 @@ class Cursor {
     let joined = '';
     while (this.at < this.#lines.length) {
       const line = this.#lines[this.at++] ?? '';
-      if (/^\s*(#|$)/.test(line)) continue;
+      if (BLANK_OR_COMMENT.test(line)) continue;
       const trimmed = line.trimEnd();
       if (!trimmed.endsWith(this.#escape) || trimmed.endsWith(this.#escape.repeat(2))) return `${joined}${line}`.trim();
       joined += trimmed.slice(0, -1);
@@ -111,16 +111,25 @@ function checkDirective(name: string, value: string): void {
     throw new SandpenError('unsupported', `The syntax ${value} is not supported.`, 'Use docker/dockerfile.');
 }
 
-/** `placeOf` gives the origin of a line, which is counted from 1. */
-export function readInstructions(text: string, placeOf: (line: number) => Omit<Origin, 'text'>): Instruction[] {
-  const lines = text.replace(/^\uFEFF/, '').split(/\r\n?|\n/);
+/** Gives the origin of a line, which is counted from 1. */
+type PlaceOf = (line: number) => Omit<Origin, 'text'>;
 
-  const whole = DockerfileParser.parse(lines.join('\n'));
-  for (const directive of whole.getDirectives())
-    placing(placeOf(directive.getRange().start.line + 1), () =>
-      checkDirective(directive.getName().toLowerCase(), directive.getValue()),
-    );
-  const escapeCharacter = whole.getEscapeCharacter();
+/** Checks the directives, which end at the first line that is none, and returns the escape character. */
+function readDirectives(lines: string[], placeOf: PlaceOf): string {
+  let escapeCharacter: string | undefined;
+  for (const [index, line] of lines.entries()) {
+    const [, written, value = ''] = DIRECTIVE.exec(line) ?? [];
+    if (!written) break;
+    const name = written.toLowerCase();
+    placing(placeOf(index + 1), () => checkDirective(name, value));
+    if (name === 'escape') escapeCharacter ??= value;
+  }
+  return escapeCharacter ?? '\\';
+}
+
+export function readInstructions(text: string, placeOf: PlaceOf): Instruction[] {
+  const lines = text.replace(/^\uFEFF/, '').split(/\r\n?|\n/);
+  const escapeCharacter = readDirectives(lines, placeOf);
   const cursor = new Cursor(lines, escapeCharacter);
   const instructions: Instruction[] = [];
 
@@ -131,7 +140,6 @@ export function readInstructions(text: string, placeOf: (line: number) => Omit<O
         `A build takes at most ${LIMITS.buildSteps} instructions.`,
         'Put some in a script.',
       );
-    cursor.at = first;
     const line = cursor.joinedLine();
     const [, keyword = '', rest = ''] = /^(\S*)\s*(.*)$/s.exec(line) ?? [];
     const shown = line.replace(/\s+/g, ' ');
@@ -141,13 +149,10 @@ export function readInstructions(text: string, placeOf: (line: number) => Omit<O
     instructions.push({ keyword: keyword.toUpperCase(), rest, heredocs, escape: escapeCharacter, origin });
   }
 
-  // The library takes a `<<` in quotes for a heredoc, and misses one after a number. So each instruction that it found
-  // is read for as long as it has lines left, and one that turns out to lie inside a heredoc is passed over.
-  const isBlank = (index: number) => /^\s*(#|$)/.test(lines[index] ?? '');
-  for (const found of whole.getInstructions()) {
-    const { start, end } = found.getRange();
-    for (let index = Math.max(start.line, cursor.at); index <= end.line; index = Math.max(index + 1, cursor.at))
-      if (!isBlank(index)) placing(placeOf(index + 1), () => readNext(index));
+  while (cursor.at < lines.length) {
+    const first = cursor.at;
+    if (BLANK_OR_COMMENT.test(lines[first] ?? '')) cursor.at++;
+    else placing(placeOf(first + 1), () => readNext(first));
   }
   return instructions;
 }

@@ -1,3 +1,4 @@
+import { createPacer } from '../../../../protocol/pace.js';
 import type { Database } from '../../../platform/database/schema.js';
 import type { ImageConfig } from '../../../resources/images/config.js';
 import { findImage, isHostImage } from '../../../resources/images/rows.js';
@@ -21,8 +22,10 @@ function sourcesOf(step: Step): Word[] {
 
 /** Whether a base may have an ONBUILD. Of an image that is not here yet, that cannot be told. */
 async function mayTrigger(db: Database, org_id: string, plan: Plan, given: Scope): Promise<boolean> {
-  const global = globalsOf(plan, given);
+  const global = await globalsOf(plan, given);
+  const pace = createPacer();
   for (const { base, origin } of plan.stages) {
+    await pace();
     const name = 'image' in base ? placing(origin, () => expand(base.image, global)) : SCRATCH;
     if (name === SCRATCH || isHostImage(name) || plan.stages.some((stage) => stage.name === name.toLowerCase()))
       continue;

@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { SandpenError } from '../../../../api/errors.js';
 import { LIMITS } from '../../../../api/limits.js';
-import { findSources, type TreeView, toText } from '../../../../protocol/sources.js';
+import { createPacer } from '../../../../protocol/pace.js';
+import { searchSources, type TreeView, toText } from '../../../../protocol/sources.js';
 import { type TarEntry, tarEntries } from '../../../../protocol/tar-entries.js';
 import type { Bytes } from '../../../platform/blobs/blobs.js';
 import { sha256 } from '../../../platform/util/ids.js';
@@ -9,6 +10,7 @@ import { sha256 } from '../../../platform/util/ids.js';
 /** Enough to tell an archive: a tar's magic ends here. */
 const HEAD_BYTES = 262;
 const MAX_PATH_BYTES_IN_ALL = 128 * 1024 * 1024;
+const SORTED_AT_ONCE = 4096;
 
 interface Entry {
   /** Covers all that a copy would keep but the time. A folder's lacks its contents. */
@@ -48,6 +50,7 @@ function looksLikeArchive(head: Buffer): boolean {
 class Index implements TreeView {
   readonly #entries = new Map<string, Entry>([['', { digest: '', children: [] }]]);
   readonly #folderDigests = new Map<string, string>();
+  readonly #pace = createPacer();
   #pathBytes = 0;
 
   linkAt(path: string): string | undefined | null {
@@ -58,13 +61,31 @@ class Index implements TreeView {
     return this.#entries.get(path)?.children ?? [];
   }
 
-  find(pattern: string): Match[] {
-    return findSources(this, pattern).map(({ name, path }) => ({
-      name,
-      path,
-      digest: this.#digestOf(path),
-      archiveAt: this.#entries.get(path)?.archiveAt,
-    }));
+  async find(pattern: string): Promise<Match[]> {
+    const search = searchSources(this, pattern);
+    let step = search.next();
+    for (; !step.done; step = search.next()) await this.#pace();
+    const matches: Match[] = [];
+    for (const { name, path } of step.value)
+      matches.push({ name, path, digest: await this.#digestOf(path), archiveAt: this.#entries.get(path)?.archiveAt });
+    return matches;
+  }
+
+  /** Call it after the last `add`: a folder's digest takes its names in order. */
+  async sortFolders(): Promise<void> {
+    for (const entry of this.#entries.values()) if (entry.children) entry.children = await this.#sorted(entry.children);
+  }
+
+  async #sorted(names: string[]): Promise<string[]> {
+    if (names.length > SORTED_AT_ONCE) {
+      const half = Math.floor(names.length / 2);
+      const halves = [await this.#sorted(names.slice(0, half)), await this.#sorted(names.slice(half))];
+      await this.#pace();
+      // `sort` finds the two sorted runs, and only merges them.
+      return halves.reduce((all, each) => all.concat(each)).sort();
+    }
+    await this.#pace();
+    return names.sort();
   }
 
   async add({ header, content, offset }: TarEntry): Promise<void> {
@@ -108,13 +129,17 @@ class Index implements TreeView {
     return entry;
   }
 
-  #digestOf(path: string): string {
+  async #digestOf(path: string): Promise<string> {
+    await this.#pace();
     const { digest = '', children } = this.#entries.get(path) ?? {};
     if (!children) return digest;
     const known = this.#folderDigests.get(path);
     if (known) return known;
-    const contents = children.toSorted().map((name) => [name, this.#digestOf(`${path}/${name}`)]);
-    const whole = sha256(JSON.stringify([digest, contents]));
+    // This hashes the JSON of `[digest, [[name, digest], …]]`, an entry at a time.
+    const hash = createHash('sha256').update(`[${JSON.stringify(digest)},[`);
+    for (const [at, name] of children.entries())
+      hash.update(`${at > 0 ? ',' : ''}${JSON.stringify([name, await this.#digestOf(`${path}/${name}`)])}`);
+    const whole = hash.update(']]').digest('hex');
     this.#folderDigests.set(path, whole);
     return whole;
   }
@@ -149,6 +174,7 @@ export class Archive {
   async #read(): Promise<Index> {
     const index = new Index();
     for await (const entry of tarEntries(this.open())) await index.add(entry);
+    await index.sortFolders();
     return index;
   }
 }

@@ -1,4 +1,5 @@
 import { SandpenError } from '../../../../api/errors.js';
+import { createPacer } from '../../../../protocol/pace.js';
 import { type Plan, placing } from './index.js';
 import { readArgs } from './values.js';
 import type { Scope } from './words.js';
@@ -8,10 +9,12 @@ const PLATFORM = `linux/${ARCHITECTURE}`;
 const PLATFORM_PARTS = Object.entries({ PLATFORM, OS: 'linux', ARCH: ARCHITECTURE, VARIANT: '' });
 
 /** What a FROM line sees: the ARGs before the first one, and those that Docker defines. */
-export function globalsOf({ args, stages, target }: Plan, given: Scope): Scope {
+export async function globalsOf({ args, stages, target }: Plan, given: Scope): Promise<Scope> {
+  const pace = createPacer();
   const global = new Map([['TARGETSTAGE', stages[target]?.name ?? 'default']]);
   for (const [name, value] of PLATFORM_PARTS) global.set(`BUILD${name}`, value).set(`TARGET${name}`, value);
   for (const step of args) {
+    await pace();
     const values = placing(step.origin, () => readArgs(step, global, { given, global }));
     for (const [name, value] of Object.entries(values)) global.set(name, value);
   }

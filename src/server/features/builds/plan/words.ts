@@ -1,6 +1,6 @@
 import { SandpenError } from '../../../../api/errors.js';
 import { LIMITS } from '../../../../api/limits.js';
-import { hasWildcard, matcherFor } from '../../../../protocol/sources.js';
+import { hasWildcard, matchedLengths } from '../../../../protocol/sources.js';
 
 /** Text with variables in it. Their values are known only once the build has reached the step. */
 export type Word = (string | Reference)[];
@@ -21,6 +21,8 @@ const OPERATOR = /:?[-+?]|##?|%%?|\/\/?/y;
 const MAX_DEPTH = 16;
 /** Trying a wildcard at each place in a value takes time in the square of its length. */
 const MAX_TRIMMED_LENGTH = 1024;
+/** An instruction is expanded in one go, and a short one can search a long value thousands of times. */
+const MAX_COMPARISONS = 4_000_000;
 
 const invalid = (message: string, hint: string) => new SandpenError('invalid_request', message, hint);
 
@@ -99,14 +101,25 @@ export function parseWord(text: string, escapeCharacter = '\\', mode: Mode = 'wo
   return new Lexer(text, escapeCharacter).read(mode);
 }
 
+/** Each instruction has a scope of its own. The FROM lines share one. */
+const comparisonsIn = new WeakMap<Scope, number>();
+
+/** Expands what is to be sought in `value`, and counts the worst that the search could take. */
+function patternFor(value: string, operand: Word, scope: Scope): string {
+  const pattern = expand(operand, scope);
+  const comparisons = (comparisonsIn.get(scope) ?? 0) + Math.max(value.length, pattern.length) * (pattern.length + 1);
+  comparisonsIn.set(scope, comparisons);
+  if (comparisons <= MAX_COMPARISONS) return pattern;
+  throw invalid('The instruction trims or replaces too much text.', 'Split it, or do that in a RUN.');
+}
+
 function trim(value: string, operator: string, pattern: string): string {
   if (value.length > MAX_TRIMMED_LENGTH || pattern.length > MAX_TRIMMED_LENGTH)
     throw invalid(`${operator} takes at most ${MAX_TRIMMED_LENGTH} characters.`, 'Do it in a RUN.');
-  const matches = matcherFor(pattern);
-  const lengths = Array.from({ length: value.length + 1 }, (_, length) => length);
-  if (operator.length === 2) lengths.reverse();
-  if (operator.startsWith('#')) return value.slice(lengths.find((length) => matches(value.slice(0, length))) ?? 0);
-  return value.slice(0, value.length - (lengths.find((length) => matches(value.slice(value.length - length))) ?? 0));
+  const characters = [...value];
+  const end = operator.startsWith('#') ? 'start' : 'end';
+  const length = matchedLengths(pattern, characters, end).at(operator.length === 2 ? -1 : 0) ?? 0;
+  return (end === 'start' ? characters.slice(length) : characters.slice(0, characters.length - length)).join('');
 }
 
 function replace(value: string, operator: string, sought: string, replacement: string): string {
@@ -135,9 +148,9 @@ function substitute({ name, operator = '', operand = [], replacement = [] }: Ref
       );
     case '#':
     case '%':
-      return trim(value, operator, expand(operand, scope));
+      return trim(value, operator, patternFor(value, operand, scope));
     case '/':
-      return replace(value, operator, expand(operand, scope), expand(replacement, scope));
+      return replace(value, operator, patternFor(value, operand, scope), expand(replacement, scope));
     default:
       return value;
   }

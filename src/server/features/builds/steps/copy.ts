@@ -1,5 +1,6 @@
 import { posix } from 'node:path';
 import { SandpenError } from '../../../../api/errors.js';
+import { LIMITS } from '../../../../api/limits.js';
 import type { CopySpec } from '../../../../protocol/build.js';
 import { hasWildcard, toText } from '../../../../protocol/sources.js';
 import type { StepMount, Tree } from '../../../runtime/steps.js';
@@ -74,7 +75,16 @@ export async function copyWork(attempt: Attempt, state: StageState, step: Copy, 
     return { from, pattern: source, matches, unpacks: step.adds };
   }
   const parts: Part[] = [];
-  for (const source of step.sources) parts.push(await partOf(expand(source, scope)));
+  let matched = 0;
+  for (const source of step.sources) {
+    const part = await partOf(expand(source, scope));
+    parts.push(part);
+    matched += part.matches?.length ?? 0;
+    if (matched > LIMITS.contextFiles) {
+      const message = `The sources of this step match over ${LIMITS.contextFiles} names.`;
+      throw new SandpenError('too_large', message, 'Copy their folder, or split the step.');
+    }
+  }
   if (parts.length > 0 && !step.files?.length && parts.every(({ matches }) => matches?.length === 0))
     throw notInContext(parts.map(({ pattern }) => pattern).join(' or '));
 
