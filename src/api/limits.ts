@@ -18,6 +18,8 @@ export const LIMITS = {
   /** For all the variables of a box, or of a command. Linux gives arguments and variables 2 MiB together. */
   environmentBytes: 512 * KiB,
   pageSize: 1000,
+  /** A page of large items ends early, once their stored text reaches this. */
+  pageBytes: 32 * MiB,
   /** The end of the output that a buffered command returns. */
   bufferedOutputBytes: 8 * MiB,
   /** The end of each command's output that its box keeps for replay. */

@@ -1,5 +1,7 @@
 import { type RawBuilder, type SelectQueryBuilder, type SqlBool, sql } from 'kysely';
 import type { Page, PageQuery } from '../../../api/fields.js';
+import { LIMITS } from '../../../api/limits.js';
+import { createPacer } from '../../../protocol/pace.js';
 import type { Tables } from './schema.js';
 
 /** Far below what either database binds in one statement, and short enough to hold few rows' locks at once. */
@@ -15,15 +17,36 @@ export function holds(column: string, text: string | undefined): RawBuilder<SqlB
   return sql`lower(${sql.ref(column)}) like lower(${`%${text.replace(/[%_!]/g, '!$&')}%`}) escape '!'`;
 }
 
+/** A row can hold megabytes, such as a command's arguments, and a query reads all its rows in one go. */
+const PAGE_ROWS_AT_ONCE = 50;
+
+function textLengthOf(row: object): number {
+  return Object.values(row).reduce<number>((sum, value) => sum + (typeof value === 'string' ? value.length : 0), 0);
+}
+
 /** Newest first. The cursor is the last id, so rows that come or go between pages shift nothing. */
 export async function fetchPage<Table extends keyof Tables, Row extends { id: string }, Item>(
   query: SelectQueryBuilder<Tables, Table, Row>,
   { limit, cursor }: PageQuery,
   present: (row: Row) => Item,
 ): Promise<Page<Item>> {
-  const rows = await (cursor ? query.where(sql`id`, '<', cursor) : query)
-    .orderBy(sql`id`, 'desc')
-    .limit(limit + 1)
-    .execute();
-  return { items: rows.slice(0, limit).map(present), next_cursor: rows[limit] ? (rows[limit - 1]?.id ?? null) : null };
+  const pace = createPacer();
+  const taken: Row[] = [];
+  let bytes = 0;
+  for (let last = cursor; ; await pace()) {
+    // One more than the page takes shows whether another page follows.
+    const wanted = Math.min(limit - taken.length, PAGE_ROWS_AT_ONCE) + 1;
+    const rows = await (last ? query.where(sql`id`, '<', last) : query)
+      .orderBy(sql`id`, 'desc')
+      .limit(wanted)
+      .execute();
+    for (const row of rows) {
+      if (taken.length === limit || bytes >= LIMITS.pageBytes)
+        return { items: taken.map(present), next_cursor: last ?? null };
+      taken.push(row);
+      bytes += textLengthOf(row);
+      last = row.id;
+    }
+    if (rows.length < wanted) return { items: taken.map(present), next_cursor: null };
+  }
 }

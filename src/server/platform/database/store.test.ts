@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { sql } from 'kysely';
 import { expect, inject, onTestFinished, test } from 'vitest';
 import { createDatabase } from '../../../../test/support/postgres.js';
+import { LIMITS } from '../../../api/limits.js';
 import { tryLock } from '../data-folder.js';
 import { installationId, openDatabase } from './database.js';
 import { fetchPage } from './paging.js';
@@ -111,4 +112,22 @@ test('a lock has one holder at a time', () => {
   const again = tryLock(path);
   expect(again).toBeDefined();
   again?.();
+});
+
+test('a page that takes several queries is whole, and one of large rows ends early', async () => {
+  const { db } = await fresh();
+  const ids = Array.from({ length: 102 }, (_, at) => `o${999 - at}`);
+  await db
+    .insertInto('orgs')
+    .values(ids.map((id) => org(id)))
+    .execute();
+  const page = (limit: number) => fetchPage(db.selectFrom('orgs').selectAll(), { limit }, ({ id }) => id);
+  for (const limit of [50, 51, 52, 101, 102, 103])
+    expect(await page(limit)).toEqual({ items: ids.slice(0, limit), next_cursor: limit < 102 ? ids[limit - 1] : null });
+
+  const large = db.selectFrom('orgs').select(['id', sql.val('a'.repeat(LIMITS.pageBytes / 2)).as('text')]);
+  expect(await fetchPage(large.where('id', '>', 'o996'), { limit: 10 }, ({ id }) => id)).toEqual({
+    items: ['o999', 'o998'],
+    next_cursor: 'o998',
+  });
 });

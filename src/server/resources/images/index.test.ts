@@ -7,6 +7,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { buildImage } from '../../../../test/support/images.js';
 import { serving } from '../../../../test/support/registry.js';
 import { listen } from '../../../../test/support/upstream.js';
+import { LIMITS } from '../../../api/limits.js';
 import { openDatabase } from '../../platform/database/database.js';
 import { createPlatform } from '../../platform/index.js';
 import { createDialler } from '../../platform/net/dialler.js';
@@ -60,6 +61,13 @@ test('resolve pulls once, for those who may, and keeps the layers until it is di
   held.push(await images.resolve(reader, `${ref}:latest`, signal));
   expect(asked.filter((url) => url.includes('manifests'))).toHaveLength(1);
   expect(held[3]).toMatchObject({ name: ref, layers: image.ids.slice(1), variables: { A: '1' } });
+
+  // A page that ends early is not the last, so the built-in image is not on it.
+  const row = await db.selectFrom('images').selectAll().executeTakeFirstOrThrow();
+  const large = { ...row, id: 'z', reference: 'large', config: '{}'.padEnd(LIMITS.pageBytes) };
+  await db.insertInto('images').values(large).execute();
+  expect(await images.list(caller.org_id, { limit: 10 })).toMatchObject({ items: [{ id: 'z' }], next_cursor: 'z' });
+  await db.deleteFrom('images').where('id', '=', 'z').execute();
 
   await images.remove(caller, ref);
   for (const each of held) {

@@ -146,7 +146,8 @@ export function createImages(platform: Platform, parts: Parts) {
       const query = db.selectFrom('images').selectAll().where('org_id', '=', org_id);
       const page = await fetchPage(query, { limit, cursor }, presentImage);
       // The built-in image is the oldest of all, and so comes last.
-      if (page.items.length === limit) return { ...page, next_cursor: page.items.at(-1)?.id ?? null };
+      if (page.next_cursor || page.items.length === limit)
+        return { ...page, next_cursor: page.items.at(-1)?.id ?? null };
       return { ...page, items: [...page.items, presentHostImage(driver.host.variables)] };
     },
 
