@@ -14,7 +14,7 @@ import { boundedUpload } from '../../sandbox/files/uploads.js';
 import type { OpenVolume } from '../../sandbox/volumes/index.js';
 import { chunksOf, parseJson, readText } from '../http/body.js';
 import { whenOver } from '../http/exchange.js';
-import { sendWhole } from '../http/reply.js';
+import { sendJson, sendWhole } from '../http/reply.js';
 import type { E2bContext, E2bExchange } from './context.js';
 import { sendFile } from './envd/transfers.js';
 import { check, unsupported } from './errors.js';
@@ -111,12 +111,12 @@ interface ContentCall extends E2bExchange {
 
 function methodsOf(context: E2bContext): Record<string, (call: ContentCall) => Promise<void>> {
   return {
-    async 'GET /dir'({ query, at, response }) {
+    async 'GET /dir'({ query, at, response, signal }) {
       const { path, depth } = check(Listing, query, 'query');
       const file = await at(path);
       if ((await file.require(path, true)).type !== 'directory')
         throw new SandpenError('invalid_request', `${path} is not a folder.`, 'Describe a file with getInfo().');
-      sendWhole(response, 200, await file.list(depth));
+      await sendJson(response, 200, await file.list(depth), signal);
     },
 
     async 'POST /dir'({ query, at, response }) {

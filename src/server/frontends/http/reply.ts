@@ -25,7 +25,7 @@ export async function sendJson(
   reply: object,
   signal: AbortSignal,
 ): Promise<void> {
-  if (Object.values(reply).some(isLong))
+  if (isLong(reply) || Object.values(reply).some(isLong))
     return sendStream(response, status, { type: JSON_TYPE, chunks: stringifyLong(reply, '\n') }, signal);
   sendWhole(response, status, reply);
 }

@@ -17,8 +17,8 @@ export function holds(column: string, text: string | undefined): RawBuilder<SqlB
   return sql`lower(${sql.ref(column)}) like lower(${`%${text.replace(/[%_!]/g, '!$&')}%`}) escape '!'`;
 }
 
-/** A row can hold megabytes, such as a command's arguments, and a query reads all its rows in one go. */
-const PAGE_ROWS_AT_ONCE = 50;
+/** A row can hold megabytes, such as a command's arguments, and a query reads all its rows in one go. A usual page takes one. */
+const PAGE_ROWS_AT_ONCE = 100;
 
 function textLengthOf(row: object): number {
   return Object.values(row).reduce<number>((sum, value) => sum + (typeof value === 'string' ? value.length : 0), 0);

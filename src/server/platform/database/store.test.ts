@@ -122,7 +122,7 @@ test('a page that takes several queries is whole, and one of large rows ends ear
     .values(ids.map((id) => org(id)))
     .execute();
   const page = (limit: number) => fetchPage(db.selectFrom('orgs').selectAll(), { limit }, ({ id }) => id);
-  for (const limit of [50, 51, 52, 101, 102, 103])
+  for (const limit of [50, 99, 100, 101, 102, 103])
     expect(await page(limit)).toEqual({ items: ids.slice(0, limit), next_cursor: limit < 102 ? ids[limit - 1] : null });
 
   const large = db.selectFrom('orgs').select(['id', sql.val('a'.repeat(LIMITS.pageBytes / 2)).as('text')]);

@@ -8,7 +8,7 @@ import type { BoxRow } from '../../../platform/database/schema.js';
 import type { Guest } from '../../../sandbox/boxes/guest-client.js';
 import { chunksOf, parseJson, readText } from '../../http/body.js';
 import { whenOver } from '../../http/exchange.js';
-import { sendWhole } from '../../http/reply.js';
+import { sendJson, sendWhole } from '../../http/reply.js';
 import type { E2bExchange } from '../context.js';
 import { check, httpErrorOf, isKilled, rpcErrorOf, unsupported } from '../errors.js';
 import type { Native } from '../native.js';
@@ -91,7 +91,7 @@ export function unary<Schema extends z.ZodType>(
     const { exchange } = call;
     requireJson(exchange);
     const request = check(schema, parseJson(await readText(exchange.request, maxBytes)));
-    sendWhole(exchange.response, 200, (await handle(call, request)) ?? {});
+    await sendJson(exchange.response, 200, (await handle(call, request)) ?? {}, exchange.signal);
   };
 }
 
