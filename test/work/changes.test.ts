@@ -1,6 +1,9 @@
 import { existsSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, inject, test } from 'vitest';
+import { planEntry, tarEntry } from '../../src/protocol/tree/contents.js';
+import { send } from '../../src/sdk/http.js';
+import { sha256 } from '../../src/server/platform/util/ids.js';
 import { filesIn, foldersOn } from '../support/folders.js';
 import { buildImage, busyboxLayer, hasBusybox, ociArchive } from '../support/images.js';
 import { createDatabase } from '../support/postgres.js';
@@ -377,4 +380,18 @@ test("a sync puts no edit into a file of the box's that is only alike", full, as
   await box.sh('rm a; { seq 200 212; seq 900 907; } >alike');
   await sh(mine, "sed -i '1i mine' a");
   expect(await box.cli('sync')).toMatchObject({ code: 5, stderr: expect.stringContaining('a: deleted in the box') });
+});
+
+test('a field that an edit does not have in the API has no effect in the box', async () => {
+  await using box = await server.client.boxes.create();
+  await box.changes.upload(await folder('echo a >a'));
+  const after = { mode: 'file', size: 0, hash: sha256('') };
+  async function* body() {
+    yield* planEntry({ edits: [{ path: 'new', before: null, after, permissions: 0o4777 }] });
+    yield* tarEntry({ name: after.hash, size: 0 }, []);
+  }
+  const url = new URL(`/v1/boxes/${box.id}/changes/files`, server.url);
+  const reply = await send(url, { method: 'PUT', headers: { authorization: `Bearer ${server.key}` }, body: body() });
+  expect(await reply.json()).toEqual({ conflicts: [] });
+  expect((await box.exec('stat -c %a new')).stdout).toBe('644\n');
 });

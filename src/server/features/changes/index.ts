@@ -11,13 +11,14 @@ import { LIMITS } from '../../../api/limits.js';
 import { formatSize } from '../../../api/units.js';
 import { forEachPaced } from '../../../protocol/pace.js';
 import { TarReader } from '../../../protocol/tar.js';
-import { contentsIn, filesOf, readPlan, tarEntry } from '../../../protocol/tree/contents.js';
+import { bytesOf, contentsIn, filesOf, readPlan, tarEntry } from '../../../protocol/tree/contents.js';
 import { faultOfPath } from '../../../protocol/tree/paths.js';
 import { type Bytes, started } from '../../platform/blobs/blobs.js';
 import type { Call, HandlersOf } from '../../platform/calls.js';
 import { afterTransaction } from '../../platform/database/after-commit.js';
 import type { BoxRow } from '../../platform/database/schema.js';
 import { inBackground, repeat } from '../../platform/util/async.js';
+import { stringifyLong } from '../../platform/util/long-json.js';
 import type { BlobTracker } from '../../resources/storage/blob-tracker.js';
 import type { FindTarget } from '../../sandbox/boxes/index.js';
 import { readBox, settingsOf } from '../../sandbox/boxes/rows.js';
@@ -135,9 +136,10 @@ export function createChanges(context: WorkContext, blobTracker: BlobTracker) {
       async 'PUT /v1/{holder}/{id}/changes/files'(call) {
         const { tree } = await open(call, 'changes.write');
         const tar = receive(call);
-        const json = await readPlan(tar);
-        const plan = await parsePlan(WritePlan, json);
+        const plan = await parsePlan(WritePlan, await readPlan(tar));
         await forEachPaced(plan.edits, ({ path }) => requireSafePath(path));
+        // The guest checks nothing in a plan, so it gets only the fields that the schema has kept.
+        const json = await bytesOf(stringifyLong(plan));
         async function* forGuest(): Bytes {
           yield* tarEntry({ name: 'plan.json', size: json.length }, [json]);
           for await (const [{ hash, size }, content] of contentsIn(tar, filesOf(plan.edits, 'after')))
