@@ -1,5 +1,5 @@
 import { existsSync, readFileSync } from 'node:fs';
-import { LIMITS } from '../api/limits.js';
+import { LIMITS, MiB } from '../api/limits.js';
 import type { GuestExit } from '../protocol/guest.js';
 import { listPids } from './processes.js';
 
@@ -29,12 +29,21 @@ function readCounters(): { kills: number; limitHits: number } {
   };
 }
 
+/** On cgroup v1, Linux 6.18 counts no hit of the limit on memory and swap together. Its peak still shows one. */
+function hasUncountedHit(): boolean {
+  const [peak, limit] = ['memory/memory.memsw.max_usage_in_bytes', 'memory/memory.memsw.limit_in_bytes'];
+  return existsSync(`${CGROUP}/${peak}`) && count(peak, /^(\d+)/) > count(limit, /^(\d+)/) - MiB;
+}
+
 /** Call it before a command starts. The result names the shortage, if any, that may have made the command fail. */
 export function watchPressure(): () => GuestExit['reason'] {
   const before = readCounters();
   return () => {
     const after = readCounters();
-    if (after.kills > before.kills) return after.limitHits > before.limitHits ? 'out_of_memory' : 'host_out_of_memory';
+    if (after.kills > before.kills) {
+      const hasMetLimit = after.limitHits === 0 ? hasUncountedHit() : after.limitHits > before.limitHits;
+      return hasMetLimit ? 'out_of_memory' : 'host_out_of_memory';
+    }
     return listPids().length >= LIMITS.processes * 0.9 ? 'process_limit' : null;
   };
 }
