@@ -28,7 +28,7 @@ async function timeBurst(server: Server): Promise<{ ms: number; boxes: Box[] }> 
 export async function* benchBurst(folder: string): AsyncGenerator<Row> {
   let round = 0;
   const repeats: number[] = [];
-  // Each round has a new server, whose pool has not grown with the demand of the round before.
+  // Each round has a new server, which has earned no pool in the round before.
   async function ours(): Promise<number> {
     await using server = await startServer(join(folder, `home${++round}`));
     await timeCreate(server);

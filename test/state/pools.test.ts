@@ -111,12 +111,39 @@ describe('demand', () => {
     expect(steps).toEqual(['db.delete pool #1']);
   });
 
-  test('forks earn no pool, and the default pool keeps its size', async () => {
+  test('a burst that the default pool could not serve earns its org more of those boxes, for a while', async () => {
     await using installation = new FakeInstallation();
-    const { publish, create, fill, pooled, client } = await open(installation);
+    const { client, tenant, create, fill, pooled } = await open(installation, { 'pool-size': '2' });
+    const other = await tenant('other');
+    async function burst(count: number, by = client) {
+      await fill();
+      const before = new Set(pooled().map(({ guest }) => guest));
+      installation.clock.skipped += 5000;
+      const boxes = await Promise.all(Array.from({ length: count }, () => by.boxes.create()));
+      const instances = await Promise.all(boxes.map(({ id }) => installation.instanceOf(id)));
+      await fill();
+      return { hits: instances.filter(({ guest }) => before.has(guest)).length, pooled: pooled().length };
+    }
+    expect(await burst(2)).toEqual({ hits: 2, pooled: 2 });
+    expect(await burst(5)).toEqual({ hits: 2, pooled: 6 });
+    expect(await burst(5)).toEqual({ hits: 5, pooled: 6 });
+    expect(await client.server.status()).toMatchObject({
+      pool: { size: 2, ready: 2, hits: 6, misses: 3 },
+      pools: [{ image: 'host', size: 4, ready: 4, hits: 3, misses: 0 }],
+    });
+    expect(await burst(3, other)).toMatchObject({ hits: 2 });
+
+    installation.clock.skipped += KEEP_MS.least;
+    await fill();
+    expect(pooled()).toHaveLength(2);
+    expect(await create()).toMatchObject({ isHit: true });
+  });
+
+  test('forks earn no pool', async () => {
+    await using installation = new FakeInstallation();
+    const { publish, create, fill, pooled } = await open(installation);
     await publish('app', 'work');
     for (const asked of [{}, { environment: 'app' }]) await (await create(asked)).box.fork({ count: 5 });
-    await Promise.all([1, 2, 3, 4].map(() => client.boxes.create()));
     await fill();
     expect(pooled().map(({ snapshots }) => snapshots)).toEqual([[]]);
   });
@@ -136,7 +163,7 @@ describe('demand', () => {
 
   test('a create that is refused puts its instance back, and one that has died is started again or replaced', async () => {
     await using installation = new FakeInstallation();
-    const { client, create, fill, pooled } = await open(installation);
+    const { client, create, fill, pooled } = await open(installation, { 'pool-memory': '0' });
     await create({ name: 'taken' });
     await fill();
     await expect(client.boxes.create({ name: 'taken' })).rejects.toMatchObject({ code: 'already_exists' });

@@ -4,7 +4,7 @@ import { SERVERS_TOPIC } from '../../platform/jobs.js';
 import { newestOf, pinnedEnvironments, templateOf } from '../../resources/environments/index.js';
 import { ORIGINS_TOPIC } from '../../resources/images/rows.js';
 import { costOf, type PoolContext } from './pool-instances.js';
-import { defaultRecipe, idOf, type PoolSpec, type Recipe, recipeForSpec } from './pool-shapes.js';
+import { defaultRecipe, idOf, isUsual, type PoolSpec, type Recipe, recipeForSpec } from './pool-shapes.js';
 import {
   type Demand,
   earnedSize,
@@ -12,6 +12,7 @@ import {
   lastCreateOf,
   NO_DEMAND,
   type Room,
+  SPARE,
   shareBudget,
   withCreate,
 } from './pool-sizing.js';
@@ -65,8 +66,9 @@ export interface Sized extends Target {
 
 /** Decides which pools this server keeps, and how large. */
 export interface PoolPlan {
-  /** Counts a create towards its pool. */
+  /** Counts a create towards its org's pool. */
   noteCreate(spec: PoolSpec): PoolState;
+  stateOf(spec: PoolSpec): PoolState;
   /** Reads the database only for a new pool, and after an image, an environment or the set of servers has changed. */
   targets(): Promise<Target[]>;
   /** Makes no query. `rows` are this server's instances. */
@@ -90,6 +92,14 @@ export function createPoolPlan(context: PoolContext): PoolPlan {
     const own = [...states.values()].filter(({ spec, demand }) => spec.org_id === org_id && demand !== NO_DEMAND);
     own.sort((a, b) => lastCreateOf(b.demand) - lastCreateOf(a.demand));
     for (const { spec } of own.slice(SHAPES_PER_ORG - 1)) states.delete(idOf(spec));
+  }
+
+  /** The default pool serves first. An org gets more of its boxes only for bursts that it could not have served. */
+  function earnedBy({ spec, demand }: PoolState): number {
+    const earned = earnedSize(demand, clock.now());
+    if (!isUsual(context, spec)) return earned;
+    const beyond = earned - settings['pool-size'];
+    return beyond > SPARE ? beyond : 0;
   }
 
   /** A pin is for the whole installation, so the live servers divide it. */
@@ -131,7 +141,7 @@ export function createPoolPlan(context: PoolContext): PoolPlan {
       const pinned = pin && idOf(pin.spec) === id ? pin.size : undefined;
       if (pinned === undefined && isForgotten(demand, clock.now())) states.delete(id);
       // A pin is the environment's whole number, so its other versions and limits earn nothing.
-      if (pinned === undefined && (pin || earnedSize(demand, clock.now()) === 0)) continue;
+      if (pinned === undefined && (pin || earnedBy(state) === 0)) continue;
       const known = resolved.get(state) ?? (await resolve(spec));
       if (known) {
         resolved.set(state, known);
@@ -159,7 +169,7 @@ export function createPoolPlan(context: PoolContext): PoolPlan {
     const shared = all.filter(({ org }) => !org).map((each) => ({ ...each, wanted: usual, size: usual, most: usual }));
     const wants = all.flatMap((target) => {
       const { org, pinned, state } = target;
-      const wanted = pinned ?? earnedSize(state.demand, clock.now());
+      const wanted = pinned ?? earnedBy(state);
       const idle = costOf(driver, state.spec);
       const cost = { ...idle, memory: Math.max(idle.memory, state.serviceMemory ?? 0) };
       const costs = { cost, memoryLimit: state.spec.memory ?? 0 };
@@ -178,8 +188,8 @@ export function createPoolPlan(context: PoolContext): PoolPlan {
   return {
     targets,
     size,
+    stateOf,
     noteCreate(spec) {
-      if (spec.org_id === null) return stateOf(spec);
       if (!states.has(idOf(spec))) forgetExcess(spec.org_id);
       const state = stateOf(spec);
       const refill = { ms: state.refillMs, atOnce: driver.host.sizing.refillsAtOnce };

@@ -92,6 +92,11 @@ export function defaultRecipe(context: Context): Recipe {
   return recipe;
 }
 
+/** Whether an org's creates ask for just what the default pool holds. */
+export function isUsual(context: Context, spec: PoolSpec): boolean {
+  return idOf({ ...spec, org_id: null }) === idOf(defaultRecipe(context).spec);
+}
+
 /** Whether an instance of the default pool would do, but for its limits. */
 export function hasDefaultShape(context: Context, { spec, shape }: Recipe): boolean {
   return spec.environment === null && isDeepStrictEqual(shape, defaultRecipe(context).shape);
@@ -122,9 +127,7 @@ export async function recipeForBox(context: Context, db: Database, box: BoxRow):
       cpus,
       as_image: stored.asImage || undefined,
     };
-    const own = recipeOf(spec, stored, context.bundles.current);
-    const usual = defaultRecipe(context);
-    return own.limitsKey === usual.limitsKey && hasDefaultShape(context, own) ? usual : own;
+    return recipeOf(spec, stored, context.bundles.current);
   }
   const newest = await newestOf(db, org_id, environment.name);
   const version = newest?.version === environment.version ? null : environment.version;

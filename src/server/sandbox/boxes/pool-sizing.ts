@@ -6,6 +6,8 @@ export const KEEP_MS = { least: 2 * MINUTE_MS, most: 30 * MINUTE_MS };
 const HISTORY_MS = 2 * KEEP_MS.most;
 /** The most that demand alone earns. Starting and removing more would cost more than one burst gains from them. */
 export const MAX_EARNED = 32;
+/** An earned pool holds this many more than its demand has needed. */
+export const SPARE = 1;
 
 /** Up to a minute of creates. */
 interface Period {
@@ -58,7 +60,7 @@ export function earnedSize({ periods }: Demand, now: number): number {
     const times = periods.filter(({ needed }) => needed >= size).map(({ lastAt }) => lastAt);
     const pauses = times.map((at, index) => at - (times[index - 1] ?? at)).filter((ms) => ms < KEEP_MS.most);
     const keepMs = Math.min(Math.max(2 * Math.max(...pauses), KEEP_MS.least), KEEP_MS.most);
-    if (now - Math.max(...times) < keepMs) return Math.min(size + 1, MAX_EARNED);
+    if (now - Math.max(...times) < keepMs) return Math.min(size + SPARE, MAX_EARNED);
   }
   return 0;
 }

@@ -1,5 +1,5 @@
 import type { PoolStatus } from '../../../api/server.js';
-import type { BoxRow, Database } from '../../platform/database/schema.js';
+import type { BoxRow, Database, PoolRow } from '../../platform/database/schema.js';
 import { LEASE_MS } from '../../platform/leases.js';
 import { createSemaphore } from '../../platform/util/async.js';
 import { ORIGINS_TOPIC } from '../../resources/images/rows.js';
@@ -7,7 +7,7 @@ import { type AdmitDisk, createDiskAdmission } from './disk-admission.js';
 import { createPoolInstances, type PoolContext, poolTopic } from './pool-instances.js';
 import { createPoolPlan } from './pool-plan.js';
 import { createRefiller, isOf, type Refiller } from './pool-refill.js';
-import { defaultRecipe, hasDefaultShape, type PoolSpec, recipeForBox } from './pool-shapes.js';
+import { defaultRecipe, hasDefaultShape, isUsual, type PoolSpec, type Recipe, recipeForBox } from './pool-shapes.js';
 import type { Room } from './pool-sizing.js';
 import type { StartQueue } from './start-queue.js';
 
@@ -79,24 +79,32 @@ export function createPool(context: PoolContext, starts: StartQueue): Pool {
     }
   }
 
+  async function takeFor(trx: Database, recipe: Recipe): Promise<PoolRow | undefined> {
+    const { spec, shapeKey, limitsKey } = recipe;
+    const defaultKey = hasDefaultShape(context, recipe) ? defaultRecipe(context).shapeKey : undefined;
+    const takeOwn = () => instances.take(trx, shapeKey, limitsKey);
+    if (defaultKey && isUsual(context, spec)) return (await instances.take(trx, defaultKey, limitsKey)) ?? takeOwn();
+    const own = await takeOwn();
+    if (own || !driver.runtime.setLimits) return own;
+    // Changing an instance's limits is slower than finding one that has them, and much quicker than a start.
+    if (defaultKey) return instances.take(trx, defaultKey);
+    // A limit can be changed, but not lifted.
+    return spec.memory === null ? undefined : instances.take(trx, shapeKey);
+  }
+
   async function take(trx: Database, box: BoxRow): Promise<string | null> {
     const recipe = isOff ? undefined : await recipeForBox(context, trx, box);
     if (!recipe) return null;
-    const { spec, shape, shapeKey, limitsKey } = recipe;
-    const state = plan.noteCreate(spec);
+    const { spec, shape, limitsKey } = recipe;
+    const own = plan.noteCreate(spec);
+    const row = await takeFor(trx, recipe);
+    // A usual create counts for the default pool, unless it was its org's own that served it.
+    const state = isUsual(context, spec) && !row?.org_id ? plan.stateOf(defaultRecipe(context).spec) : own;
     const count = (outcome: Outcome) => {
       state[outcome]++;
       if (outcome === 'misses') state.missedAt = clock.now();
-      totals[kindOf(spec)][outcome]++;
+      totals[kindOf(state.spec)][outcome]++;
     };
-
-    let row = await instances.take(trx, shapeKey, limitsKey);
-    // Changing an instance's limits is slower than finding one that has them, and much quicker than a start.
-    if (!row && spec.org_id !== null && driver.runtime.setLimits) {
-      if (hasDefaultShape(context, recipe)) row = await instances.take(trx, defaultRecipe(context).shapeKey);
-      // A limit can be changed, but not lifted.
-      else if (spec.memory !== null) row = await instances.take(trx, shapeKey);
-    }
     await notifier.notify(trx, ...new Set([serverId, row?.server_id ?? serverId].map(poolTopic)));
     if (!row) {
       count('misses');
