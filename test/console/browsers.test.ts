@@ -37,7 +37,9 @@ ThreadingHTTPServer(('', 8000), App).serve_forever()`;
 const POLLS = /409|502|ERR_|NetworkError|Failed to fetch/;
 
 async function logInAndOut(app: FrameLocator | Page) {
-  for (const name of ['Log in', 'Log out']) await app.getByRole('button', { name }).dispatchEvent('click');
+  // If the next page comes before a click's reply, Playwright tries the click again. So it answers first, and then clicks.
+  for (const name of ['Log in', 'Log out'])
+    await app.getByRole('button', { name }).evaluate((button) => void setTimeout(() => button.click()));
   await app.getByRole('button', { name: 'Log in' }).waitFor();
 }
 
