@@ -11,6 +11,8 @@ import { parseLong } from '../../platform/util/long-json.js';
 const MOST_VALUES = 20 * LIMITS.baseFiles;
 const Fields = z.record(z.string(), z.unknown());
 
+const tooMuch = () => new SandpenError('too_large', "The tar's plan.json holds too much.", 'Send fewer files at once.');
+
 /** The lists are checked in batches, so that other work gets in between, and a faulty one is given up at once. */
 async function validate<Schema extends z.ZodObject>(schema: Schema, json: unknown): Promise<z.output<Schema>> {
   const fields = Fields.parse(json);
@@ -18,13 +20,12 @@ async function validate<Schema extends z.ZodObject>(schema: Schema, json: unknow
   for (const name of Object.keys(schema.shape)) {
     const list = fields[name];
     if (!Array.isArray(list)) continue;
-    if (list.length > LIMITS.baseFiles)
-      throw ['ignored', 'left_out'].includes(name) ? tooManyIgnored() : new RangeError();
+    if (list.length > LIMITS.baseFiles) throw ['ignored', 'left_out'].includes(name) ? tooManyIgnored() : tooMuch();
     lists.set(name, list);
     fields[name] = [];
   }
   // zod would keep an issue for each bad item of a list further in.
-  if (measureJson(JSON.stringify(fields)).commas >= LIMITS.jsonValues) throw new RangeError();
+  if (measureJson(JSON.stringify(fields)).commas >= LIMITS.jsonValues) throw tooMuch();
   const plan = schema.parse(fields);
   for (const [name, list] of lists) {
     const checked = plan[name] as unknown[];
@@ -39,8 +40,7 @@ export async function parsePlan<Schema extends z.ZodObject>(schema: Schema, json
     return await validate(schema, await parseLong(json, MOST_VALUES));
   } catch (error) {
     if (error instanceof SandpenError) throw error;
-    if (error instanceof RangeError)
-      throw new SandpenError('too_large', "The tar's plan.json holds too much.", 'Send fewer files at once.');
+    if (error instanceof RangeError) throw tooMuch();
     const issues = error instanceof z.ZodError ? error.issues : [];
     if (issues.some(({ code, path }) => code === 'custom' && path[0] === 'rules')) throw tooManyRules();
     const hint = "Use the SDK of this server's version.";

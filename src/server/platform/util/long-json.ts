@@ -94,7 +94,8 @@ async function findCuts(json: Buffer, mostValues: number): Promise<number[]> {
 
 /**
  * What `JSON.parse` gives. A few bytes can stand for a value that takes many, so a long text with over `mostValues`, or that
- * nests too deep, is a RangeError. Only tests choose `pieceBytes`.
+ * nests too deep, is a RangeError. It also refuses a long value under a name of over 4 KiB, and a long blank between two
+ * brackets, which no writer of ours makes. Only tests choose `pieceBytes`.
  */
 export async function parseLong(json: Buffer, mostValues = Infinity, pieceBytes = PIECE): Promise<unknown> {
   const [open, ...cuts] = json.length > pieceBytes ? await findCuts(json, mostValues) : [];

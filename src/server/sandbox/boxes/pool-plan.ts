@@ -94,7 +94,7 @@ export function createPoolPlan(context: PoolContext): PoolPlan {
     for (const { spec } of own.slice(SHAPES_PER_ORG - 1)) states.delete(idOf(spec));
   }
 
-  /** The default pool serves first. An org gets more of its boxes only for bursts that it could not have served. */
+  /** The default pool serves first. An org earns more of the same boxes only with a burst that is larger than it. */
   function earnedBy({ spec, demand }: PoolState): number {
     const earned = earnedSize(demand, clock.now());
     if (!isUsual(context, spec)) return earned;

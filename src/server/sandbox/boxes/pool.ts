@@ -98,7 +98,7 @@ export function createPool(context: PoolContext, starts: StartQueue): Pool {
     const { spec, shape, limitsKey } = recipe;
     const own = plan.noteCreate(spec);
     const row = await takeFor(trx, recipe);
-    // A usual create counts for the default pool, unless it was its org's own that served it.
+    // The hit or miss goes to the default pool if that could have served the create, unless the org's own pool did.
     const state = isUsual(context, spec) && !row?.org_id ? plan.stateOf(defaultRecipe(context).spec) : own;
     const count = (outcome: Outcome) => {
       state[outcome]++;
