@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { sql } from 'kysely';
 import { beforeAll, expect, test } from 'vitest';
 import { addRecords } from '../../bench/records.js';
+import { LIMITS } from '../../src/api/limits.js';
 import { openDatabase } from '../../src/server/platform/database/database.js';
 import type { Database } from '../../src/server/platform/database/schema.js';
 import { useServer } from '../support/server.js';
@@ -22,14 +23,28 @@ async function addRuns(db: Database, count: number) {
   `.execute(db);
 }
 
+/** Copies of the one real environment, under other names. */
+async function addEnvironments(db: Database, count: number) {
+  const real = await db.selectFrom('environments').selectAll().executeTakeFirstOrThrow();
+  for (let n = 0; n < count; n++)
+    await db
+      .insertInto('environments')
+      .values({ ...real, id: `n00${n}`, name: `copy-${n}` })
+      .execute();
+}
+
 beforeAll(async () => {
   const skills = skillsOn(server);
   await skills.add('copy', { entry: 'cat' });
   await skills.run('copy');
+  const source = await server.client.boxes.create();
+  await source.promote({ name: 'real' });
+  await source.delete();
   await server.kill('SIGTERM');
   const db = await openDatabase({ file: join(server.home, 'store/sandpen.db') }, () => {});
   await addRecords(db, 1000, 5000);
   await addRuns(db, 9999);
+  await addEnvironments(db, LIMITS.pageSize);
   await server.start();
   // They have no disks, and deleting them one by one would take longer than the tests.
   return async () => {
@@ -64,4 +79,10 @@ test('a long timeline starts at its end', async () => {
   await expect.poll(shown).toBe(200);
   await press(page, 'Show earlier events');
   await expect.poll(shown).toBe(400);
+});
+
+test('a choice offers what lies beyond the first page', async () => {
+  const page = await visit('/boxes');
+  await press(page, 'New box');
+  await expect.poll(() => page.locator('datalist option[value^="copy-"]').count()).toBe(LIMITS.pageSize);
 });

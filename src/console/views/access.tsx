@@ -1,9 +1,9 @@
 import { Ban, KeyRound, Plus, ScrollText, Ticket } from 'lucide-react';
 import type { ReactNode } from 'react';
 import type { AuditEntry, Key } from '../../api/access.js';
-import { LIMITS } from '../../api/limits.js';
 import { DEFAULT_SCOPES, SCOPES, type Scope } from '../../api/scopes.js';
 import { client, useCan, useIdentity, useLive } from '../data.js';
+import { allItems } from '../pages.js';
 import { visible } from '../text.js';
 import { Ask } from '../ui/actions.js';
 import { type Answers, Field, Select, Tick } from '../ui/form.js';
@@ -184,7 +184,7 @@ function AuditLog() {
   const [subject] = useFilter('subject');
   const [key_id, setKey] = useFilter('key');
   const [internal, setInternal] = useFilter('internal');
-  const keys = useLive(['keys', 'all'], () => client.keys.list({ limit: LIMITS.pageSize })).data?.items ?? [];
+  const keys = useLive(['keys', 'all'], () => allItems((page) => client.keys.list(page))).data ?? [];
   const filter = { action: action?.trim(), subject: subject?.trim() || undefined, key_id, internal: !!internal };
   return (
     <>

@@ -1,6 +1,6 @@
 import { useQuery } from '@tanstack/react-query';
-import { LIMITS } from '../../api/limits.js';
 import { client, useCan } from '../data.js';
+import { allItems } from '../pages.js';
 import { Loaded } from '../ui/states.js';
 import { Tags } from '../ui/values.js';
 
@@ -33,16 +33,15 @@ export function OriginUses({ kind, name }: { kind: 'image' | 'environment'; name
   const can = useCan();
   const isIt = (ref: string | null | undefined) => ref === name || ref?.startsWith(`${name}@`);
   async function load(): Promise<string[]> {
-    const all = { limit: LIMITS.pageSize };
     const [workspaces, skills, boxes] = await Promise.all([
       can('terminals:read') ? client.workspaces.list() : undefined,
-      can('skills:read') && kind === 'image' ? client.skills.list(all) : undefined,
-      can('boxes:read') ? client.boxes.list(all) : undefined,
+      can('skills:read') && kind === 'image' ? allItems((page) => client.skills.list(page)) : [],
+      can('boxes:read') ? allItems((page) => client.boxes.list(page)) : [],
     ]);
     return [
       ...(workspaces?.items ?? []).filter((each) => isIt(each[kind])).map((each) => `workspace ${each.name}`),
-      ...(skills?.items ?? []).filter(({ image }) => isIt(image)).map(({ slug }) => `skill ${slug}`),
-      ...(boxes?.items ?? []).filter((each) => isIt(each[kind])).map((each) => `box ${each.name ?? each.id}`),
+      ...skills.filter(({ image }) => isIt(image)).map(({ slug }) => `skill ${slug}`),
+      ...boxes.filter((each) => isIt(each[kind])).map((each) => `box ${each.name ?? each.id}`),
     ];
   }
   return <Uses of={[kind, name]} load={load} />;

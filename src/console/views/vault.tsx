@@ -1,8 +1,8 @@
 import { LockKeyhole, Pencil, Plus } from 'lucide-react';
 import { SandpenError } from '../../api/errors.js';
-import { LIMITS } from '../../api/limits.js';
 import type { Secret } from '../../api/vault.js';
 import { client } from '../data.js';
+import { allItems } from '../pages.js';
 import { Ask, Delete } from '../ui/actions.js';
 import { type Answers, Field, TextArea, Tick } from '../ui/form.js';
 import { List } from '../ui/list.js';
@@ -16,9 +16,10 @@ async function store({ exact, words, all }: Answers): Promise<void> {
   await client.vault.set(exact('name').trim(), { value, hosts: words('hosts'), plain: all('plain').length > 0 });
 }
 
-export async function isStored(name: string, cursor?: string): Promise<boolean> {
-  const { items, next_cursor } = await client.vault.list({ limit: LIMITS.pageSize, cursor });
-  return items.some((secret) => secret.name === name) || (next_cursor !== null && isStored(name, next_cursor));
+export const allSecrets = (): Promise<Secret[]> => allItems((page) => client.vault.list(page));
+
+export async function isStored(name: string): Promise<boolean> {
+  return (await allSecrets()).some((secret) => secret.name === name);
 }
 
 /** A value that is overwritten cannot be got back, and live boxes would use the new one at once. */

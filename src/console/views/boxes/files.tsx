@@ -16,12 +16,12 @@ import { Link, useLocation, useSearchParams } from 'wouter';
 import type { Box } from '../../../api/boxes.js';
 import { hasCode, ignore, SandpenError } from '../../../api/errors.js';
 import type { FileEntry } from '../../../api/files.js';
-import { LIMITS } from '../../../api/limits.js';
 import type { Scope } from '../../../api/scopes.js';
 import { WORKSPACE } from '../../../protocol/paths.js';
 import type { Files as FileClient } from '../../../sdk/files.js';
 import { chunksOf, excerptOf, saveAs } from '../../bytes.js';
 import { client, queries, useCan, useLive } from '../../data.js';
+import { allItems } from '../../pages.js';
 import { size, to, visible } from '../../text.js';
 import { Action, Ask, Button, Delete, UploadFiles, useWork } from '../../ui/actions.js';
 import { confirmed, mayReplace } from '../../ui/dialog.js';
@@ -209,9 +209,8 @@ function Listing({ source, path }: Place) {
   const inside = (name: string) => `${path.replace(/\/$/, '')}/${name}`;
 
   /** Looks in the listing and not with `stat`, whose 404 a browser would log as an error. */
-  async function existing(name: string, cursor?: string): Promise<FileEntry | undefined> {
-    const { items, next_cursor } = await files.list(path, { limit: LIMITS.pageSize, cursor });
-    return items.find((entry) => entry.name === name) ?? (next_cursor ? existing(name, next_cursor) : undefined);
+  async function existing(name: string): Promise<FileEntry | undefined> {
+    return (await allItems((page) => files.list(path, page))).find((entry) => entry.name === name);
   }
 
   async function upload(file: File): Promise<boolean> {

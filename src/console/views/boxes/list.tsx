@@ -1,9 +1,9 @@
 import { Box as BoxIcon, Plus } from 'lucide-react';
 import { useState } from 'react';
 import { Link, useLocation } from 'wouter';
-import { LIMITS } from '../../../api/limits.js';
 import { BOX_STATES } from '../../../api/states.js';
 import { client, useCan, useLive, useSummary } from '../../data.js';
+import { allItems } from '../../pages.js';
 import { size, to, variablesOf } from '../../text.js';
 import { Ask } from '../../ui/actions.js';
 import { type Answers, Field, TextArea } from '../../ui/form.js';
@@ -22,8 +22,8 @@ type Origin = { image?: string; environment?: string; volume?: string; network?:
 function Inherited({ environment: ref }: { environment: string }) {
   const [name = '', version] = ref.split('@');
   const enabled = useCan()('environments:read') && /^[a-z0-9][\w.-]{0,62}$/i.test(name);
-  const load = () => client.environments.list({ name, limit: LIMITS.pageSize });
-  const versions = useLive(['environments', name, 'all'], load, { enabled }).data?.items;
+  const load = () => allItems((page) => client.environments.list({ ...page, name }));
+  const versions = useLive(['environments', name, 'all'], load, { enabled }).data;
   if (ref === '') return 'With none, the box reaches only the hosts of its repo and its secrets.';
   const found = versions?.find((each) => !version || `${each.version}` === version);
   if (!found) return 'Besides the hosts that its environment allows.';
@@ -34,9 +34,9 @@ function Inherited({ environment: ref }: { environment: string }) {
 function BoxFields({ from }: { from?: Origin }) {
   const [environment, setEnvironment] = useState(from?.environment ?? '');
   const pace = { enabled: useCan()('environments:read') };
-  const images = useLive(['image choices'], (options) => client.images.list(options), pace);
-  const environments = useLive(['environment choices'], () => client.environments.list(), pace);
-  const namesOf = (page?: { items: { name: string }[] }) => page?.items.map(({ name }) => name) ?? [];
+  const images = useLive(['image choices'], () => allItems((page) => client.images.list(page)), pace);
+  const environments = useLive(['environment choices'], () => allItems((page) => client.environments.list(page)), pace);
+  const namesOf = (items: { name: string }[] = []) => items.map(({ name }) => name);
   return (
     <>
       <Field label="Name" name="name" placeholder="Optional" />

@@ -4,15 +4,15 @@ import type { Box } from '../../../api/boxes.js';
 import { LIMITS } from '../../../api/limits.js';
 import type { VolumeMount } from '../../../api/volumes.js';
 import { client, useCan, useLive } from '../../data.js';
+import { allItems } from '../../pages.js';
 import { Button } from '../../ui/actions.js';
 import { type Answers, Field, Select } from '../../ui/form.js';
 
 // The parts of a new box that it shares with others: volumes and networks.
 
-async function joinedBoxes(signal: AbortSignal, cursor?: string): Promise<Box[]> {
-  const { items, next_cursor } = await client.boxes.list({ limit: LIMITS.pageSize, cursor, signal });
-  const joined = items.filter(({ networks }) => networks.length > 0);
-  return next_cursor ? [...joined, ...(await joinedBoxes(signal, next_cursor))] : joined;
+async function joinedBoxes(signal: AbortSignal): Promise<Box[]> {
+  const boxes = await allItems((page) => client.boxes.list({ ...page, signal }));
+  return boxes.filter(({ networks }) => networks.length > 0);
 }
 
 /** A network has no record of its own, so the boxes that are on one are all there is to list. */
@@ -50,10 +50,8 @@ function Mount({ names, initial, onRemove }: { names: string[]; initial: string;
 
 export function MountFields({ initial }: { initial?: { volume?: string; network?: string } }) {
   const enabled = useCan()('storage:read');
-  const volumes = useLive(['volumes', 'all'], ({ signal }) => client.volumes.list({ limit: LIMITS.pageSize, signal }), {
-    enabled,
-  });
-  const names = volumes.data?.items.map(({ name }) => name).sort() ?? [];
+  const volumes = useLive(['volumes', 'all'], () => allItems((page) => client.volumes.list(page)), { enabled });
+  const names = volumes.data?.map(({ name }) => name).sort() ?? [];
   const networks = networksOf(useJoinedBoxes().data ?? []);
   const [rows, setRows] = useState(initial?.volume ? [{ key: 0, name: initial.volume }] : []);
   const next = names.find((name) => !rows.some((row) => row.name === name)) ?? names[0];

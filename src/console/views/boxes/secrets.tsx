@@ -1,7 +1,6 @@
 import { KeyRound } from 'lucide-react';
 import { useState } from 'react';
 import type { Box } from '../../../api/boxes.js';
-import { LIMITS } from '../../../api/limits.js';
 import type { Secret } from '../../../api/vault.js';
 import { client, useCan, useIdentity, useLive } from '../../data.js';
 import { Ask, Remove } from '../../ui/actions.js';
@@ -10,7 +9,7 @@ import { Table } from '../../ui/list.js';
 import { Card } from '../../ui/page.js';
 import { toast } from '../../ui/toasts.js';
 import { Tags } from '../../ui/values.js';
-import { SecretFields, storeNew } from '../vault.js';
+import { allSecrets, SecretFields, storeNew } from '../vault.js';
 import { nameOf } from './controls.js';
 
 /** No secret has this name. */
@@ -19,7 +18,7 @@ const NEW = 'a new one';
 /** Empty for a key that may not read the vault. */
 export function useVault(): Secret[] {
   const enabled = useCan()('vault:read');
-  return useLive(['vault', 'all'], () => client.vault.list({ limit: LIMITS.pageSize }), { enabled }).data?.items ?? [];
+  return useLive(['vault', 'all'], allSecrets, { enabled }).data ?? [];
 }
 
 function Choice({ names, mayStore, hosts }: { names: string[]; mayStore: boolean; hosts?: string }) {

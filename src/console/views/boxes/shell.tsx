@@ -1,8 +1,8 @@
 import { Plus, SquareTerminal, X } from 'lucide-react';
 import { useState } from 'react';
 import type { Exec, TerminalSize } from '../../../api/execs.js';
-import { LIMITS } from '../../../api/limits.js';
 import { client, useCan, useLive } from '../../data.js';
+import { allItems } from '../../pages.js';
 import { Screen } from '../../screen/index.js';
 import { commandLine, counted } from '../../text.js';
 import { Ask, Button } from '../../ui/actions.js';
@@ -89,10 +89,10 @@ function Shells({ id, running }: { id: string; running: Exec[] }) {
 export function Shell({ id }: { id: string }) {
   const mayType = useCan()('boxes:write');
   const query = useLive(['commands', id, 'running'], ({ signal }) =>
-    client.boxes.at(id).commands({ state: 'running', limit: LIMITS.pageSize, signal }),
+    allItems((page) => client.boxes.at(id).commands({ ...page, state: 'running', signal })),
   );
   if (!mayType) return <Lacks what="A shell" scope="boxes:write" />;
   // The list from an earlier visit may lack this tab's own shell, or hold one that has ended.
   if (!query.isFetchedAfterMount) return <Loading />;
-  return <Loaded query={query}>{({ items }) => <Shells id={id} running={items} />}</Loaded>;
+  return <Loaded query={query}>{(running) => <Shells id={id} running={running} />}</Loaded>;
 }

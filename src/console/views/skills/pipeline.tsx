@@ -6,6 +6,7 @@ import type { Pipeline, Run } from '../../../api/runs.js';
 import type { Skill } from '../../../api/skills.js';
 import { isOver } from '../../../api/terms.js';
 import { client, useCan, useLive } from '../../data.js';
+import { allItems } from '../../pages.js';
 import { between, counted, size, to } from '../../text.js';
 import { Action, Button } from '../../ui/actions.js';
 import { type Answers, Form, Select } from '../../ui/form.js';
@@ -187,7 +188,7 @@ export function NewPipeline() {
   const from = useSearchParams()[0].get('from');
   const mayStart = useCan()('skills:write');
   const query = useLive(['pipeline draft', from], async ({ signal }) => ({
-    items: (await client.skills.list({ limit: LIMITS.pageSize, signal })).items,
+    items: await allItems((page) => client.skills.list({ ...page, signal })),
     earlier: from ? await client.sandbox.pipelines.get(from, { signal }) : null,
   }));
   const none = (
