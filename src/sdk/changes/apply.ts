@@ -9,7 +9,7 @@ import { TreeReader } from '../../protocol/tree/read.js';
 
 import { prepareUpload } from '../upload.js';
 import { fetchBranches, type RefMove } from './branches.js';
-import { requireRoomInBase } from './capacity.js';
+import { requireRoomInBase, requireRoomInPlan } from './capacity.js';
 import { choose } from './choose.js';
 import { History, type Journal } from './journal.js';
 import { type MergePlan, requireNoConflicts } from './merge.js';
@@ -162,6 +162,7 @@ export async function apply(remote: Remote, options: ApplyOptions): Promise<Merg
     branches,
     revision: origin && { edits, add_commits, origin, left_out: await credentialsAtRisk(origin, edits, signal) },
   };
+  if (journal.revision) requireRoomInPlan(journal.revision);
   await record.save(journal);
   const result = await perform(remote, history, record, journal);
   return together(earlier?.result, {

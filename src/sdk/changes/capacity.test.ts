@@ -1,6 +1,6 @@
 import { expect, test, vi } from 'vitest';
 import { LIMITS } from '../../api/limits.js';
-import { requireRoomForIgnored, requireRoomInBase } from './capacity.js';
+import { requireRoomForIgnored, requireRoomInBase, requireRoomInPlan } from './capacity.js';
 
 const version = { mode: 'file', size: 0, hash: '0'.repeat(64) };
 const edit = (before, after) => ({ path: 'a', before, after });
@@ -28,4 +28,11 @@ test.each([
   const check = (value) => requireRoomForIgnored({ ignored: [], left_out: [], rules: '', [field]: value });
   check(most);
   expect(() => check(most.concat(more))).toThrow(message);
+});
+
+test('a plan may be as long as the server reads, and no longer', () => {
+  const room = LIMITS.planBytes - JSON.stringify({ edits: [], ignored: [''] }).length;
+  const check = (last: string) => requireRoomInPlan({ edits: [], ignored: [last.padStart(room, 'a')] });
+  check('a');
+  expect(() => check('é')).toThrow('Nothing was written');
 });

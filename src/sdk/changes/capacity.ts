@@ -1,7 +1,8 @@
 import { tooManyIgnored, tooManyRules } from '../../api/base-limits.js';
-import type { Base, Edit } from '../../api/changes.js';
+import type { Base, Edit, RevisionPlan } from '../../api/changes.js';
 import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
+import { formatSize } from '../../api/units.js';
 
 /**
  * The base moves on only after the files are written, which is too late for the server to refuse. So this checks first
@@ -25,4 +26,11 @@ export function requireRoomForIgnored({
 }: Pick<Base, 'ignored' | 'left_out' | 'rules'>): void {
   if (Buffer.byteLength(rules) > LIMITS.ignoreRuleBytes) throw tooManyRules();
   if (Math.max(ignored.length, left_out.length) > LIMITS.baseFiles) throw tooManyIgnored();
+}
+
+/** The same check, for the size of the plan that will move the base on. Long paths fill it with fewer files. */
+export function requireRoomInPlan(plan: RevisionPlan): void {
+  if (Buffer.byteLength(JSON.stringify(plan)) <= LIMITS.planBytes) return;
+  const message = `Nothing was written: the list of changed and ignored files is over ${formatSize(LIMITS.planBytes)}.`;
+  throw new SandpenError('too_large', message, 'Name the folders of packages and builds in .gitignore.');
 }

@@ -6,7 +6,7 @@ import { coverOf, faultOfPath } from '../../protocol/tree/paths.js';
 import { TreeReader } from '../../protocol/tree/read.js';
 import { asLines, gitWith, linesOf, PACKING_MS } from '../git-run.js';
 import { prepareUpload } from '../upload.js';
-import { requireRoomForIgnored, requireRoomInBase } from './capacity.js';
+import { requireRoomForIgnored, requireRoomInBase, requireRoomInPlan } from './capacity.js';
 import { History } from './journal.js';
 import { conflictHint, itemsOf, planMerge, requireNoConflicts, rulesFor, type Target } from './merge.js';
 import { findOrigin } from './origin.js';
@@ -126,6 +126,9 @@ export async function sync(remote: Remote, options: MergeOptions): Promise<Merge
   requireRoomForIgnored(now);
   const edits = await editsIn(folder, base, now);
   await requireRoomInBase(edits, async () => base, 'make a new box, with --exclude.');
+  const { ignored, left_out, rules, head } = now;
+  const revision = { edits, ignored, left_out, rules };
+  requireRoomInPlan(revision);
   const store = history.begin().openStore();
   const fetchSource = store.fromFolder(folder);
   const sides = { store, target: boxAsTarget(remote, store), fetchBase: store.fromServer(remote, 'base'), fetchSource };
@@ -149,12 +152,11 @@ export async function sync(remote: Remote, options: MergeOptions): Promise<Merge
 
   const revise = (plan: RevisionPlan) =>
     transport.call('PATCH /v1/{holder}/{id}/base', { params, upload: () => store.pack(plan, isKept), signal });
-  const { ignored, left_out, rules, head } = now;
   const hasMoved = head !== undefined && head !== origin.head && base.commits !== null;
   const add_commits = hasMoved ? head.split(' ', 1) : [];
   const isSame =
     JSON.stringify([ignored, left_out, rules]) === JSON.stringify([base.ignored, base.left_out, base.rules]);
-  if (edits.length > 0 || !isSame) await revise({ edits, ignored, left_out, rules });
+  if (edits.length > 0 || !isSame) await revise(revision);
 
   const problems: PathProblem[] = [];
   if (hasMoved) {

@@ -88,6 +88,19 @@ export function changeCases(server, kind: Kind) {
     expect(listed(await changes.sync())).toEqual(['modified a']);
   });
 
+  test('a sync writes nothing if its list of files is too long for the server', full, async () => {
+    const deep = Array(15).fill('d'.repeat(250)).join('/');
+    const mine = await folder(`git init -q; echo '*.log' >.gitignore; echo 1 >a; mkdir -p ${deep}; >${deep}/kept`);
+    const { box, changes } = await copyOf(mine);
+    const count = Math.ceil(LIMITS.planBytes / deep.length);
+    await sh(mine, `echo 2 >a; cd ${deep}; seq -f %g.log ${count} | xargs touch`);
+    await expect(changes.sync()).rejects.toMatchObject({
+      code: 'too_large',
+      message: expect.stringContaining('Nothing was written'),
+    });
+    expect(await box.sh('cat a')).toBe('1\n');
+  });
+
   test('writes neither through a link, nor over what stayed here', async () => {
     const outside = await folder('echo mine >file');
     const mine = await folder(`echo .env >.gitignore; echo CANARY >.env; echo mine >big.log; echo a >a; ${COMMIT}`);

@@ -14,7 +14,7 @@ from .._git_rules import outer_rules
 from .._local import LocalPath
 from ..errors import FileError, InvalidRequestError, NotFoundError, TooLargeError, UnsupportedError
 from .branches import fetch_branches
-from .capacity import require_room_in_base
+from .capacity import require_room_in_base, require_room_in_plan
 from .journal import History
 from .listing import list_files
 from .merge import Plan, require_no_conflicts
@@ -183,6 +183,8 @@ def apply(
         revision = (
             Revision(edits, commits, origin=origin, left_out=_credentials_at_risk(origin, edits)) if origin else None
         )
+        if revision:
+            require_room_in_plan(revision)
         journal = Journal(here.folder, box, refs, plan.steps, 0, moves, revision)
         record.save(journal)
         result = perform(remote, history, record, journal)

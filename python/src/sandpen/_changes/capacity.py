@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from .. import models as m
 from ..errors import TooLargeError
-from .records import Edit
+from .records import Edit, Revision
+from .store import encode_plan
 from .survey import Survey
 
 MAX_BASE_FILES = 200_000
+MAX_PLAN_BYTES = 128 * 1024 * 1024
 MAX_RULE_BYTES = 1024 * 1024
 
 
@@ -34,3 +36,10 @@ def require_room_for_ignored(survey: Survey) -> None:
     if max(len(survey.ignored), len(survey.left_out)) > MAX_BASE_FILES:
         hint = "Remove some, or keep them in folders that are ignored whole."
         raise TooLargeError(f"Over {MAX_BASE_FILES} files of the folder are ignored or left out one by one.", hint)
+
+
+def require_room_in_plan(plan: Revision) -> None:
+    """The same check, for the size of the plan that will move the base on. Long paths fill it with fewer files."""
+    if len(encode_plan(plan)) > MAX_PLAN_BYTES:
+        hint = "Name the folders of packages and builds in .gitignore."
+        raise TooLargeError("Nothing was written: the list of changed and ignored files is over 128M.", hint)

@@ -26,9 +26,13 @@ def fetch_nothing(_: list[File]) -> None:
     """For contents that are all in the store already."""
 
 
+def encode_plan(plan: object) -> bytes:
+    return json.dumps(to_json(plan)).encode()
+
+
 def plan_entry(plan: object) -> Iterator[bytes]:
     """What a tar for one of the routes of changes starts with."""
-    text = json.dumps(to_json(plan)).encode()
+    text = encode_plan(plan)
     return file_entry("plan.json", len(text), [text])
 
 

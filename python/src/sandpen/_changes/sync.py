@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import models as m
 from .._git import PACKING_SECONDS, Git, as_lines, lines_of
 from .._local import read_file
-from .capacity import require_room_for_ignored, require_room_in_base
+from .capacity import require_room_for_ignored, require_room_in_base, require_room_in_plan
 from .journal import History
 from .merge import Sides, Target, conflict_hint, items_of, plan_merge, require_no_conflicts, rules_for
 from .origin import find_origin
@@ -104,6 +104,8 @@ def sync(remote: Remote, conflicts: Conflicts | None) -> Merged:
         require_room_for_ignored(now)
         edits = _edits_in(folder, base, now)
         require_room_in_base(edits, lambda: base, "make a new box, with `exclude`.")
+        revision = Revision(edits, ignored=now.ignored, left_out=now.left_out, rules=now.rules)
+        require_room_in_plan(revision)
         store = history.begin().open_store()
         sides = Sides(
             store, _box_as_target(remote, store), store.from_server(remote, "base"), store.from_folder(folder)
@@ -124,7 +126,7 @@ def sync(remote: Remote, conflicts: Conflicts | None) -> Merged:
             hint = "Try again, or make room in the box."
             require_no_conflicts([Problem(each.path, each.reason) for each in refused], hint)
         if edits or (set(now.ignored), now.left_out, now.rules) != (set(base.ignored), base.left_out, base.rules):
-            revise(remote, store, Revision(edits, ignored=now.ignored, left_out=now.left_out, rules=now.rules))
+            revise(remote, store, revision)
 
         left_out: list[Problem] = []
         if now.head and now.head != origin.head and base.commits is not None:
