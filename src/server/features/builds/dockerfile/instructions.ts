@@ -26,9 +26,10 @@ export interface Instruction {
 
 const MARKER = /^\d*<<(-?)[ \t]*(["']?)(\\?)([^<"'\s]+)\2$/;
 const TAKES_HEREDOCS = /^(ONBUILD\s+)?(RUN|COPY|ADD)\s+(?!(--\S+\s+)*\[\s*")/i;
-const DIRECTIVE = /^\s*#\s*([^\s=]+)\s*=\s*(\S*)/;
+/** To Docker, a line with any other name, or with no value, is a comment. */
+const DIRECTIVE = /^\s*#\s*(escape|syntax|check)\s*=\s*(\S.*)/i;
 const BLANK_OR_COMMENT = /^\s*(#|$)/;
-const DOCKER_SYNTAX = /^(docker\.io\/)?docker\/dockerfile(-upstream)?([:@]|$)/;
+const DOCKER_SYNTAX = /^(docker\.io\/)?docker\/dockerfile(-upstream)?([:@ ]|$)/;
 const SHOWN_CHARACTERS = 200;
 
 /** Cuts a line at the spaces that are neither quoted nor escaped. The words keep their quotes. */
@@ -104,11 +105,20 @@ class Cursor {
   }
 }
 
-function checkDirective(name: string, value: string): void {
+function checkDirective(name: string, value: string, earlier: Map<string, string>): void {
+  if (earlier.has(name)) throw new SandpenError('invalid_request', `There are two ${name} directives.`, 'Remove one.');
   if (name === 'escape' && !/^[\\`]$/.test(value))
-    throw new SandpenError('invalid_request', `The escape character cannot be ${value}.`, 'Use \\ or `.');
+    throw new SandpenError(
+      'invalid_request',
+      `The escape character cannot be ${value.slice(0, SHOWN_CHARACTERS)}.`,
+      'Use \\ or `.',
+    );
   if (name === 'syntax' && !DOCKER_SYNTAX.test(value))
-    throw new SandpenError('unsupported', `The syntax ${value} is not supported.`, 'Use docker/dockerfile.');
+    throw new SandpenError(
+      'unsupported',
+      `The syntax ${value.slice(0, SHOWN_CHARACTERS)} is not supported.`,
+      'Use docker/dockerfile.',
+    );
 }
 
 /** Gives the origin of a line, which is counted from 1. */
@@ -116,15 +126,15 @@ type PlaceOf = (line: number) => Omit<Origin, 'text'>;
 
 /** Checks the directives, which end at the first line that is none, and returns the escape character. */
 function readDirectives(lines: string[], placeOf: PlaceOf): string {
-  let escapeCharacter: string | undefined;
+  const directives = new Map<string, string>();
   for (const [index, line] of lines.entries()) {
-    const [, written, value = ''] = DIRECTIVE.exec(line) ?? [];
+    const [, written, value = ''] = DIRECTIVE.exec(line.trimEnd()) ?? [];
     if (!written) break;
     const name = written.toLowerCase();
-    placing(placeOf(index + 1), () => checkDirective(name, value));
-    if (name === 'escape') escapeCharacter ??= value;
+    placing(placeOf(index + 1), () => checkDirective(name, value, directives));
+    directives.set(name, value);
   }
-  return escapeCharacter ?? '\\';
+  return directives.get('escape') ?? '\\';
 }
 
 export function readInstructions(text: string, placeOf: PlaceOf): Instruction[] {
