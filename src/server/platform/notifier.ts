@@ -14,6 +14,9 @@ const LOOP_RETRY_MS = 250;
 
 const EVERY_TOPIC = Symbol();
 
+type Later = (wake: () => void) => unknown;
+const afterGap: Later = (wake) => setTimeout(wake, LOOP_GAP_MS);
+
 interface Subscription extends Disposable {
   /**
    * Resolves once a topic has been notified since the last wait, or after `ms`. It may resolve for no reason, so read
@@ -40,8 +43,11 @@ export interface Notifier {
   ): Promise<Value>;
   /** For a timer that needs rows at each tick: the result reads them only if they may have changed since. */
   cached<Value>(topics: string[], read: () => Promise<Value>): () => Promise<Value>;
-  /** Runs `pass` now, after each change, and at the time that it returns, if it returns a number. It ends when the server stops. */
-  loop(name: string, topics: string[], pass: () => Promise<unknown>): Promise<void>;
+  /**
+   * Runs `pass` now, after each change, and at the time that it returns, if it returns a number. It ends when the server
+   * stops. With `canWait`, a change is followed by a short pause first, in which the request that made it has the thread.
+   */
+  loop(name: string, topics: string[], pass: () => Promise<unknown>, options?: { canWait: boolean }): Promise<void>;
 }
 
 export function createNotifier(core: Core): Notifier {
@@ -63,14 +69,14 @@ export function createNotifier(core: Core): Notifier {
 
   const pollMs = () => (isListening ? POLL_MS.listening : POLL_MS.deaf);
 
-  function subscribe(topics: string[], signal: AbortSignal): Subscription {
+  function subscribe(topics: string[], signal: AbortSignal, later: Later = setImmediate): Subscription {
     let isNotified = false;
     let wake = () => {};
     /** The poll counts from the caller's last read, so that a run of short waits gets it too. */
     let readAt = performance.now();
     const listener = () => {
       // The work that made the change goes on first: its caller is waiting, and most waiters are housekeeping.
-      if (!isNotified) setImmediate(() => isNotified && wake());
+      if (!isNotified) later(() => isNotified && wake());
       isNotified = true;
     };
     for (const topic of [...topics, EVERY_TOPIC]) emitter.on(topic, listener);
@@ -136,8 +142,8 @@ export function createNotifier(core: Core): Notifier {
       };
     },
 
-    async loop(name, topics, pass) {
-      using changes = subscribe(topics, core.signal);
+    async loop(name, topics, pass, options) {
+      using changes = subscribe(topics, core.signal, options?.canWait ? afterGap : undefined);
       while (!core.signal.aborted) {
         let dueAt = 0;
         const passed = pass().then((next) => {

@@ -98,7 +98,7 @@ export function createReconciler(context: BoxContext, converge: Converge, lifecy
       pool.run();
       jobs.watch(resume);
       inBackground(context, 'destroying orphans', destroyOrphans().then(driver.host.prune).then(pruneBundles));
-      notifier.loop('enforcing deadlines', [BOXES_TOPIC], deadlines.enforce);
+      notifier.loop('enforcing deadlines', [BOXES_TOPIC], deadlines.enforce, { canWait: true });
       // Holds have their own timer, so that a slow pass cannot make this server's boxes look idle to the others.
       repeat(context, 'renewing holds', EVERY_MS.holds, () => activity.renew());
       repeat(context, 'checking boxes', EVERY_MS.deaths, () =>
