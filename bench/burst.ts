@@ -6,7 +6,7 @@ import { CHARTED } from './chart.js';
 import { compare, summarize, timed } from './measure.js';
 import { startPodman } from './podman.js';
 import { figure, type Row, timesAsFast } from './rows.js';
-import { createToOutput, type Server, startServer, timeCreate } from './server.js';
+import { createToOutput, NODE_VERSION, type Server, startServer, timeCreate } from './server.js';
 
 const AT_ONCE = 100;
 const BY_ONE_ORG = 200;
@@ -47,6 +47,40 @@ export async function* benchBurst(folder: string): AsyncGenerator<Row> {
   const [first, podman] = await compare(2, ours, theirs);
   yield timesAsFast(CHARTED.burst.work, 'Podman', [first, podman]);
   yield timesAsFast('A second 100, once the first have earned a pool', 'Podman', [summarize(repeats), podman]);
+}
+
+/** As for one-off jobs, each box or container is removed once it has printed, while others still start. */
+export async function* benchJobs(folder: string): AsyncGenerator<Row> {
+  let round = 0;
+  async function ours(): Promise<number> {
+    await using server = await startServer(join(folder, `home${++round}`));
+    await timeCreate(server);
+    await server.settle();
+    const began = performance.now();
+    const printed = await atOnce(AT_ONCE, async () => {
+      const { box, outputAt } = await createToOutput(server.client);
+      await box.delete();
+      return outputAt;
+    });
+    return Math.max(...printed) - began;
+  }
+  async function theirs(): Promise<number> {
+    await using podman = await startPodman(join(folder, `podman${round}`));
+    await podman.run('run', '--rm', ...podman.container, 'true');
+    const starts = await atOnce(AT_ONCE, () =>
+      podman.prepare(['run', '--rm', ...podman.container, ...NODE_VERSION], 'v'),
+    );
+    const began = performance.now();
+    const printed = await Promise.all(
+      starts.map(async (start) => {
+        const { firstOutput, exit } = start();
+        await exit();
+        return firstOutput();
+      }),
+    );
+    return Math.max(...printed) - began;
+  }
+  yield timesAsFast('100 at once, each removed as soon as it has printed', 'Podman', await compare(2, ours, theirs));
 }
 
 /** How the server treats everybody else while one org asks for many boxes. */

@@ -29,6 +29,7 @@ const CORE: Suites = {
 
 const USUAL: Suites = {
   ...CORE,
+  jobs: async () => (await import('./burst.js')).benchJobs,
   gigabyte: async () => (await import('./bytes.js')).benchLargeFile,
   kills: async () => (await import('./kills.js')).benchKills,
   crowd: async () => (await import('./crowd.js')).benchCrowd,
