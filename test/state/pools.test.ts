@@ -139,6 +139,15 @@ describe('demand', () => {
     expect(await create()).toMatchObject({ isHit: true });
   });
 
+  test("a box with other limits takes from its org's earned pool once the default pool is empty", async () => {
+    await using installation = new FakeInstallation();
+    const { client, tenant, create, fill } = await open(installation);
+    await Promise.all([1, 2, 3].map(() => client.boxes.create()));
+    await fill();
+    for (const _ of [1, 2]) expect(await create({ memory: '1G' })).toMatchObject({ isHit: true });
+    expect(await create({ memory: '1G' }, await tenant('other'))).toMatchObject({ isHit: false });
+  });
+
   test('forks earn no pool', async () => {
     await using installation = new FakeInstallation();
     const { publish, create, fill, pooled } = await open(installation);

@@ -87,9 +87,9 @@ export function createPool(context: PoolContext, starts: StartQueue): Pool {
     const own = await takeOwn();
     if (own || !driver.runtime.setLimits) return own;
     // Changing an instance's limits is slower than finding one that has them, and much quicker than a start.
-    if (defaultKey) return instances.take(trx, defaultKey);
+    const shared = defaultKey ? await instances.take(trx, defaultKey) : undefined;
     // A limit can be changed, but not lifted.
-    return spec.memory === null ? undefined : instances.take(trx, shapeKey);
+    return shared ?? (spec.memory === null ? undefined : instances.take(trx, shapeKey));
   }
 
   async function take(trx: Database, box: BoxRow): Promise<string | null> {
