@@ -29,10 +29,14 @@ function readCounters(): { kills: number; limitHits: number } {
   };
 }
 
-/** On cgroup v1, Linux 6.18 counts no hit of the limit on memory and swap together. Its peak still shows one. */
+/**
+ * On cgroup v1, Linux 6.18 counts no hit of the limit on memory and swap together. Its peak still shows one, though not
+ * when it was. Hits of the limit on memory alone are counted, and a busy box can have some while a resize lifts the other.
+ */
 function hasUncountedHit(): boolean {
-  const [peak, limit] = ['memory/memory.memsw.max_usage_in_bytes', 'memory/memory.memsw.limit_in_bytes'];
-  return existsSync(`${CGROUP}/${peak}`) && count(peak, /^(\d+)/) > count(limit, /^(\d+)/) - MiB;
+  const memsw = (name: string) => count(`memory/memory.memsw.${name}`, /^(\d+)/);
+  if (!limitFiles.includes('memory/memory.memsw.failcnt') || memsw('failcnt') > 0) return false;
+  return memsw('max_usage_in_bytes') > memsw('limit_in_bytes') - MiB;
 }
 
 /** Call it before a command starts. The result names the shortage, if any, that may have made the command fail. */
@@ -41,7 +45,7 @@ export function watchPressure(): () => GuestExit['reason'] {
   return () => {
     const after = readCounters();
     if (after.kills > before.kills) {
-      const hasMetLimit = after.limitHits === 0 ? hasUncountedHit() : after.limitHits > before.limitHits;
+      const hasMetLimit = after.limitHits > before.limitHits || hasUncountedHit();
       return hasMetLimit ? 'out_of_memory' : 'host_out_of_memory';
     }
     return listPids().length >= LIMITS.processes * 0.9 ? 'process_limit' : null;

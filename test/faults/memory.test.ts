@@ -30,6 +30,15 @@ test('in a cgroup, the server counts its limit, outlives boxes that use it up, a
   const starved = await neighbours[0].exec(['python3', '-c', 'b"x" * (1200 << 20)']);
   expect(starved).toMatchObject({ reason: 'out_of_memory', message: expect.stringContaining('The host ran out') });
 
+  const shrunk = neighbours[1];
+  const ballast = await boxes.create();
+  await shrunk.exec(['python3', '-c', 'b"x" * (720 << 20)']);
+  await shrunk.update({ memory: '700M' });
+  await ballast.exec('head -c 400M /dev/zero > /dev/shm/x');
+  const afterResize = await shrunk.exec(['python3', '-c', 'b"x" * (650 << 20)']);
+  expect(afterResize.message).toContain('The host ran out');
+  await ballast.delete();
+
   const outcomes = [];
   for (const box of neighbours)
     outcomes.push(

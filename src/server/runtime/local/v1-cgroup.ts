@@ -22,7 +22,9 @@ export function limitFiles(cgroups: Cgroups, container: string, { memory, cpus }
     // The limit on memory and swap together may never be below that on memory.
     if (cgroups.limitsSwap) settings.push(['memory.memsw.limit_in_bytes', -1]);
     settings.push(['memory.limit_in_bytes', memory]);
-    if (cgroups.limitsSwap) settings.push(['memory.memsw.limit_in_bytes', memory]);
+    // The guest compares the peak with the limit to explain a kill, so a peak from under a higher limit is reset.
+    if (cgroups.limitsSwap)
+      settings.push(['memory.memsw.limit_in_bytes', memory], ['memory.memsw.max_usage_in_bytes', 0]);
   }
   // The kernel's own period is the one that all runtimes are given.
   if (cpus) settings.push(['cpu.cfs_quota_us', Math.round(cpus * CPU_PERIOD_MICROSECONDS)]);
