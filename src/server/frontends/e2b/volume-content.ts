@@ -5,6 +5,7 @@ import { ignore, SandpenError } from '../../../api/errors.js';
 import { Path, QueryCount, QueryFlag } from '../../../api/fields.js';
 import { MiB } from '../../../api/limits.js';
 import { guestReplies } from '../../../protocol/guest.js';
+import { mapPaced } from '../../../protocol/pace.js';
 import { pathTaken } from '../../../protocol/place.js';
 import type { Caller } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
@@ -24,6 +25,7 @@ const COMMAND_SECONDS = 60;
 
 /** The guest's own description has no numeric owner, and only one of the times. So `find` writes these, in the helper box. */
 const FIELDS = ['%P', '%y', '%s', '%m', '%U', '%G', '%A@', '%T@', '%C@', '%l'];
+const RECORD = new RegExp(`(?:[^\\0]*\\0){${FIELDS.length}}`, 'gy');
 const LISTING = '/tmp/listing';
 /** A listing is one message, so it is all in memory at once. */
 const MAX_LISTING_BYTES = 16 * MiB;
@@ -53,10 +55,8 @@ function fileIn({ client, pathOf, flush, requireInside }: OpenVolume, path: stri
     await run('find', start, '-ignore_readdir_race', ...depths, '-fprintf', LISTING, `${FIELDS.join('\\0')}\\0`);
     if ((await client.stat(LISTING)).size > MAX_LISTING_BYTES)
       throw new SandpenError('too_large', `${path} holds too much to list at once.`, 'List less deeply.');
-    const fields = (await text(await client.open(LISTING))).split('\0');
-    const entries = Array.from({ length: Math.floor(fields.length / FIELDS.length) }, (_, index) =>
-      entryOf(path, fields.slice(index * FIELDS.length, (index + 1) * FIELDS.length)),
-    );
+    const records = (await text(await client.open(LISTING))).matchAll(RECORD);
+    const entries = await mapPaced(records, ([record]) => entryOf(path, record.split('\0')));
     return entries.sort((one, other) => (one.path < other.path ? -1 : 1));
   }
 

@@ -42,7 +42,7 @@ export function mountsOf(box: BoxRow, volume_id: string): MountedVolume[] {
 }
 
 /** Those of the boxes that mount a volume, less the helper boxes that only serve its files. */
-export function usersOf(boxes: BoxRow[], volume_id: string): BoxRow[] {
+function usersOf(boxes: BoxRow[], volume_id: string): BoxRow[] {
   return boxes.filter((box) => mountsOf(box, volume_id).length > 0 && !settingsOf(box).servesVolume);
 }
 
