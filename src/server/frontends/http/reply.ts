@@ -6,7 +6,7 @@ import { ERRORS, hasCode, SandpenError } from '../../../api/errors.js';
 import { KiB } from '../../../api/limits.js';
 import type { Download } from '../../platform/calls.js';
 import { untilAborted } from '../../platform/util/async.js';
-import { isLong, stringifyLong } from '../../platform/util/long-json.js';
+import { isBulky, isLong, stringifyLong } from '../../platform/util/long-json.js';
 
 const JSON_TYPE = 'application/json; charset=utf-8';
 const BATCH_BYTES = 512 * KiB;
@@ -25,7 +25,7 @@ export async function sendJson(
   reply: object,
   signal: AbortSignal,
 ): Promise<void> {
-  if (isLong(reply) || Object.values(reply).some(isLong))
+  if (isLong(reply) || Object.values(reply).some(isLong) || isBulky(reply))
     return sendStream(response, status, { type: JSON_TYPE, chunks: stringifyLong(reply, '\n') }, signal);
   sendWhole(response, status, reply);
 }

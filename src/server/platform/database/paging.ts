@@ -1,7 +1,7 @@
 import { type RawBuilder, type SelectQueryBuilder, type SqlBool, sql } from 'kysely';
 import type { Page, PageQuery } from '../../../api/fields.js';
 import { LIMITS } from '../../../api/limits.js';
-import { createPacer } from '../../../protocol/pace.js';
+import { createPacer, mapPaced } from '../../../protocol/pace.js';
 import type { Tables } from './schema.js';
 
 /** Far below what either database binds in one statement, and short enough to hold few rows' locks at once. */
@@ -42,11 +42,11 @@ export async function fetchPage<Table extends keyof Tables, Row extends { id: st
       .execute();
     for (const row of rows) {
       if (taken.length === limit || bytes >= LIMITS.pageBytes)
-        return { items: taken.map(present), next_cursor: last ?? null };
+        return { items: await mapPaced(taken, present), next_cursor: last ?? null };
       taken.push(row);
       bytes += textLengthOf(row);
       last = row.id;
     }
-    if (rows.length < wanted) return { items: taken.map(present), next_cursor: null };
+    if (rows.length < wanted) return { items: await mapPaced(taken, present), next_cursor: null };
   }
 }

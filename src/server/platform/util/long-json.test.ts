@@ -2,7 +2,7 @@ import { text } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { attempt } from '../../../protocol/attempt.js';
-import { parseLong, stringifyLong } from './long-json.js';
+import { isBulky, parseLong, stringifyLong } from './long-json.js';
 
 const files = (count: number) => Array.from({ length: count }, (_, at) => ({ path: `é/"${at}",]`, size: at }));
 const valueAndPiece = [fc.jsonValue({ maxDepth: 5 }), fc.integer({ min: 1, max: 40 })] as const;
@@ -21,6 +21,11 @@ test.each(['', 'x'])('so are long texts and lists, with characters across the cu
   const json = await text(stringifyLong(reply));
   expect(json === JSON.stringify(reply)).toBe(true);
   expect(JSON.stringify(await parseLong(Buffer.from(json))) === json).toBe(true);
+});
+
+test('a page of large items is bulky, and a full page of usual ones is not', () => {
+  const pageOf = (length: number) => ({ items: Array(1000).fill({ details: { path: 'x'.repeat(length), to: null } }) });
+  expect([100, 4000].map((length) => isBulky(pageOf(length)))).toEqual([false, true]);
 });
 
 test('a text is read as JSON.parse reads it, wherever it is cut', async () => {

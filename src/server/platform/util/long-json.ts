@@ -1,11 +1,12 @@
 // JSON.parse and JSON.stringify hold the server's thread until they end, which for a list of 200,000 files is up to half
 // a second. These hand them the text a piece at a time.
 
-import { KiB, LIMITS } from '../../../api/limits.js';
+import { KiB, LIMITS, MiB } from '../../../api/limits.js';
 import { createPacer, paced } from '../../../protocol/pace.js';
 
 const PIECE = 256 * KiB;
 const ITEMS_AT_ONCE = 1000;
+const BULKY_CHARACTERS = MiB;
 const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\,[]{}');
 const MEMBER_NAME = /^\s*"(?:[^"\\]|\\.)*"\s*:/;
 const MEMBER_NAME_BYTES = 4 * KiB;
@@ -13,6 +14,16 @@ const MEMBER_NAME_BYTES = 4 * KiB;
 /** Whether a text or a list is worth writing in pieces. */
 export function isLong(value: unknown): boolean {
   return typeof value === 'string' ? value.length > PIECE : Array.isArray(value) && value.length > ITEMS_AT_ONCE;
+}
+
+/** Whether a value holds much text in all, as a page of large items does, though no part of it need be long. */
+export function isBulky(value: object): boolean {
+  let left = BULKY_CHARACTERS;
+  function usesUp(part: unknown): boolean {
+    left -= typeof part === 'string' ? part.length + 1 : 1;
+    return left < 0 || (typeof part === 'object' && part !== null && Object.values(part).some(usesUp));
+  }
+  return usesUp(value);
 }
 
 function* stringifyText(text: string): Generator<string> {
