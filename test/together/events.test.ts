@@ -1,6 +1,7 @@
 import { createServer } from 'node:http';
 import { Webhook } from 'standardwebhooks';
 import { expect, onTestFinished, test } from 'vitest';
+import { KiB } from '../../src/api/limits.js';
 import { collect, freshInstallation, useServer } from '../support/server.js';
 import { listen } from '../support/upstream.js';
 
@@ -66,6 +67,30 @@ test('a webhook gets its events signed and in order, through a failure', async (
   await expect.poll(() => names, { timeout: 20_000 }).toEqual(['0', '1', '2', '3']);
   await webhooks.remove(hook.id);
   expect((await webhooks.list()).items).toEqual([]);
+});
+
+test('large events are spread over several POSTs, and none is lost', async () => {
+  const { webhooks, events } = server.client;
+  const box = await server.box();
+  const posts: { seq: number }[][] = [];
+  let isUp = false;
+  const { port } = await listen(
+    createServer(async (request, response) => {
+      const body = JSON.parse((await request.toArray()).join(''));
+      if (isUp) posts.push(body.events);
+      response.writeHead(isUp ? 200 : 503).end();
+    }),
+  );
+  const hook = await webhooks.create({ url: `http://127.0.0.1:${port}/hook`, types: ['file'] });
+  const path = `/${'x'.repeat(250)}`.repeat(16);
+  for (let count = 0; count < 80; count++)
+    await server.http('POST', `/v1/boxes/${box.id}/files/move`, { body: { path, to: path } });
+  isUp = true;
+  const expected = await collect(events.read({ after: hook.after, types: ['file'] }));
+  expect(expected).toHaveLength(80);
+  await expect.poll(() => posts.flat().map(({ seq }) => seq)).toEqual(expected.map(({ seq }) => seq));
+  expect(Math.max(...posts.map((post) => JSON.stringify(post).length))).toBeLessThan(270 * KiB);
+  await webhooks.remove(hook.id);
 });
 
 test('a follower goes on through a killed server, and is told what retention took', { tags: 'full' }, async () => {

@@ -1,6 +1,7 @@
 import { SandpenError } from '../../../api/errors.js';
-import type { EventHook } from '../../../api/events.js';
-import { LIMITS } from '../../../api/limits.js';
+import type { EventHook, OrgEvent } from '../../../api/events.js';
+import { KiB, LIMITS } from '../../../api/limits.js';
+import { createPacer } from '../../../protocol/pace.js';
 import { eventsTopic } from '../../platform/audit.js';
 import type { Caller } from '../../platform/calls.js';
 import { timeOf } from '../../platform/core.js';
@@ -13,7 +14,19 @@ import { latestOffset, passes, readBatch } from './stream.js';
 
 const HOOKS_TOPIC = 'event-hooks';
 const EVENTS_PER_POST = 100;
+/** An event may hold long paths. A larger POST is slow to store and sign, and many receivers refuse one of 1 MB. */
+const POST_BYTES = 256 * KiB;
 const RETRY_MS = 1000;
+
+/** The first of the events, up to the one that fills a POST. */
+function firstPostOf(events: OrgEvent[]): OrgEvent[] {
+  let bytes = 0;
+  const last = events.findIndex((event) => {
+    bytes += Buffer.byteLength(JSON.stringify(event));
+    return bytes >= POST_BYTES;
+  });
+  return last < 0 ? events : events.slice(0, last + 1);
+}
 
 export function presentHook({ id, address, types, after_seq, created_at }: EventHookRow): EventHook {
   const url = Object.assign(new URL(JSON.parse(address).url), { username: '', password: '' }).href;
@@ -25,14 +38,17 @@ export function createHooks(platform: Platform, webhooks: Webhooks) {
   const { db, clock, audit, notifier } = platform;
   const hooksOf = (org_id: string) => db.selectFrom('event_hooks').selectAll().where('org_id', '=', org_id);
   const following = new Map<string, AbortController>();
+  const pace = createPacer();
 
   async function handOver(hook: EventHookRow, last: number): Promise<void> {
     const filter = { scopes: ['admin' as const], types: JSON.parse(hook.types) };
     const unsent = db.selectFrom('notifications').select('id').where('subject', '=', hook.id);
     for (let after = hook.after_seq; after < last && !(await unsent.executeTakeFirst()); ) {
+      await pace();
       const batch = await readBatch(platform, hook.org_id, { after, last, limit: EVENTS_PER_POST });
-      const events = batch.filter((event) => passes(event, filter));
-      const reached = batch.at(-1)?.seq ?? last;
+      const wanted = batch.filter((event) => passes(event, filter));
+      const events = firstPostOf(wanted);
+      const reached = (events.length < wanted.length ? events : batch).at(-1)?.seq ?? last;
       const hasWon = await db.transaction().execute(async (trx) => {
         // Every server follows the hooks, and one wins this update.
         const moving = trx.updateTable('event_hooks').set({ after_seq: reached }).where('id', '=', hook.id);
