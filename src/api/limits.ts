@@ -106,6 +106,8 @@ export const LIMITS = {
   dockerfileBytes: 256 * KiB,
   buildSteps: 1000,
   contextFiles: 500_000,
+  /** In the pax header of one entry of a layer or an archive. */
+  paxRecords: 20_000,
   /** How long a build may take, unless it asks for longer. */
   buildSeconds: 2 * 3600,
   maxBuildSeconds: 24 * 3600,
