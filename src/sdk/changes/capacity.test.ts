@@ -36,3 +36,8 @@ test('a plan may be as long as the server reads, and no longer', () => {
   check('a');
   expect(() => check('é')).toThrow('Nothing was written');
 });
+
+test('a plan that no string can hold gets the same refusal', { tags: ['slow'] }, () => {
+  const ignored = Array(LIMITS.baseFiles).fill('d'.repeat(4000));
+  expect(() => requireRoomInPlan({ edits: [], ignored })).toThrow('Nothing was written');
+});

@@ -28,9 +28,19 @@ export function requireRoomForIgnored({
   if (Math.max(ignored.length, left_out.length) > LIMITS.baseFiles) throw tooManyIgnored();
 }
 
+function sizeOf(plan: RevisionPlan): number {
+  try {
+    return Buffer.byteLength(JSON.stringify(plan));
+  } catch (error) {
+    // V8 makes no string of over 512 MiB.
+    if (error instanceof RangeError) return Infinity;
+    throw error;
+  }
+}
+
 /** The same check, for the size of the plan that will move the base on. Long paths fill it with fewer files. */
 export function requireRoomInPlan(plan: RevisionPlan): void {
-  if (Buffer.byteLength(JSON.stringify(plan)) <= LIMITS.planBytes) return;
+  if (sizeOf(plan) <= LIMITS.planBytes) return;
   const message = `Nothing was written: the list of changed and ignored files is over ${formatSize(LIMITS.planBytes)}.`;
   throw new SandpenError('too_large', message, 'Name the folders of packages and builds in .gitignore.');
 }
