@@ -116,12 +116,12 @@ test('a quoted word is its own text, and a value cannot grow without bound', () 
 
 test('a directive counts only before any other line', () => {
   expect(planOf('#syntax=docker/dockerfile\n # Escape = `\nFROM host\nRUN a `\nb').stages[0].steps).toHaveLength(1);
-  for (const first of ['', '# a comment', '# owner=me', '# escape=', '# syntax= '])
+  for (const first of ['', '# a comment', '# owner=me', '# escape='])
     expect(planOf(`${first}\n# escape=\`\nFROM host\nRUN a \\\nb`).stages[0].steps).toHaveLength(1);
   expect(() => planOf('# escape=x\nFROM host')).toThrow('line 1: The escape character cannot be x');
   expect(() => planOf('# escape=` why\nFROM host')).toThrow('line 1: The escape character cannot be ` why');
   expect(() => planOf('# escape=`\n# escape=`\nFROM host')).toThrow('line 2: There are two escape directives');
-  expect(planOf('# check=skip=all\n# escape=` \nFROM host\nRUN a `\nb').stages[0].steps).toHaveLength(1);
+  expect(planOf('# check= \n# escape=` \nFROM host\nRUN a `\nb').stages[0].steps).toHaveLength(1);
 });
 
 test('the longest value can be trimmed by the longest pattern, but not again and again in one instruction', () => {

@@ -26,8 +26,8 @@ export interface Instruction {
 
 const MARKER = /^\d*<<(-?)[ \t]*(["']?)(\\?)([^<"'\s]+)\2$/;
 const TAKES_HEREDOCS = /^(ONBUILD\s+)?(RUN|COPY|ADD)\s+(?!(--\S+\s+)*\[\s*")/i;
-/** To Docker, a line with any other name, or with no value, is a comment. */
-const DIRECTIVE = /^\s*#\s*(escape|syntax|check)\s*=\s*(\S.*)/i;
+/** To Docker, a line with any other name, or with nothing after the `=`, is a comment. */
+const DIRECTIVE = /^\s*#\s*(escape|syntax|check)\s*=(.+)/i;
 const BLANK_OR_COMMENT = /^\s*(#|$)/;
 const DOCKER_SYNTAX = /^(docker\.io\/)?docker\/dockerfile(-upstream)?([:@ ]|$)/;
 const SHOWN_CHARACTERS = 200;
@@ -107,18 +107,11 @@ class Cursor {
 
 function checkDirective(name: string, value: string, earlier: Map<string, string>): void {
   if (earlier.has(name)) throw new SandpenError('invalid_request', `There are two ${name} directives.`, 'Remove one.');
+  const shown = value.slice(0, SHOWN_CHARACTERS) || '(blank)';
   if (name === 'escape' && !/^[\\`]$/.test(value))
-    throw new SandpenError(
-      'invalid_request',
-      `The escape character cannot be ${value.slice(0, SHOWN_CHARACTERS)}.`,
-      'Use \\ or `.',
-    );
+    throw new SandpenError('invalid_request', `The escape character cannot be ${shown}.`, 'Use \\ or `.');
   if (name === 'syntax' && !DOCKER_SYNTAX.test(value))
-    throw new SandpenError(
-      'unsupported',
-      `The syntax ${value.slice(0, SHOWN_CHARACTERS)} is not supported.`,
-      'Use docker/dockerfile.',
-    );
+    throw new SandpenError('unsupported', `The syntax ${shown} is not supported.`, 'Use docker/dockerfile.');
 }
 
 /** Gives the origin of a line, which is counted from 1. */
@@ -128,9 +121,9 @@ type PlaceOf = (line: number) => Omit<Origin, 'text'>;
 function readDirectives(lines: string[], placeOf: PlaceOf): string {
   const directives = new Map<string, string>();
   for (const [index, line] of lines.entries()) {
-    const [, written, value = ''] = DIRECTIVE.exec(line.trimEnd()) ?? [];
+    const [, written, rest = ''] = DIRECTIVE.exec(line) ?? [];
     if (!written) break;
-    const name = written.toLowerCase();
+    const [name, value] = [written.toLowerCase(), rest.trim()];
     placing(placeOf(index + 1), () => checkDirective(name, value, directives));
     directives.set(name, value);
   }
