@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { hasCode, messageOf, SandpenError } from '../api/errors.js';
 import type { Page } from '../api/fields.js';
-import { LIMITS } from '../api/limits.js';
 import { formatDuration, formatSize } from '../api/units.js';
 import { explainFileError } from '../protocol/file-errors.js';
 import type { CopyOptions } from '../sdk/copy.js';
@@ -89,23 +88,6 @@ export function pairs(record: Record<string, string>): string {
 export function ago(time: string): string {
   const seconds = Math.max(1, (Date.now() - Date.parse(time)) / 1000);
   return `${formatDuration(seconds).replace(/\.\d+/, '')} ago`;
-}
-
-/** Follows the cursor, until there are `limit` items or no more. */
-export async function gather<Item>(
-  list: (page: { limit: number; cursor?: string }) => Promise<Page<Item>>,
-  limit = Infinity,
-): Promise<Page<Item>> {
-  const all: Page<Item> = { items: [], next_cursor: null };
-  do {
-    const page = await list({
-      limit: Math.min(limit - all.items.length, LIMITS.pageSize),
-      cursor: all.next_cursor ?? undefined,
-    });
-    all.items.push(...page.items);
-    all.next_cursor = page.next_cursor;
-  } while (all.next_cursor && all.items.length < limit);
-  return all;
 }
 
 /** Names, on stderr, the credentials that an upload left out. */

@@ -3,7 +3,7 @@ import { basename, join, posix } from 'node:path';
 import { ignore, SandpenError } from '../api/errors.js';
 import type { VolumeMount } from '../api/volumes.js';
 import type { Files } from '../sdk/files.js';
-import { gather } from './print.js';
+import { gather } from '../sdk/pages.js';
 
 const isOutside = (relative: string) => /^\.\.(\/|$)/.test(relative);
 

@@ -3,9 +3,10 @@ import type { AuditEntry, Key, Org } from '../../api/access.js';
 import { SandpenError } from '../../api/errors.js';
 import { SCOPES, type Scope } from '../../api/scopes.js';
 import { formatSize, parseSize } from '../../api/units.js';
+import { gather } from '../../sdk/pages.js';
 import type { Register } from '../context.js';
 import { count, duration, flag, repeated } from '../flags.js';
-import { ago, fields, gather, note, table } from '../print.js';
+import { ago, fields, note, table } from '../print.js';
 
 interface GrantFlags {
   org?: string;

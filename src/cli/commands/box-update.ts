@@ -1,8 +1,8 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { ignore, SandpenError } from '../../api/errors.js';
+import { gather } from '../../sdk/pages.js';
 import type { Context } from '../context.js';
 import { addEnvFlag, type BoxFlags, cores, repeated, size, variablesOf } from '../flags.js';
-import { gather } from '../print.js';
 
 export type Labels = Record<string, string>;
 

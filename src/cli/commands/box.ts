@@ -2,6 +2,7 @@ import { Option } from 'commander';
 import type { Box } from '../../api/boxes.js';
 import { BOX_STATES, type BoxState, DEADLINE_ACTIONS, type DeadlineAction } from '../../api/states.js';
 import { formatDuration, formatSize } from '../../api/units.js';
+import { gather } from '../../sdk/pages.js';
 import type { Register } from '../context.js';
 import {
   ALLOW,
@@ -15,7 +16,7 @@ import {
   uploadInto,
   WAIT_FOR_QUOTA,
 } from '../flags.js';
-import { ago, fields, gather, note, pairs, table } from '../print.js';
+import { ago, fields, note, pairs, table } from '../print.js';
 import { showMounts } from '../volume-flag.js';
 import { addLabel, addRemoveVerb, addUpdateVerb, type Labels } from './box-update.js';
 import { addChangeVerbs } from './changes.js';

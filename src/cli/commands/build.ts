@@ -5,9 +5,10 @@ import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
 import { formatDuration, formatSize } from '../../api/units.js';
 import type { BuildOptions } from '../../sdk/build-types.js';
+import { gather } from '../../sdk/pages.js';
 import type { Context, Register } from '../context.js';
 import { addServiceFlags, cores, duration, LIMIT, repeated, type ServiceFlags, serviceOf, size } from '../flags.js';
-import { ago, fields, gather, note, plain, table, withProgress } from '../print.js';
+import { ago, fields, note, plain, table, withProgress } from '../print.js';
 
 const BUILD = ['<build>', "its id, or an environment's name for the newest"] as const;
 

@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
 import type { Checkpoint, ListedCheckpoint } from '../../api/checkpoints.js';
 import { formatSize } from '../../api/units.js';
+import { gather } from '../../sdk/pages.js';
 import type { Context } from '../context.js';
-import { ago, gather, note, table } from '../print.js';
+import { ago, note, table } from '../print.js';
 import type { Naming } from './holder.js';
 
 const labelOf = ({ id, name }: Checkpoint) => name ?? id;

@@ -1,8 +1,9 @@
 import type { ServerStatus } from '../../api/server.js';
 import { VERSION } from '../../api/version.js';
+import { gather } from '../../sdk/pages.js';
 import { LOCAL_PROFILE } from '../../sdk/profiles.js';
 import type { Context, Register } from '../context.js';
-import { asSandpenError, gather, note, plain } from '../print.js';
+import { asSandpenError, note, plain } from '../print.js';
 import { faultsOf, fixOf, requireSetUp } from '../setup.js';
 import { enforcedLimits } from './server/index.js';
 

@@ -6,6 +6,7 @@ import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
 import { shellQuote } from '../../api/shell-words.js';
 import { formatSize } from '../../api/units.js';
+import { gather } from '../../sdk/pages.js';
 import type { Context, Register } from '../context.js';
 import { DOCKER_LOGIN, findDockerLogin } from '../docker-login.js';
 import { writeTo } from '../exec/sinks.js';
@@ -21,7 +22,7 @@ import {
   size,
   variablesOf,
 } from '../flags.js';
-import { ago, fields, gather, note, table, withProgress } from '../print.js';
+import { ago, fields, note, table, withProgress } from '../print.js';
 import { addRecipeVerbs } from './recipes.js';
 import { describeDefaults } from './service.js';
 

@@ -10,11 +10,12 @@ import { SIGNALS, type Signal } from '../../api/states.js';
 import { formatSize, parsePort } from '../../api/units.js';
 import type { ListeningPort, Sample } from '../../api/usage.js';
 import type { Holder } from '../../sdk/holder.js';
+import { gather } from '../../sdk/pages.js';
 import type { Context } from '../context.js';
 import { addExecFlags, type ExecFlags, execute } from '../exec/execute.js';
 import { GapCheck, noteRefusals, printResult, relay } from '../exec/sinks.js';
 import { addEnvFlag, count, duration, flag, LIMIT, WORKING_DAY_SECONDS } from '../flags.js';
-import { ago, fields, gather, note, openInBrowser, pairs, plain, table } from '../print.js';
+import { ago, fields, note, openInBrowser, pairs, plain, table } from '../print.js';
 
 /** A holder is a box or a session. Their shared verbs differ only in how they name it. */
 export interface Naming {

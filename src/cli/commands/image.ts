@@ -2,9 +2,10 @@ import type { Image } from '../../api/images.js';
 import { shellQuote } from '../../api/shell-words.js';
 import { formatSize } from '../../api/units.js';
 import type { CopyOptions } from '../../sdk/copy.js';
+import { gather } from '../../sdk/pages.js';
 import type { Register } from '../context.js';
 import { DOCKER_LOGIN, findDockerLogin } from '../docker-login.js';
-import { ago, gather, note, table, withProgress } from '../print.js';
+import { ago, note, table, withProgress } from '../print.js';
 
 const imageTable = table<Image>(
   {

@@ -4,10 +4,11 @@ import { ERRORS, SandpenError } from '../../api/errors.js';
 import type { Pipeline, Run } from '../../api/runs.js';
 import { isOver, RUN_STATES, type RunState } from '../../api/terms.js';
 import { formatDuration, formatSize } from '../../api/units.js';
+import { gather } from '../../sdk/pages.js';
 import type { Context, Register } from '../context.js';
 import { exitCodeOf, writeTo } from '../exec/sinks.js';
 import { duration, LIMIT, repeated } from '../flags.js';
-import { ago, fields, gather, note, plain, table } from '../print.js';
+import { ago, fields, note, plain, table } from '../print.js';
 
 function parseParams(pairs: string[], hint = 'Write -P NAME=VALUE'): Record<string, string> {
   const params = new Map<string, string>();

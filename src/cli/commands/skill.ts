@@ -6,10 +6,11 @@ import type { Changes, Format, FoundSkill, Parameter, Skill, SkillFile } from '.
 import { AGENT_TYPES, type AgentType, PARAMETER_TYPES } from '../../api/terms.js';
 import { formatDuration, formatSize, parseSize } from '../../api/units.js';
 import type { VolumeMount } from '../../api/volumes.js';
+import { gather } from '../../sdk/pages.js';
 import type { UploadFilter } from '../../sdk/upload-types.js';
 import type { Register } from '../context.js';
 import { ALLOW, addEnvFlag, addFilterFlags, duration, flag, repeated, variablesOf } from '../flags.js';
-import { ago, fields, gather, note, noteLeftOut, plain, table, withProgress } from '../print.js';
+import { ago, fields, note, noteLeftOut, plain, table, withProgress } from '../print.js';
 import { decodeValue } from '../text.js';
 import { showMounts, VOLUME } from '../volume-flag.js';
 

@@ -1,10 +1,11 @@
 import { SandpenError } from '../../api/errors.js';
 import type { StoredObject } from '../../api/storage.js';
 import { formatSize } from '../../api/units.js';
+import { gather } from '../../sdk/pages.js';
 import type { Register } from '../context.js';
 import { writeTo } from '../exec/sinks.js';
 import { LIMIT } from '../flags.js';
-import { ago, gather, table, withProgress } from '../print.js';
+import { ago, table, withProgress } from '../print.js';
 
 const objectTable = table<StoredObject>(
   { KEY: ({ key }) => key, SIZE: ({ size }) => formatSize(size), STORED: ({ created_at }) => ago(created_at) },

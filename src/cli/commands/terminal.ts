@@ -5,11 +5,12 @@ import { shellQuote } from '../../api/shell-words.js';
 import type { Readiness, Terminal } from '../../api/terminals.js';
 import { TERMINAL_TYPES, type TerminalType } from '../../api/terms.js';
 import { formatDuration } from '../../api/units.js';
+import { gather } from '../../sdk/pages.js';
 import type { Context, Register } from '../context.js';
 import { attachInput } from '../exec/attach.js';
 import { describeTerminal, resetScreen } from '../exec/local-terminal.js';
 import { GapCheck, relay } from '../exec/sinks.js';
-import { gather, note, plainLines, table } from '../print.js';
+import { note, plainLines, table } from '../print.js';
 import { decodeValue } from '../text.js';
 
 const NAMED = ['<terminal>', 'its name'] as const;

@@ -2,9 +2,10 @@ import { SandpenError } from '../../api/errors.js';
 import { LIMITS } from '../../api/limits.js';
 import { formatSize } from '../../api/units.js';
 import type { Secret } from '../../api/vault.js';
+import { gather } from '../../sdk/pages.js';
 import type { Register } from '../context.js';
 import { repeated } from '../flags.js';
-import { ago, gather, note, table } from '../print.js';
+import { ago, note, table } from '../print.js';
 import { decodeValue } from '../text.js';
 
 const secretTable = table<Secret>(

@@ -1,8 +1,9 @@
 import { formatSize } from '../../api/units.js';
 import type { Volume } from '../../api/volumes.js';
+import { gather } from '../../sdk/pages.js';
 import type { Register } from '../context.js';
 import { LIMIT, size } from '../flags.js';
-import { ago, gather, table } from '../print.js';
+import { ago, table } from '../print.js';
 import { addCopyVerb } from './copy.js';
 import { fileTable } from './holder.js';
 

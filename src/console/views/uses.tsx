@@ -1,6 +1,6 @@
 import { useQuery } from '@tanstack/react-query';
+import { allItems } from '../../sdk/pages.js';
 import { client, useCan } from '../data.js';
-import { allItems } from '../pages.js';
 import { Loaded } from '../ui/states.js';
 import { Tags } from '../ui/values.js';
 

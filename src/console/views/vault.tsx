@@ -1,8 +1,8 @@
 import { LockKeyhole, Pencil, Plus } from 'lucide-react';
 import { SandpenError } from '../../api/errors.js';
 import type { Secret } from '../../api/vault.js';
+import { allItems } from '../../sdk/pages.js';
 import { client } from '../data.js';
-import { allItems } from '../pages.js';
 import { Ask, Delete } from '../ui/actions.js';
 import { type Answers, Field, TextArea, Tick } from '../ui/form.js';
 import { List } from '../ui/list.js';

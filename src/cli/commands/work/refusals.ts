@@ -1,7 +1,8 @@
 import type { EgressEntry } from '../../../api/network.js';
 import { shellQuote } from '../../../api/shell-words.js';
 import type { Box } from '../../../sdk/box.js';
-import { gather, note, plain } from '../../print.js';
+import { gather } from '../../../sdk/pages.js';
+import { note, plain } from '../../print.js';
 
 const OFFERED = 30;
 

@@ -3,8 +3,8 @@ import { useState } from 'react';
 import type { Box } from '../../../api/boxes.js';
 import { LIMITS } from '../../../api/limits.js';
 import type { VolumeMount } from '../../../api/volumes.js';
+import { allItems } from '../../../sdk/pages.js';
 import { client, useCan, useLive } from '../../data.js';
-import { allItems } from '../../pages.js';
 import { Button } from '../../ui/actions.js';
 import { type Answers, Field, Select } from '../../ui/form.js';
 

@@ -1,8 +1,8 @@
 import { Plus, SquareTerminal, X } from 'lucide-react';
 import { useState } from 'react';
 import type { Exec, TerminalSize } from '../../../api/execs.js';
+import { allItems } from '../../../sdk/pages.js';
 import { client, useCan, useLive } from '../../data.js';
-import { allItems } from '../../pages.js';
 import { Screen } from '../../screen/index.js';
 import { commandLine, counted } from '../../text.js';
 import { Ask, Button } from '../../ui/actions.js';
